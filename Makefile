@@ -1,0 +1,53 @@
+# make [data teacher sft eval] [RECIPE=name] [TEACHER=SPEC] [SET="section.key=value ..."] [OUT=folder] [EXTRAS=vllm]
+RECIPE ?= quickstart
+PYTHON ?= python3
+comma := ,
+
+# vLLM needs its own release of PyTorch, so it has its own environment and pins.
+PINS := requirements/$(if $(findstring vllm,$(EXTRAS)),vllm,base).txt
+VENV ?= .venv$(if $(findstring vllm,$(EXTRAS)),-vllm)
+INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
+INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint $(PINS) --editable
+ARGUMENTS = '$(RECIPE)' $(if $(TEACHER),'teacher.model=$(TEACHER)') $(SET) $(if $(OUT),--out '$(OUT)')
+
+.PHONY: all data teacher sft eval report install test lint engines pins
+.NOTPARALLEL:
+
+all: $(INSTALLED)
+	@$(VENV)/bin/genprm run $(ARGUMENTS)
+
+data teacher sft eval report: $(INSTALLED)
+	@$(VENV)/bin/genprm $@ $(ARGUMENTS)
+
+install: $(INSTALLED)
+
+test: $(VENV)/.dev
+	$(VENV)/bin/pytest
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+engines: $(VENV)/.dev
+	PYTHON=$(PYTHON) tests/engines/setup.sh
+	.venv-engines/bin/pytest -m engines -s tests/engines
+
+# Needs uv. Run it after changing the dependencies.
+pins:
+	uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev -o requirements/base.txt
+	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml --extra vllm --extra ray --extra sandbox -o requirements/vllm.txt
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("genprm needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml $(PINS) | $(VENV)/pyvenv.cfg
+	@echo "Installing genprm into $(VENV); the first time takes a few minutes." >&2
+	@$(INSTALL) '.$(if $(EXTRAS),[$(EXTRAS)])'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml $(PINS) | $(VENV)/pyvenv.cfg
+	$(INSTALL) '.[dev]'
+	@touch $@

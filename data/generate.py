@@ -1,0 +1,73 @@
+"""Write the bundled word problems from templates.toml: python data/generate.py"""
+
+import json
+import random
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from genprm.tools.calculator import evaluate
+
+HERE = Path(__file__).parent
+SETTINGS = tomllib.loads((HERE / "templates.toml").read_text(encoding="utf-8"))
+
+
+def problems(split: str) -> Iterator[dict[str, str]]:
+    rng = random.Random(f"{SETTINGS['seed']}-{split}")
+    templates = [(shape, text) for shape in SETTINGS["shapes"].values() for text in shape[split]]
+    seen: set[str] = set()
+    while len(seen) < SETTINGS["count"][split]:
+        shape, template = rng.choice(templates)
+        numbers = {letter: rng.randint(*span) for letter, span in shape["numbers"].items()}
+        text = template.format(name=rng.choice(SETTINGS["names"]), things=rng.choice(SETTINGS["things"]), **numbers)
+        if text not in seen:
+            seen.add(text)
+            answer = evaluate("".join(str(numbers.get(symbol, symbol)) for symbol in shape["answer"]))
+            yield {"id": f"{split}-{len(seen)}", "problem": text, "answer": str(answer)}
+
+
+def solved() -> Iterator[dict[str, str]]:
+    """For the smoke recipe, which samples nothing: each problem with a right solution and with a slip."""
+    rng = random.Random(SETTINGS["seed"])
+    for number in range(1, SETTINGS["count"]["solved"] + 1):
+        name, things, boxes, each = (
+            rng.choice(SETTINGS["names"]),
+            rng.choice(SETTINGS["things"]),
+            rng.randint(3, 9),
+            rng.randint(12, 99),
+        )
+        for kind, total in (("right", boxes * each), ("slip", boxes * each + rng.choice((-10, -2, 4, 10)))):
+            yield {
+                "id": f"solved-{number}-{kind}",
+                "problem": f"{name} has {boxes} boxes of {each} {things}. How many {things} is that?",
+                "solution": f"That is {boxes} * {each} = {total} {things}.\nThe answer is {total}.",
+                "answer": str(boxes * each),
+            }
+
+
+def swaps() -> Iterator[dict[str, str]]:
+    """For the logic recipe."""
+    rng = random.Random(SETTINGS["seed"])
+    for number in range(1, SETTINGS["count"]["swaps"] + 1):
+        names, objects = rng.sample(SETTINGS["names"], 3), rng.sample(SETTINGS["objects"], 3)
+        held = dict(zip(names, objects, strict=True))
+        story = "{} has a {}, {} has a {} and {} has a {}.".format(*(word for pair in held.items() for word in pair))
+        for turn in range(rng.randint(2, 3)):
+            first, second = rng.sample(names, 2)
+            held[first], held[second] = held[second], held[first]
+            story += f" {'Then ' * bool(turn)}{first} and {second} swap."
+        asked = rng.choice(names)
+        yield {
+            "id": f"swaps-{number}",
+            "problem": f"{story} What does {asked} have?",
+            "options": " ".join(f"({letter}) the {thing}" for letter, thing in zip("ABC", objects, strict=True)),
+            "answer": "ABC"[objects.index(held[asked])],
+        }
+
+
+SETS = {"train": lambda: problems("train"), "test": lambda: problems("test"), "solved": solved, "swaps": swaps}
+
+if __name__ == "__main__":
+    for name, rows in SETS.items():
+        lines = "".join(json.dumps(row) + "\n" for row in rows())
+        (HERE / "problems" / f"{name}.jsonl").write_text(lines, encoding="utf-8")

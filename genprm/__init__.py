@@ -1,0 +1,20 @@
+"""Distil a small generative process reward model. The names in `__all__` are public; all else is internal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from genprm.api import load_judge
+    from genprm.errors import GenprmError
+    from genprm.judges.base import Judge
+    from genprm.records import Critique, StepCritique
+
+__all__ = ["Critique", "GenprmError", "Judge", "StepCritique", "load_judge"]
+_HOMES = {"Critique": "records", "StepCritique": "records", "GenprmError": "errors", "Judge": "judges.base"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts fast."""
+    if name not in __all__:
+        raise AttributeError(f"module 'genprm' has no attribute '{name}'")
+    return getattr(import_module(f"genprm.{_HOMES.get(name, 'api')}"), name)

@@ -1,0 +1,1 @@
+"""Final answers: finding them and grading them."""

@@ -1,0 +1,44 @@
+"""A grading process that can be killed: one JSON request a line in, one result a line out."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def _math() -> Callable[[str, str], bool]:
+    from math_verify import parse, verify
+
+    def read(answer: str) -> Any:
+        # Without delimiters math-verify reads only the last number. The parent keeps the time, so no alarms here.
+        return parse(f"$\\boxed{{{answer.strip().strip('$')}}}$", parsing_timeout=None)
+
+    def same(answer: str, reference: str) -> bool:
+        return bool(verify(read(reference), read(answer), float_rounding=12, timeout_seconds=None))
+
+    same("\\sqrt{2}", "x")  # builds the parser before any answer is timed
+    return same
+
+
+def main(grader: str) -> None:
+    results = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # a grader's own prints must not mix with the results
+    try:
+        if grader == "math":
+            function: Callable[[str, str], Any] = _math()
+        else:
+            sys.path.insert(0, os.getcwd())
+            module, name = grader.split(":")
+            function = getattr(import_module(module), name)
+        print("{}", file=results)
+        for line in sys.stdin:
+            result = function(*json.loads(line))
+            print(json.dumps({"result": None if result is None else bool(result)}), file=results)
+    except Exception as error:
+        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=results)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

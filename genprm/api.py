@@ -1,0 +1,31 @@
+"""The Python entry point."""
+
+import os
+from typing import Any
+
+from genprm import loop
+from genprm.config import Judging, Prompts, ToolName, settle
+from genprm.judges.base import Judge
+from genprm.judges.resolve import open_judge
+
+
+class JudgeSettings(Judging):
+    tool: ToolName = "none"
+    prompts: Prompts = Prompts()
+
+
+def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **settings: Any) -> Judge:
+    """Start a judge: a run's folder, `calculator`, `hf:MODEL`, `vllm:MODEL`, `openai:MODEL[@URL]` or `replay:FILE`.
+
+    `format` says how to ask a model that genprm did not train. `settings` are a recipe's model settings, such as
+    `votes=4`, `dtype="float32"` or `tool="python"`. Raises `GenprmError` if the judge cannot start.
+    """
+    chosen = settle(JudgeSettings, settings)
+    judge = open_judge(os.fspath(spec), chosen, format, chosen.prompts, chosen.tool)
+    if judge._client:
+        try:
+            loop.wait(judge._client.start())
+        except BaseException:
+            judge.close()
+            raise
+    return judge

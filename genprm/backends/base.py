@@ -1,0 +1,89 @@
+"""What every engine offers: one call from a request to a completion."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from genprm.records import Json, Message, digest
+
+Finish = Literal["stop", "length", "refused", "too_long", "error"]
+LOCAL_MAX_TOKENS = 2048  # for a local engine, when the request sets no limit
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """None leaves a setting to the endpoint; a local engine is then greedy. A last assistant turn is continued."""
+
+    messages: tuple[Message, ...]
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    stop: tuple[str, ...] = ()
+    seed: int | None = None
+    sample: int = 0
+    words: tuple[tuple[str, str], ...] = ()  # (yes, no) pairs whose probabilities are wanted
+
+    @property
+    def key(self) -> str:
+        turns = [(message.role, message.parts) for message in self.messages]
+        sampling = self.max_tokens, self.temperature, self.top_p, self.top_k, self.stop, self.seed, self.sample
+        return digest(turns, sampling, self.words)
+
+    @property
+    def random_seed(self) -> int:
+        """Hashed, because engines give neighbouring seeds overlapping samples."""
+        return int(self.key[:8], 16) >> 1
+
+    @property
+    def estimated_tokens(self) -> int:
+        """Prompt size with no tokenizer at hand: maths runs at about 3.5 characters a token."""
+        return sum(round(len(message.text) / 3.5) + 4 for message in self.messages)
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """`text` leaves out the stop string and any prefill."""
+
+    text: str
+    finish: Finish = "stop"
+    reasoning: str = ""
+    # (offset in `text` where a verdict word ends, P(yes), P(no)). A one-token request always gets one.
+    odds: tuple[tuple[int, float, float], ...] = ()
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    hidden_tokens: int = 0  # reasoning that was billed but not returned
+    detail: str = ""
+
+    @classmethod
+    def from_dict(cls, row: Json) -> Self:
+        return cls(**{**row, "odds": tuple(map(tuple, row["odds"]))})
+
+
+class Transient(Exception):
+    """A fault that another try may not meet. It is never stored."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Backend(ABC):
+    concurrency: int  # how many requests keep it busy
+    remote = False
+    waits_on_close = False  # for replies in flight, which would be paid for and lost
+    price_factor = 1.0
+
+    @abstractmethod
+    def identity(self) -> Json:
+        """All that decides a reply apart from the request. Never a secret, never a speed setting."""
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Load weights or connect. Called once, before the first request that is not in the cache."""
+
+    @abstractmethod
+    async def complete(self, request: Request) -> Completion: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,176 @@
+"""The one wrapper around every backend: the cache, retries, limits and the bill."""
+
+import asyncio
+import random
+import time
+from dataclasses import asdict, dataclass
+
+from genprm import progress
+from genprm.backends.base import Backend, Completion, Request, Transient
+from genprm.config import Engine
+from genprm.errors import GenprmError, Stopped
+from genprm.records import digest, say
+from genprm.store.cache import Cache
+
+_GIVE_UP_AFTER = 20  # requests in a row that used up their retries: the endpoint is down
+_LONGEST_PAUSE = 600  # seconds of Retry-After that we wait out
+
+
+@dataclass
+class Usage:
+    """Tokens and cost cover stored replies too, so they are the same after a resumed run as after a clean one."""
+
+    requests: int = 0
+    stored: int = 0
+    failed: int = 0
+    cut_off: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    hidden_tokens: int = 0
+    cost: float | None = None
+
+
+class Client:
+    def __init__(self, backend: Backend, engine: Engine) -> None:
+        self.backend, self.engine = backend, engine
+        self.usage = Usage(cost=None if engine.price_input is None else 0.0)
+        self._identity = digest(backend.identity())
+        self._cache = Cache()
+        self._gate = asyncio.Semaphore(backend.concurrency)
+        self._started: asyncio.Task[None] | None = None
+        self._flying: dict[str, asyncio.Task[Completion]] = {}
+        self._sent = 0
+        self._halt: GenprmError | None = None
+        self._next_send = self._paused_until = self._reserved = 0.0
+        self._failures_in_a_row = self._longest_reply = 0
+        self._settled = asyncio.Event()
+
+    async def start(self) -> None:
+        self._started = self._started or asyncio.create_task(self.backend.start())
+        await asyncio.shield(self._started)
+
+    def is_stored(self, request: Request) -> bool:
+        return self._cache.get(self._identity + request.key) is not None
+
+    async def complete(self, request: Request) -> Completion:
+        key = self._identity + request.key
+        if key not in self._flying:
+            if stored := self._cache.get(key):
+                self.usage.stored += 1
+                return self._count(Completion.from_dict(stored))
+            task = self._flying[key] = asyncio.create_task(self._fetch(key, request))
+            task.add_done_callback(lambda done: (self._flying.pop(key), done.cancelled() or done.exception()))
+        return await asyncio.shield(self._flying[key])  # a reply that is paid for is stored even if nobody waits
+
+    async def can_prefill(self) -> bool:
+        """An endpoint that continues a turn counts one more token for it; one that starts a new turn, several."""
+        if not self.backend.remote:
+            return True
+        question = say("user", "Count to ten.")
+        plain = await self.complete(Request((question,), max_tokens=2))
+        begun = await self.complete(Request((question, say("assistant", "One")), max_tokens=2))
+        return begun.finish in ("stop", "length") and 0 < begun.prompt_tokens - plain.prompt_tokens <= 2
+
+    async def close(self) -> None:
+        self._halt = self._halt or Stopped("This judge is closed.")
+        self._settled.set()
+        tasks = list(self._flying.values())
+        if self.backend.waits_on_close and self._sent:
+            progress.note(f"Waiting for {self._sent} replies that are paid for. Ctrl-C abandons them.")
+            while self._sent:
+                await asyncio.sleep(0.05)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, *filter(None, [self._started]), return_exceptions=True)
+        await self.backend.close()
+        self._cache.close()
+
+    def price(self, prompt_tokens: float, completion_tokens: float) -> float:
+        dollars = prompt_tokens * (self.engine.price_input or 0) + completion_tokens * (self.engine.price_output or 0)
+        return dollars * self.backend.price_factor / 1e6
+
+    def bill(self, share_done: float) -> str:
+        """For the progress line."""
+        if (cost := self.usage.cost) is None:
+            return ""
+        return f", ${cost:.4f}" + (f" of about ${cost / share_done:.2f}" if share_done < 1 else "")
+
+    async def _fetch(self, key: str, request: Request) -> Completion:
+        await self.start()
+        async with self._gate:
+            reserve = await self._reserve(request)
+            try:
+                completion = await self._try(request)
+                if completion.finish not in ("error", "too_long"):
+                    self._cache.put(key, asdict(completion))
+                return self._count(completion)
+            except GenprmError as error:
+                self._halt = self._halt or error
+                raise
+            finally:
+                self._reserved -= reserve
+                self._settled.set()
+
+    async def _reserve(self, request: Request) -> float:
+        """Hold back the most that a request should cost, so that requests in flight cannot carry us past the cap."""
+        while (cap := self.engine.max_cost) and not self._halt:
+            known = request.max_tokens or self._longest_reply
+            reserve = self.price(request.estimated_tokens, known)
+            spent, alone = self.usage.cost or 0.0, self._reserved < 1e-12
+            if spent + self._reserved + reserve <= cap and (known or alone):
+                self._reserved += reserve
+                return reserve
+            if alone:
+                self._halt = Stopped(
+                    f"Stopped at ${spent:.4f}: the next request could pass max_cost (${cap:g}). Every reply is stored. "
+                    "Raise max_cost and run the same command to go on."
+                )
+            else:
+                self._settled.clear()
+                await self._settled.wait()
+        return 0.0
+
+    async def _try(self, request: Request) -> Completion:
+        for attempt in range(self.engine.retries + 1):
+            await self._wait_turn()
+            if self._halt:
+                raise self._halt
+            self._sent += 1
+            try:
+                completion = await self.backend.complete(request)
+            except Transient as error:
+                fault = error
+            else:
+                self._failures_in_a_row = 0
+                return completion
+            finally:
+                self._sent -= 1
+            if fault.retry_after is not None:
+                if fault.retry_after > _LONGEST_PAUSE:
+                    raise Stopped(f"The endpoint asks us to wait {fault.retry_after:.0f} s. Run again then. ({fault})")
+                self._paused_until = max(self._paused_until, time.monotonic() + fault.retry_after)
+            elif attempt < self.engine.retries:
+                await asyncio.sleep(min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1))
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row >= _GIVE_UP_AFTER:
+            raise Stopped(f"{_GIVE_UP_AFTER} requests in a row failed ({fault}). Run again when the endpoint is back.")
+        return Completion("", "error", detail=str(fault))
+
+    async def _wait_turn(self) -> None:
+        while not self._halt and (pause := max(self._paused_until, self._next_send) - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        if self.engine.requests_per_minute:
+            self._next_send = time.monotonic() + 60 / self.engine.requests_per_minute
+
+    def _count(self, completion: Completion) -> Completion:
+        usage = self.usage
+        usage.requests += 1
+        usage.failed += completion.finish == "error"
+        usage.cut_off += completion.finish == "length"
+        usage.prompt_tokens += completion.prompt_tokens
+        usage.completion_tokens += completion.completion_tokens
+        usage.hidden_tokens += completion.hidden_tokens
+        if usage.cost is not None:
+            usage.cost = self.price(usage.prompt_tokens, usage.completion_tokens)
+        self._longest_reply = max(self._longest_reply, completion.completion_tokens)
+        return completion

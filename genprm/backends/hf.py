@@ -1,0 +1,191 @@
+"""transformers in process, on CPU, CUDA or Apple silicon.
+
+A request joins the batch as soon as a slot is free, and starts from the longest prefix that any slot holds. So a judge
+that comes back with the next step of a solution reads that step only.
+"""
+
+import asyncio
+import gc
+import random
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from genprm import models
+from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
+from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.backends.slots import shared_length, slots_for
+from genprm.config import Engine
+from genprm.errors import GenprmError
+from genprm.records import Json
+
+_TOKENS_A_PASS = 512  # prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix
+
+
+@dataclass(eq=False)
+class _Sequence:
+    request: Request
+    prompt: list[int]
+    limit: int
+    pairs: list[tuple[int, int]]
+    random: random.Random
+    future: asyncio.Future[Completion]
+    new: list[int] = field(default_factory=list)
+    odds: dict[int, tuple[float, float]] = field(default_factory=dict)
+
+
+class TransformersBackend(Backend):
+    def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
+        self.name, self.adapter, self.engine = name, adapter, engine
+        self.device, self.dtype = models.placement(engine.device, engine.dtype)
+        self.concurrency = engine.concurrency or 64
+        self._waiting: list[_Sequence] = []
+        self._running: dict[int, _Sequence] = {}
+        self._free = list(range(self.concurrency))  # the longest idle first
+        self._driver: asyncio.Task[None] | None = None
+
+    def identity(self) -> Json:
+        return {"engine": "hf", "weights": models.weights_identity(self.name, self.adapter), "dtype": self.dtype}
+
+    async def start(self) -> None:
+        await asyncio.to_thread(self._load)
+
+    def _load(self) -> None:
+        self.encoder = models.load_encoder(self.name)
+        model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
+        if (self.device, self.dtype) == ("cpu", "bfloat16") and torch.cpu._is_avx512_bf16_supported():
+            _prepack(model)
+        ends = model.generation_config.eos_token_id
+        self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
+        # 1.5 GB holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
+        memory = torch.cuda.mem_get_info(model.device)[0] // 2 if model.device.type == "cuda" else 1_500_000_000
+        self._slots = slots_for(model, self.concurrency, memory)
+
+    async def complete(self, request: Request) -> Completion:
+        prompt = self.encoder.prompt(request.messages)
+        if len(prompt) >= self._context:
+            return too_long(prompt, self._context)
+        limit = min(request.max_tokens or LOCAL_MAX_TOKENS, self._context - len(prompt))
+        pairs, future = self.encoder.verdict_ids(request.words), asyncio.get_running_loop().create_future()
+        self._waiting.append(_Sequence(request, prompt, limit, pairs, random.Random(request.random_seed), future))
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        return await future
+
+    async def close(self) -> None:
+        if self._driver:
+            await self._driver
+        self.__dict__.pop("_slots", None)
+        gc.collect()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+    async def _drive(self) -> None:
+        while self._waiting or self._running:
+            for _ in range(16):  # let those just answered send their next turn before their slots are given away
+                await asyncio.sleep(0)
+            waiting, self._waiting = self._waiting, []
+            try:
+                for slot, sequence in list(self._running.items()):
+                    if sequence.future.cancelled():
+                        self._release(slot)
+                done = await asyncio.to_thread(self._step, waiting)
+                self._waiting[:0] = waiting
+            except Exception as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    error = GenprmError(f"{self.name} ran out of memory. Lower concurrency, or use vLLM.")
+                for sequence in [*waiting, *map(self._release, list(self._running))]:
+                    if not sequence.future.done():
+                        sequence.future.set_exception(error)
+                self._slots.tokens = [[] for _ in self._slots.tokens]
+                continue
+            for sequence, completion in done:
+                if not sequence.future.done():
+                    sequence.future.set_result(completion)
+
+    def _release(self, slot: int) -> _Sequence:
+        self._free.append(slot)
+        return self._running.pop(slot)
+
+    def _admit(self, waiting: list[_Sequence]) -> None:
+        """Move sequences from `waiting` to slots: first those that carry on from a free slot, then some new ones."""
+        unread = sum(max(0, len(s.prompt) - len(self._slots.tokens[slot])) for slot, s in self._running.items())
+        waiting[:] = [sequence for sequence in waiting if not sequence.future.cancelled()]
+        for resuming in (True, False):
+            for sequence in waiting[: 2 * self.concurrency]:
+                usable = self._slots.fit(len(sequence.prompt) + sequence.limit, set(self._running))
+                free = [slot for slot in self._free if slot < usable]
+                if not free or (not resuming and unread >= _TOKENS_A_PASS):
+                    break
+                known, held = sequence.prompt[:-1], self._slots.tokens  # the last token is read again, for its logits
+                if resuming:
+                    own = (slot for slot in free if (n := len(held[slot]) - 2) > 0 and held[slot][:n] == known[:n])
+                    if (source := next(own, -1)) < 0:
+                        continue
+                else:
+                    source = max(range(usable), key=lambda slot: shared_length(held[slot], known))
+                    coming = (shared_length(s.prompt, known) for s in self._running.values() if not s.new)
+                    if max(coming, default=0) > shared_length(held[source], known) + 16:
+                        continue  # another sequence is reading this very prefix: copy it when it is there
+                slot = source if resuming else free[0]
+                self._slots.reuse(slot, source, shared_length(held[source], known))
+                unread += len(sequence.prompt) - len(self._slots.tokens[slot])
+                self._free.remove(slot)
+                self._running[slot] = sequence
+                waiting.remove(sequence)
+
+    @torch.inference_mode()
+    def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
+        self._admit(waiting)
+        new, room = {}, _TOKENS_A_PASS
+        for slot, sequence in self._running.items():
+            if sequence.new:
+                new[slot] = sequence.new[-1:]
+            elif room:
+                start = len(self._slots.tokens[slot])
+                new[slot] = sequence.prompt[start : start + room]
+                room -= len(new[slot])
+        if not new:
+            return []
+        logits = self._slots.forward(new).float()
+        done = []
+        for slot, row, likeliest in zip(new, logits, logits.max(-1).indices.tolist(), strict=True):
+            sequence = self._running[slot]
+            if len(self._slots.tokens[slot]) < len(sequence.prompt):
+                continue
+            request = sequence.request
+            token = _sample(row, request, sequence.random.random()) if request.temperature else likeliest
+            if pair := verdict_pair(request, sequence.pairs, token):
+                yes, no = row.softmax(-1)[list(pair)].tolist()
+                sequence.odds[len(sequence.new)] = yes, no
+            sequence.new.append(token)
+            ended = token in self._ends
+            tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""
+            if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
+                reply = completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
+                done.append((self._release(slot), reply))
+        return done
+
+
+def _prepack(model: torch.nn.Module) -> None:
+    """Lay the weights out once as oneDNN wants them, not at every call: 1.2 to 1.7 times as fast."""
+    operations = torch.ops.mkldnn
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
+            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
+            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc,assignment]
+
+
+def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:
+    """Draw with the request's own random number, so that a sample does not depend on its neighbours in the batch."""
+    order = None
+    if request.top_k or request.top_p:
+        logits, order = logits.topk(min(request.top_k or len(logits), len(logits)))
+    mass = (logits / (request.temperature or 1.0)).softmax(-1).cumsum(-1)
+    if request.top_p:
+        mass = mass[: int((mass < request.top_p).sum()) + 1]
+    place = min(int((mass < uniform * mass[-1]).sum()), len(mass) - 1)
+    return place if order is None else int(order[place])

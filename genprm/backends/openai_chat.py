@@ -1,0 +1,174 @@
+"""Any endpoint that speaks OpenAI's chat completions."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import openai
+
+from genprm import progress
+from genprm.backends.base import Backend, Completion, Request, Transient
+from genprm.backends.chat_reply import read_reply
+from genprm.config import Engine
+from genprm.errors import GenprmError, Stopped, suggest
+from genprm.records import Json
+
+_QUOTA = re.compile(r"insufficient_quota|credit_balance|credit balance|spend_limit_exceeded|insufficient balance", re.I)
+_BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass a valid) api[ _]key", re.I)
+_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
+_REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy", re.I)
+# Without these the reply is still whole, and we cut at a stop string ourselves. Never the token cap: that guards money.
+_DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k")
+
+
+class Rejected(Exception):
+    """The endpoint will not take this request as it stands."""
+
+
+class OpenAIBackend(Backend):
+    remote = True
+    waits_on_close = True
+
+    def __init__(self, model: str, url: str, engine: Engine) -> None:
+        self.model, self.url, self.engine = model, url, engine
+        self.concurrency = engine.concurrency or 32
+        self._official = urlsplit(url).hostname == "api.openai.com"
+        self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
+        self._dropped: set[str] = set()
+        self._key = os.environ.get(engine.api_key_env, "").strip()
+        self._answered = False
+        self.sdk: Any = None
+
+    def identity(self) -> Json:
+        return {"engine": "openai", "url": self.url, "model": self.model, "extra": self.engine.extra_body}
+
+    async def start(self) -> None:
+        self.sdk = openai.AsyncOpenAI(
+            base_url=self.url,
+            api_key=self._key or "none",
+            max_retries=0,
+            timeout=self.engine.timeout,
+            http_client=openai.DefaultAioHttpClient(),
+        )
+        try:  # the list of models is free, and finds a wrong address, key or name before any work
+            listed = json.loads(await self.sdk.get("/models", cast_to=str, options={"timeout": 10}))["data"]
+            names = [model["id"] for model in listed]
+            whole = self._official or any(model.get("owned_by") == "vllm" for model in listed)
+        except openai.AuthenticationError as error:
+            if not self._key or "scope" not in error.response.text:  # a restricted key may chat but not list
+                raise self._bad_key(self._redact(error.response.text)) from None
+        except openai.APIConnectionError as error:
+            if _never_connected(error):
+                raise Stopped(f"Nothing answers at {self.url}. Start the server, or correct its address.") from None
+        except (openai.APIError, aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+            pass
+        else:
+            if whole and self.model not in names:
+                raise GenprmError(f"{self.url} has no model '{self.model}'. {suggest(self.model, names)}")
+
+    async def close(self) -> None:
+        if self.sdk:
+            await self.sdk.close()
+
+    def body(self, request: Request) -> Json:
+        body = {
+            "model": self.model,
+            "messages": [message.to_chat() for message in request.messages],
+            self._cap: request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": request.top_k,
+            "stop": list(request.stop) or None,
+            "seed": None if request.seed is None else request.random_seed,
+        }
+        if request.words and "logprobs" not in self._dropped:
+            body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}
+        if request.messages[-1].role == "assistant":
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        body = {name: value for name, value in body.items() if value is not None and name not in self._dropped}
+        return body | self.engine.extra_body
+
+    async def complete(self, request: Request) -> Completion:
+        while True:
+            body = self.body(request)
+            try:
+                with self.translated():
+                    reply = json.loads(await self.sdk.post("/chat/completions", body=body, cast_to=str))
+            except Rejected as rejection:
+                if outcome := self.after_rejection(str(rejection), body):
+                    return outcome
+            else:
+                self._answered = True
+                return read_reply(reply, request)
+
+    def after_rejection(self, message: str, body: Json) -> Completion | None:
+        """The outcome of a rejected request, or None when it is worth sending again without a parameter."""
+        if _TOO_LONG.search(message):
+            return Completion("", "too_long", detail=message)
+        if _REFUSED.search(message):
+            return Completion("", "refused", detail=message)
+        if "max_tokens" in body and "max_tokens" not in self.engine.extra_body and "max_completion_tokens" in message:
+            self._cap = "max_completion_tokens"
+            return None
+        for name in _DROPPABLE:
+            named = re.search(rf"(?<![a-z]){name}\b", message, re.I)
+            if named and name in body and name not in self.engine.extra_body:
+                self._dropped.add(name)
+                progress.warn(f"{self.url} does not take '{name}'; going on without it.")
+                return None
+        if not self._answered and "continue_final_message" not in body:
+            raise Stopped(f"{self.url} rejects our requests for '{self.model}': {message}")
+        return Completion("", "error", detail=message)
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        """Sort the SDK's errors into those to retry, those that end the run, and rejections."""
+        try:
+            yield
+        except openai.APIStatusError as error:
+            raise self.fault(error.status_code, error.response.text, error.response.headers) from None
+        except (openai.APIError, aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Transient(f"no whole reply came ({type(error).__name__})") from None
+
+    def fault(self, status: int, text: str, headers: Any) -> Exception:
+        message = f"HTTP {status}: {self._redact(text)}"
+        if status == 402 or _QUOTA.search(text):
+            return Stopped(f"The quota at {self.url} is spent. Top it up and run the same command. ({message})")
+        if status in (401, 403) or _BAD_KEY.search(text):
+            return self._bad_key(message)
+        if status == 404:
+            return Stopped(f"{self.url} has no model '{self.model}', or the address lacks its /v1. ({message})")
+        if status in (408, 409, 429) or status >= 500:
+            return Transient(message, _retry_after(headers))
+        return Rejected(message)
+
+    def _bad_key(self, message: str) -> Stopped:
+        name = self.engine.api_key_env
+        return Stopped(f"{self.url} refuses the API key. Set {name} and run the same command. ({message})")
+
+    def _redact(self, text: str) -> str:
+        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return " ".join(re.sub(r"\bsk-[\w*-]{4,}", "[key]", text).split())[:400]
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    while error and not isinstance(error, aiohttp.ClientConnectorError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _retry_after(headers: Any) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None

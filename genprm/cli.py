@@ -1,0 +1,162 @@
+"""Arguments in, exit code out. Each command imports what it needs, so that --help and a recipe error are quick."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from genprm.errors import explained
+
+if TYPE_CHECKING:
+    from genprm.config import Reading
+    from genprm.stages.run import Run
+
+app = typer.Typer(
+    help="Distil a small judge that says which step of a solution is wrong, and why.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RecipeWords = Annotated[
+    list[str] | None,
+    Argument(metavar="[RECIPE] [section.key=value]...", help="A path or a bundled name (quickstart), then overrides."),
+]
+Out = Annotated[Path | None, Option(help="The run's folder. [default: data/runs/RECIPE]")]
+File = Annotated[str, Argument(metavar="FILE", help="A file, folder, glob or hub name with solutions.")]
+Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", help="Map a column: problem=task.")]
+GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
+Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
+Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
+
+_STAGE_HELP = {
+    "run": "Run data, teacher, sft and eval.",
+    "data": "Choose, sample and grade the solutions.",
+    "teacher": "Critique the solutions, and filter the critiques.",
+    "sft": "Train the judge with LoRA.",
+    "eval": "Measure the judge beside its baselines.",
+}
+
+
+def _run(words: list[str] | None, out: Path | None) -> "Run":
+    from genprm.config import load_recipe
+
+    words = list(words or [])
+    name = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).is_file()) else "quickstart"
+    recipe = load_recipe(name, words)
+    from genprm.stages.run import Run
+
+    return Run(recipe, out or Path("data/runs") / Path(name).stem)
+
+
+def _reading(columns: list[str] | None, grader: str, splitter: str, skip: bool) -> "Reading":
+    from genprm.config import Reading, settle
+
+    mapping = dict(column.partition("=")[::2] for column in columns or [])
+    return settle(Reading, {"columns": mapping, "grader": grader, "splitter": splitter, "skip_bad_rows": skip})
+
+
+def _add_stage(name: str) -> None:
+    @app.command(name, help=_STAGE_HELP[name])
+    def command(
+        words: RecipeWords = None,
+        out: Out = None,
+        dry_run: Annotated[bool, Option("--dry-run", help="Count requests, tokens and cost; send nothing.")] = False,
+        pilot: Annotated[int | None, Option(min=1, metavar="N", help="Try it on N problems, and project.")] = None,
+    ) -> None:
+        run = _run(words, out)
+        from genprm.stages import forecast, pipeline
+        from genprm.stages.checks import STAGES
+
+        stages = STAGES if name == "run" else (name,)
+        if dry_run:
+            forecast.dry_run(run, stages)
+        elif pilot:
+            forecast.pilot(run, STAGES[: STAGES.index(stages[-1]) + 1], pilot)
+        else:
+            pipeline.run_stages(run, stages)
+
+
+for _name in _STAGE_HELP:
+    _add_stage(_name)
+
+
+@app.command()
+def report(words: RecipeWords = None, out: Out = None) -> None:
+    """Write report.html again from the stages that have run."""
+    run = _run(words, out)
+    from genprm.stages.report import write_report
+
+    print(write_report(run))
+
+
+@app.command()
+def export(
+    words: RecipeWords = None,
+    out: Out = None,
+    what: Annotated[
+        str, Option(help="chat (kept critiques), stepwise (step labels) or merged (a whole model).")
+    ] = "chat",
+    to: Annotated[Path | None, Option(help="Where to write. [default: in the run's export/]")] = None,
+) -> None:
+    """Write a run's critiques, step labels or judge for other tools."""
+    run = _run(words, out)
+    from genprm.stages.export import export_run
+
+    print(export_run(run, what, to))
+
+
+@app.command()
+def convert(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, globs or hub names.")],
+    column: Columns = None,
+    grader: GraderName = "math",
+    splitter: Splitter = "auto",
+    skip_bad_rows: Skip = False,
+) -> None:
+    """Print the records as understood, as JSON Lines."""
+    from genprm.stages.commands import convert_files
+
+    convert_files(files, _reading(column, grader, splitter, skip_bad_rows))
+
+
+@app.command()
+def judge(
+    file: File,
+    spec: Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, calculator, openai:MODEL...")],
+    settings: Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")] = None,
+    format_name: Annotated[str | None, Option("--format", help="thinkprm, genprm, compact or direct.")] = None,
+    all_steps: Annotated[bool, Option("--all-steps", help="Go on after the first error.")] = False,
+    column: Columns = None,
+    splitter: Splitter = "auto",
+    skip_bad_rows: Skip = False,
+) -> None:
+    """Print a critique for each solution: JSON Lines, or readable on a terminal."""
+    from genprm.stages.commands import judge_file
+
+    judge_file(file, _reading(column, "math", splitter, skip_bad_rows), spec, format_name, settings or [], all_steps)
+
+
+@app.command()
+def score(
+    file: File,
+    critiques: Annotated[str, Argument(help="Any tool's predictions: id, and first_error or step_scores.")],
+    versus: Annotated[str | None, Option(help="Other predictions, for the paired difference.")] = None,
+    aggregate: Annotated[str, Option(help="Step scores to a solution's: min, last, mean or product.")] = "min",
+    threshold: Annotated[float | None, Option(min=0, max=1, help="Decide anew from the step scores.")] = None,
+    column: Columns = None,
+    grader: GraderName = "math",
+    splitter: Splitter = "auto",
+    skip_bad_rows: Skip = False,
+) -> None:
+    """Print metrics as JSON."""
+    from genprm.stages.commands import score_file
+
+    score_file(file, _reading(column, grader, splitter, skip_bad_rows), critiques, versus, aggregate, threshold)
+
+
+def main() -> None:
+    with explained():
+        app(prog_name="genprm")

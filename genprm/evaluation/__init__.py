@@ -1,0 +1,1 @@
+"""Judges measured on sets of solutions, and filters measured against step labels."""

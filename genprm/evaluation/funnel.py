@@ -1,0 +1,103 @@
+"""Where the teacher's critiques went, by outcome and verdict, and whether the filters were right about them."""
+
+from collections import Counter
+
+from genprm import progress
+from genprm.filters import Drop
+from genprm.records import Critique, Json, Solution
+
+_OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
+_VERDICTS = {False: "passed", True: "flagged", None: "failed"}
+_ADVICE = {
+    Drop.MALFORMED: "Most critiques could not be used ({statuses}). Use a stronger teacher.model; for 'truncated', "
+    "raise teacher.max_tokens.",
+    Drop.CONTRADICTED_BY_CODE: "Most critiques are contradicted by their own code. Use a stronger teacher.model.",
+    Drop.CITES_REFERENCE: "Most critiques cite a reference answer. Use a teacher that was not shown one.",
+    Drop.OUTCOME_UNKNOWN: "Most solutions have no outcome. Give an answer or a correct column, raise "
+    "policy.max_tokens, or set filter.agreement=none.",
+    Drop.DISAGREES_WITH_OUTCOME: "The teacher mostly disagrees with the outcomes. Use a stronger teacher.model, or "
+    "give it more tries with teacher.samples.",
+    Drop.DISAGREES_WITH_STEPS: "The teacher mostly disagrees with the step labels. Use a stronger teacher.model, or "
+    "give it more tries with teacher.samples.",
+    Drop.TOO_LONG: "Most critiques are too long. Raise filter.max_words.",
+    Drop.DUPLICATE: "Most critiques repeat another. Use more problems, or raise policy.temperature.",
+    Drop.SURPLUS_CLASS: "Balancing dropped most, since one verdict is rare. Use a stronger teacher.model, or raise "
+    "filter.balance.",
+}
+
+
+class Funnel:
+    def __init__(self) -> None:
+        self._cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}
+        self._statuses: Counter[str] = Counter()
+        self._audit: Counter[str] = Counter()
+        self._kept: set[str] = set()
+
+    def add(self, solution: Solution, critique: Critique, drop: Drop | None) -> None:
+        cell = f"{_OUTCOMES[solution.correct]} {_VERDICTS[critique.found_error]}"
+        self._cells["critiques"][cell] += 1
+        self._cells[drop or "kept"][cell] += 1
+        self._statuses[critique.status] += 1
+        if not drop:
+            self._kept.add(solution.id)
+        if solution.first_error is not None and critique.status == "ok":
+            right = critique.first_error == solution.first_error
+            self._audit[f"{'rejected' if drop else 'kept'}_{'right' if right else 'wrong'}"] += 1
+
+    def summary(self) -> Json:
+        audit = {name: self._audit[name] for name in ("kept_right", "kept_wrong", "rejected_right", "rejected_wrong")}
+        rows = {
+            str(name): dict(sorted(cells.items())) for name, cells in self._cells.items() if cells or name == "kept"
+        }
+        return {
+            "rows": rows,
+            "statuses": dict(self._statuses),
+            "critiques_kept": self._cells["kept"].total(),
+            "labels_kept": len(self._kept),
+            "audit": audit if self._audit else None,
+        }
+
+
+def show_funnel(funnel: Json) -> None:
+    columns = list(funnel["rows"]["critiques"])
+    rows = [
+        [
+            name if name in ("critiques", "kept") else f"- {name}",
+            sum(cells.values()),
+            *(cells.get(c, 0) for c in columns),
+        ]
+        for name, cells in funnel["rows"].items()
+    ]
+    progress.table("Funnel, by final answer and verdict", ["", "all", *(c.replace(" ", "\n") for c in columns)], rows)
+    if failures := _failures(funnel):
+        progress.note(f"Malformed: {failures}.")
+    if sentence := audit_sentence(funnel):
+        progress.note(sentence)
+
+
+def audit_sentence(funnel: Json) -> str:
+    if not (audit := funnel["audit"]):
+        return ""
+    kept, rejected = (audit[f"{side}_right"] + audit[f"{side}_wrong"] for side in ("kept", "rejected"))
+    return (
+        f"By the step labels, {audit['kept_wrong']} of {kept} kept critiques are wrong about the first error, "
+        f"and {audit['rejected_right']} of {rejected} well-formed rejects are right."
+    )
+
+
+def _failures(funnel: Json) -> str:
+    return ", ".join(f"{count} {status}" for status, count in funnel["statuses"].items() if status != "ok")
+
+
+def shortfall(funnel: Json, minimum: int) -> str | None:
+    """Why the kept critiques are too few to train on, and what to change; None if they will do."""
+    kept, total = funnel["critiques_kept"], sum(funnel["rows"]["critiques"].values())
+    verdicts = {cell.split()[1] for cell in funnel["rows"]["kept"]}
+    if kept >= minimum and len(verdicts) > 1:
+        return None
+    drops = {Drop(name): sum(cells.values()) for name, cells in funnel["rows"].items() if name in set(Drop)}
+    advice = "Give the teacher more solutions, right and wrong: raise data.label_count or data.label_fraction."
+    if 2 * sum(drops.values()) > total:
+        advice = _ADVICE[max(drops, key=drops.__getitem__)].format(statuses=_failures(funnel))
+    reason = f"fewer than filter.min_kept ({minimum})" if kept < minimum else f"and all are '{verdicts.pop()}'"
+    return f"Too little to train on: the filters kept {kept} of {total} critiques, {reason}. {advice}"

@@ -1,0 +1,94 @@
+"""Keep a critique, or drop it with a reason."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+
+from genprm.config import Filter
+from genprm.records import Critique, Solution, digest
+
+
+class Drop(StrEnum):
+    """In the order in which the filters run."""
+
+    MALFORMED = "malformed"
+    CONTRADICTED_BY_CODE = "contradicted_by_code"
+    CITES_REFERENCE = "cites_reference"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    DISAGREES_WITH_OUTCOME = "disagrees_with_outcome"
+    DISAGREES_WITH_STEPS = "disagrees_with_steps"
+    TOO_LONG = "too_long"
+    DUPLICATE = "duplicate"
+    SURPLUS_CLASS = "surplus_class"
+
+
+_REFERENCE = re.compile(
+    r"\b(?:expected|reference|gold|official|model) (?:answer|solution)|\bground[ -]truth\b|\banswer key\b",
+    re.IGNORECASE,
+)
+
+
+def _words_of(critique: Critique) -> str:
+    return "\n".join([critique.reasoning, *(step.rationale for step in critique.steps)])
+
+
+def well_formed(solution: Solution, critique: Critique) -> Drop | None:
+    return None if critique.status == "ok" else Drop.MALFORMED
+
+
+def code_agreement(solution: Solution, critique: Critique) -> Drop | None:
+    contradicted = any(check.contradicted for step in critique.steps for check in step.checks)
+    return Drop.CONTRADICTED_BY_CODE if contradicted else None
+
+
+def no_reference(solution: Solution, critique: Critique) -> Drop | None:
+    """A student that learns to cite a reference it cannot see learns to make one up."""
+    seen = f"{solution.problem}\n{solution.text}".lower()
+    cited = any(phrase.lower() not in seen for phrase in _REFERENCE.findall(_words_of(critique)))
+    return Drop.CITES_REFERENCE if cited else None
+
+
+def outcome_agreement(solution: Solution, critique: Critique) -> Drop | None:
+    """The critique must find an error exactly when the final answer is wrong."""
+    if solution.correct is None:
+        return Drop.OUTCOME_UNKNOWN
+    return Drop.DISAGREES_WITH_OUTCOME if critique.found_error == solution.correct else None
+
+
+def step_agreement(solution: Solution, critique: Critique) -> Drop | None:
+    """Every verdict must match its step's label. A solution with no step labels is held to its outcome."""
+    pairs = zip(solution.step_labels or (), critique.steps, strict=False)
+    if any(label is not None and step.verdict not in (None, label) for label, step in pairs):
+        return Drop.DISAGREES_WITH_STEPS
+    return outcome_agreement(solution, critique) if solution.first_error is None else None
+
+
+def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: int) -> list[Drop | None]:
+    """Why each critique is dropped, or None for one that is kept."""
+    filters: list[Callable[[Solution, Critique], Drop | None]] = [well_formed, code_agreement]
+    filters += [no_reference] * settings.drop_reference
+    filters += {"outcome": [outcome_agreement], "steps": [step_agreement], "none": []}[settings.agreement]
+    drops: list[Drop | None] = []
+    copies: Counter[str] = Counter()
+    classes: dict[bool | None, list[tuple[str, int]]] = {True: [], False: []}
+    for solution, critique in pairs:
+        drop = next(filter(None, (test(solution, critique) for test in filters)), None)
+        if not drop and settings.max_words and len(_words_of(critique).split()) > settings.max_words:
+            drop = Drop.TOO_LONG
+        if not drop:
+            key = solution.key
+            text = digest(key, _words_of(critique), critique.first_error) if settings.per_solution > 1 else key
+            if copies[text] or copies[key] >= settings.per_solution:
+                drop = Drop.DUPLICATE
+            else:
+                copies.update({key, text})
+                if settings.balance:
+                    classes[critique.found_error].append((digest(seed, text), len(drops)))
+        drops.append(drop)
+    if settings.balance:
+        limit = int(settings.balance * min(map(len, classes.values())))
+        for members in classes.values():
+            for _, index in sorted(members)[limit:]:
+                drops[index] = Drop.SURPLUS_CLASS
+    return drops

@@ -1,0 +1,60 @@
+"""What all formats share. A format builds prompts, reads replies and writes training targets; it does no I/O."""
+
+import re
+from abc import ABC, abstractmethod
+
+from genprm.config import Prompts, ToolName
+from genprm.errors import GenprmError
+from genprm.formats.templates import compiled, render
+from genprm.records import Critique, Message, Solution, say
+
+WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
+CUE = "Verdict:"
+
+
+def verdict_word(verdict: bool | None) -> str:
+    return f" {WORDS[0][not verdict]}"
+
+
+def shown(step: str) -> str:
+    """A step as every judge sees it: without its own number, and without GSM8K's `<<2*6=12>>` marks."""
+    return re.sub(r"^[#*\s]*Step \d+\s*[:.]\**\s*|<<[^<>]*=[^<>]*>>", "", step).strip()
+
+
+def split_thinking(text: str) -> tuple[str, int]:
+    """The reasoning, and where the rest of the text starts. A template may have supplied the opening tag."""
+    reasoning, closed, _ = text.partition("</think>")
+    if not closed and not text.lstrip().startswith("<think>"):
+        return "", 0
+    return reasoning.strip().removeprefix("<think>").strip(), len(reasoning) + len(closed)
+
+
+class Format(ABC):
+    name: str
+    tools: tuple[ToolName, ...] = ("none",)
+    max_tokens: int  # for one reply of a local model, unless the user sets another limit
+    prefill: tuple[str, ...] = ()  # the start of each reply, written for the model
+    stop: tuple[str, ...] = ()  # where the model hands over to its tool
+    defaults: Prompts
+    shows: str  # the template variable that holds the solution
+
+    def __init__(self, prompts: Prompts, tool: ToolName = "none") -> None:
+        if tool not in self.tools:
+            raise GenprmError(
+                f"The format '{self.name}' cannot use the tool '{tool}'; it takes {' or '.join(self.tools)}."
+            )
+        self.tool = tool
+        self.prompts = self.defaults.model_copy(update=prompts.model_dump(exclude_none=True))
+        compiled(self.prompts.system or "")
+        compiled(self.prompts.first or "", ("problem", self.shows))
+        if self.prompts.next:
+            compiled(self.prompts.next, (self.shows,))
+
+    def _opening(self, solution: Solution, **values: object) -> list[Message]:
+        system = render(self.prompts.system or "", solution, tool=self.tool, **values)
+        first = say("user", render(self.prompts.first or "", solution, tool=self.tool, **values))
+        return [say("system", system), first] if system else [first]
+
+    @abstractmethod
+    def conversation(self, solution: Solution, critique: Critique) -> list[Message]:
+        """What a judge in this format would have said, had it written this critique."""

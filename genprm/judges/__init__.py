@@ -1,0 +1,1 @@
+"""Judges: solutions in, critiques out."""

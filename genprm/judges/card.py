@@ -1,0 +1,47 @@
+"""genprm.json: what turns a plain PEFT adapter into a judge."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from genprm.config import FormatName, Prompts, ToolName
+from genprm.errors import GenprmError, first_line
+from genprm.store.folders import read_versioned, write_json
+
+JUDGE_VERSION = 1
+
+
+class JudgeCard(BaseModel):
+    version: int = JUDGE_VERSION
+    kind: Literal["generative"] = "generative"
+    base_model: str
+    merged: bool = False  # the folder holds the whole model, not an adapter
+    format: FormatName
+    prompts: Prompts
+    tool: ToolName
+    threshold: float = 0.5
+    max_tokens: int
+    labels_consulted: int
+    labels_kept: int
+    training_problems: list[str]  # their `problem_key`s
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate(read_versioned(folder / "genprm.json", JUDGE_VERSION))
+        except ValidationError as error:
+            raise GenprmError(f"{folder / 'genprm.json'} is damaged: {first_line(error)}") from None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "genprm.json", self.model_dump())
+
+
+def judge_folder(name: str) -> Path | None:
+    """The trained judge that a name stands for: a judge's folder, or a run's."""
+    for folder in (Path(name), Path(name) / "judge"):
+        if (folder / "genprm.json").is_file():
+            return folder
+    if (Path(name) / ".lock").exists() or (Path(name) / "data").is_dir():
+        raise GenprmError(f"{name} holds no trained judge yet. Run the sft stage first.")
+    return None

@@ -1,0 +1,86 @@
+"""What the generative judges share: a backend, a format, an optional tool, votes and a threshold."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from genprm import progress
+from genprm.backends.base import Completion, Request
+from genprm.backends.client import Client
+from genprm.config import Judging
+from genprm.formats.base import WORDS, Format
+from genprm.judges.base import Judge
+from genprm.judges.votes import average
+from genprm.records import Critique, Message, Solution, Status, StepCritique
+from genprm.tools.sandbox import Sandbox, find_sandbox
+
+_FAILURES: dict[str, tuple[Status, str]] = {
+    "length": ("truncated", "the reply was cut off; raise max_tokens"),
+    "refused": ("refused", "the model refused"),
+    "too_long": ("too_long", "the prompt is too long"),
+    "error": ("error", "the request failed"),
+}
+VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
+
+
+def failure_of(reply: Completion) -> tuple[Status, str] | None:
+    if reply.finish == "stop":
+        return None
+    status, reason = _FAILURES[reply.finish]
+    return status, reply.detail or reason
+
+
+def probability_at(reply: Completion, offset: int) -> float | None:
+    """P(yes) / (P(yes) + P(no)) at the verdict word that ends at this offset of the reply's text."""
+    for end, yes, no in reply.odds:
+        if end == offset and yes + no > 0:
+            return normalised(yes, no)
+    return None
+
+
+def normalised(yes: float, no: float) -> float:
+    if yes + no < 0.05:
+        progress.warn("The two verdict words hold under 5% of the probability at some steps; those scores mean little.")
+    return yes / (yes + no)
+
+
+def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
+    """An endpoint is sent only what the user set. A local engine needs a limit, and its votes must differ."""
+    limit = settings.max_tokens or (None if remote else style.max_tokens)
+    temperature = settings.temperature
+    if temperature is None and settings.votes > 1 and not remote:
+        temperature = VOTING_TEMPERATURE
+    return Request(
+        tuple(messages),
+        style.max_tokens if style.prefill else limit,
+        temperature,
+        settings.top_p,
+        settings.top_k,
+        style.stop if style.tool != "none" else (),
+        settings.seed,
+        sample,
+        WORDS if settings.logprobs else (),
+    )
+
+
+class GenerativeJudge(Judge):
+    _client: Client
+
+    def __init__(self, client: Client, style: Format, settings: Judging, threshold: float = 0.5) -> None:
+        self._client, self._settings, self._threshold = client, settings, threshold
+        self._sandbox: Sandbox | None = find_sandbox() if style.tool == "python" else None
+
+    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        count = self._settings.votes
+        if count == 1:
+            return await self._once(solution, all_steps, sample)
+        votes = await asyncio.gather(*(self._once(solution, all_steps, sample * count + k) for k in range(count)))
+        return average(solution, votes, self._threshold, all_steps)
+
+    @abstractmethod
+    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...
+
+    def _scored(self, verdict: bool, probability: float | None, rationale: str) -> StepCritique:
+        if probability is None:
+            return StepCritique(verdict, float(verdict), "text", rationale)
+        return StepCritique(probability >= self._threshold, probability, "logprobs", rationale)

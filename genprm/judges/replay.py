@@ -1,0 +1,81 @@
+"""Critiques that someone already generated, read by the same parser as a live teacher's."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from genprm.errors import GenprmError
+from genprm.formats.base import split_thinking
+from genprm.judges.base import Judge
+from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
+from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
+from genprm.sources.cells import as_list, as_text, is_blank
+from genprm.sources.files import BadRow
+from genprm.sources.reader import COLUMNS, source_rows
+from genprm.tools.sandbox import Sandbox
+
+_TEXT = ("critique", "critic", "verifier_output", "cot")
+_SOLUTION = ("steps", "prefix_steps", "model_output", "response", "solution")
+
+
+def _first(row: Json, names: tuple[str, ...]) -> object:
+    return next((row[name] for name in names if not is_blank(row.get(name))), None)
+
+
+class ReplayJudge(Judge):
+    """A row is matched to a solution by its problem and solution, else by its problem, else by its id."""
+
+    def __init__(self, source: str, sandbox: Sandbox | None) -> None:
+        self._sandbox = sandbox
+        self._claimed: dict[str, str] = {}
+        self._texts: dict[str, list[tuple[str, bool]]] = defaultdict(list)  # and whether its writer saw our steps
+        for place, row in source_rows(source, _TEXT):
+            try:
+                if isinstance(row, BadRow):
+                    raise row
+                self._add(row)
+            except BadRow as fault:
+                raise GenprmError(f"{place}: {fault}.") from None
+        if not self._texts:
+            raise GenprmError(f"{source} holds no critiques.")
+
+    def _add(self, row: Json) -> None:
+        if not any(name in row for name in _TEXT):
+            raise BadRow(f"it has no critique; name that column one of {', '.join(_TEXT)}")
+        given, problem = _first(row, _TEXT) or "", _first(row, COLUMNS["problem"])
+        # MATH-style rows carry the reference under "solution", not the solution that was judged.
+        judged = _first(row, _SOLUTION[:-1] if "level" in row else _SOLUTION)
+        listed = as_list(judged, "steps")
+        if problem is not None:
+            key = problem_key(as_text(problem, "problem"))
+            key += "" if judged is None else problem_key("".join(map(str, listed or [judged])))
+        elif (name := _first(row, COLUMNS["id"])) is not None:
+            key = "id " + as_text(name, "id")
+        else:
+            raise BadRow("it has neither a problem nor an id to match it to a solution")
+        for text in given if isinstance(given, list) else [given]:
+            self._texts[key].append((as_text(text, "critique"), problem is None or listed is not None))
+
+    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        problem = problem_key(solution.problem)
+        keys = (problem + problem_key(solution.text), problem, "id " + solution.id)
+        key = next((key for key in keys if key in self._texts), "")
+        if sample >= len(self._texts.get(key, [])):
+            return conclude(solution, [], failure=("error", "the replayed file has no critique of this solution"))
+        if key == problem and self._claimed.setdefault(key, solution.key) != solution.key:
+            raise GenprmError(
+                f"Solution '{solution.id}' shares its problem with another, and the replayed critiques name only the "
+                "problem. Add the judged solution to each critique's row."
+            )
+        text, numbered = self._texts[key][sample]
+        numbered = numbered or all(re.search(rf"(?m)^[#* ]*Step {n}\b", s) for n, s in enumerate(solution.steps, 1))
+        reasoning, start = split_thinking(text)
+        parsed, in_body = best_reading(reasoning, text[start:], solution.steps, numbered)
+        checks = (
+            await checks_after_the_fact(text[start:] if in_body else reasoning, self._sandbox) if self._sandbox else []
+        )
+
+        def score(verdict: bool, offset: int, rationale: str) -> StepCritique:
+            return StepCritique(verdict, float(verdict), "text", rationale)
+
+        return replace(critique_from(solution, parsed, checks, all_steps, score), reasoning=reasoning)

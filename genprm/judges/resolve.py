@@ -1,0 +1,92 @@
+"""From a SPEC to a judge."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from genprm.backends.spec import Spec, check_model, open_client, parse_spec
+from genprm.config import Judging, Prompts, ToolName
+from genprm.errors import GenprmError
+from genprm.formats import make_format
+from genprm.formats.base import Format
+from genprm.formats.stepwise import StepFormat
+from genprm.formats.whole import WholeFormat
+from genprm.judges.base import Judge
+from genprm.judges.calculator import CalculatorJudge
+from genprm.judges.card import JudgeCard, judge_folder
+from genprm.judges.replay import ReplayJudge
+from genprm.judges.stepwise import StepJudge
+from genprm.judges.whole import WholeJudge
+from genprm.sources.locate import files_of
+from genprm.tools.sandbox import find_sandbox
+
+
+def trained_folder(spec: Spec) -> Path | None:
+    return judge_folder(spec.name) if spec.scheme in ("", "hf", "vllm") else None
+
+
+def _weights(spec: Spec) -> tuple[Spec, Path | None]:
+    """The model to load, and the adapter to put on it."""
+    if (folder := trained_folder(spec)) is None:
+        return spec, None
+    card = JudgeCard.read(folder)
+    if card.merged:
+        return replace(spec, name=str(folder)), None
+    for name in ("adapter_config.json", "adapter_model.safetensors"):
+        if not (folder / name).is_file():
+            raise GenprmError(f"The judge in {folder} lacks {name}. Copy the whole folder, or run sft again.")
+    return replace(spec, name=card.base_model), folder
+
+
+def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
+    """Fail for what would stop this judge from starting, without loading it."""
+    spec = parse_spec(name)
+    if spec.scheme == "replay":
+        files_of(spec.name)
+    elif spec.scheme != "calculator":
+        check_model(_weights(spec)[0], settings)
+    elif tool == "python":
+        raise GenprmError("The calculator writes no Python. Leave the tool out, or use a language model.")
+    if tool == "python":
+        find_sandbox()
+
+
+def open_judge(
+    name: str,
+    settings: Judging,
+    format_name: str | None = None,
+    prompts: Prompts | None = None,
+    tool: ToolName = "none",
+) -> Judge:
+    """A trained judge brings its own format, prompts, tool and threshold.
+
+    `format_name` may also be a trained judge's folder, to ask another model, or a server, the way that judge is asked.
+    """
+    check_judge(name, settings, tool)
+    spec = parse_spec(name)
+    if spec.scheme == "calculator":
+        return CalculatorJudge()
+    if spec.scheme == "replay":
+        return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
+    threshold = 0.5
+    if folder := trained_folder(spec) or (judge_folder(format_name) if format_name else None):
+        card = JudgeCard.read(folder)
+        if format_name not in (None, card.format) and not judge_folder(format_name or ""):
+            raise GenprmError(f"{name} was trained in the format '{card.format}', not '{format_name}'.")
+        if card.tool == "python" and tool != "python":
+            raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
+        style, threshold = make_format(card.format, card.prompts, card.tool), card.threshold
+        settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
+    else:
+        style = make_format(format_name or "thinkprm", prompts, tool)
+    model, adapter = _weights(spec)
+    return generative_judge(model, adapter, style, settings, threshold)
+
+
+def generative_judge(
+    model: Spec, adapter: Path | None, style: Format, settings: Judging, threshold: float = 0.5
+) -> Judge:
+    client = open_client(model, settings, adapter)
+    if isinstance(style, StepFormat):
+        return StepJudge(client, style, settings, threshold)
+    assert isinstance(style, WholeFormat)
+    return WholeJudge(client, style, settings, threshold)

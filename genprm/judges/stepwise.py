@@ -1,0 +1,95 @@
+"""A judge that takes one turn a step, and may call its tool in the middle of a turn."""
+
+import asyncio
+from dataclasses import replace
+
+from genprm.backends.client import Client
+from genprm.config import Judging
+from genprm.errors import GenprmError
+from genprm.formats.base import CUE, split_thinking, verdict_word
+from genprm.formats.stepwise import StepFormat
+from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
+from genprm.judges.calculator import account_of
+from genprm.judges.generative import GenerativeJudge, failure_of, normalised, probability_at, request_for
+from genprm.records import Check, Critique, Message, Solution, Status, StepCritique, conclude, say
+from genprm.tools import calculator
+
+
+class _Failed(Exception):
+    def __init__(self, status: Status, detail: str) -> None:
+        self.status, self.detail = status, detail
+
+
+class StepJudge(GenerativeJudge):
+    def __init__(self, client: Client, style: StepFormat, settings: Judging, threshold: float = 0.5) -> None:
+        super().__init__(client, style, settings, threshold)
+        self._format = style
+        self._prefill_checked: asyncio.Task[bool] | None = None
+
+    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
+        if self._format.prefill or self._format.tool != "none":
+            await self._require_prefill()
+        messages: list[Message] = []
+        steps: list[StepCritique] = []
+        spent: list[int] = []
+        for index in range(len(solution.steps)):
+            messages += self._format.ask(solution, index)
+            try:
+                step, turn = await self._turn(messages, solution.steps[index], steps, sample, spent)
+            except _Failed as failed:
+                status: Status = "incomplete" if steps and failed.status == "unparsed" else failed.status
+                return conclude(
+                    solution, steps, failure=(status, f"step {index + 1}: {failed.detail}"), tokens=sum(spent)
+                )
+            messages.append(turn)
+            steps.append(step)
+            if not step.verdict and not all_steps:
+                break
+        return conclude(solution, steps, tokens=sum(spent))
+
+    async def _turn(
+        self, messages: list[Message], text: str, earlier: list[StepCritique], sample: int, spent: list[int]
+    ) -> tuple[StepCritique, Message]:
+        style, parts = self._format, list(self._format.prefill)
+        checks: list[Check] = []
+        while True:
+            begun = [say("assistant", *parts)] if parts else []
+            request = request_for(style, self._settings, self._client.backend.remote, [*messages, *begun], sample)
+            reply = await self._client.complete(request)
+            spent.append(reply.completion_tokens)
+            if style.prefill and reply.odds:
+                step = self._scored(True, normalised(*reply.odds[0][1:]), "")
+                return step, say("assistant", *parts, "", verdict_word(reply.odds[0][1] >= reply.odds[0][2]))
+            if (failure := failure_of(reply)) and not (style.prefill and reply.finish == "length"):
+                raise _Failed(*failure)
+            if not request.stop or (call := style.call_in(reply.text)) is None:
+                break
+            if len(checks) == style.max_calls:
+                raise _Failed("truncated", f"it called its tool more than {style.max_calls} times")
+            checks.append(await self._run(call[1], [check for step in earlier for check in step.checks] + checks))
+            parts += [call[0], style.result(checks[-1].output)]
+
+        lead = CUE if style.prefill else ""
+        start = split_thinking(reply.text)[1]
+        closing = lead + reply.text[start:]
+        if (found := last_verdict(without_quotes(closing, [text]))) is None:
+            raise _Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
+        prose = [rationale_around(style.prose_in(part), None) for part in parts[::2]]
+        rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
+        if not rationale and style.tool == "calculator":
+            rationale = account_of(checks)
+        step = self._scored(found.verdict, probability_at(reply, start + found.end - len(lead)), rationale)
+        return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
+
+    async def _run(self, source: str, earlier: list[Check]) -> Check:
+        if self._sandbox:
+            return await self._sandbox.check(source, earlier)
+        return Check("expression", source, calculator.run(source))
+
+    async def _require_prefill(self) -> None:
+        self._prefill_checked = self._prefill_checked or asyncio.create_task(self._client.can_prefill())
+        if not await asyncio.shield(self._prefill_checked):
+            raise GenprmError(
+                f"This judge ('{self._format.name}') needs an endpoint that continues a reply, such as vLLM's server "
+                "or llama-server. This one does not. Run the judge in process, or use the format 'thinkprm'."
+            )

@@ -1,0 +1,31 @@
+"""Average K critiques of one solution."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from genprm.records import Critique, Solution, StepCritique, conclude
+
+
+def average(solution: Solution, votes: Sequence[Critique], threshold: float, all_steps: bool) -> Critique:
+    """Each step gets the mean score of the votes that did not fail.
+
+    A vote that stopped at an error carries that score into the later steps. Otherwise votes that all find an error,
+    each in another place, would add up to a pass.
+    """
+    tokens = sum(vote.tokens for vote in votes)
+    valid = [vote for vote in votes if vote.status == "ok"]
+    if not valid:
+        return replace(votes[0], tokens=tokens)
+    steps: list[StepCritique] = []
+    for index in range(len(solution.steps)):
+        own = [vote.steps[index] for vote in valid if vote.steps[index].score is not None]
+        stopped = [vote.steps[vote.first_error or 0] for vote in valid if vote.steps[index].score is None]
+        score = fmean(step.score or 0.0 for step in own + stopped)
+        verdict = score >= threshold
+        speaker = next((step for step in own if step.verdict == verdict), StepCritique())
+        steps.append(replace(speaker, verdict=verdict, score=score, score_source="votes"))
+        if not verdict and not all_steps:
+            break
+    merged = conclude(solution, steps, tokens=tokens)
+    return replace(merged, reasoning=next((v.reasoning for v in valid if v.first_error == merged.first_error), ""))

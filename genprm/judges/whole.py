@@ -1,0 +1,125 @@
+"""A judge that critiques the whole solution in one reply, or in several when it runs code. Teachers work so."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from genprm import progress
+from genprm.backends.base import Request
+from genprm.backends.client import Client
+from genprm.config import Judging
+from genprm.formats.base import split_thinking
+from genprm.formats.sections import Parsed, parse_critique
+from genprm.formats.whole import CODE, WholeFormat
+from genprm.judges.generative import GenerativeJudge, failure_of, probability_at, request_for
+from genprm.records import Check, Critique, Solution, StepCritique, conclude, say
+from genprm.tools.sandbox import Sandbox
+
+_CALLS_A_STEP = 3
+_CODE_AND_OUTPUT = re.compile(
+    CODE.pattern + r"(?:\s*(?:</verify>\s*)?\W*(?:Code )?Output\W*?```\w*\n(.*?)```)?", re.DOTALL | re.I
+)
+
+
+def best_reading(reasoning: str, body: str, steps: Sequence[str], numbered: bool = True) -> tuple[Parsed, bool]:
+    """The verdicts of the reply proper or, if it has none, of the reasoning; and whether they came from the reply."""
+    parsed = parse_critique(body, steps, numbered)
+    if parsed.unclear or not reasoning or any(section.verdict is not None for section in parsed.steps):
+        return parsed, True
+    return parse_critique(f"{reasoning}\n\nConclusion\n{body}", steps, numbered), False
+
+
+def critique_from(
+    solution: Solution,
+    parsed: Parsed,
+    checks: Sequence[tuple[int, Check]],
+    all_steps: bool,
+    score: Callable[[bool, int, str], StepCritique],
+) -> Critique:
+    """`checks` come with their offsets in the parsed text; `score` takes a verdict, its offset and its reason."""
+    if parsed.unclear:
+        return conclude(solution, [], failure=("unparsed", parsed.unclear))
+    steps = []
+    for section in parsed.steps:
+        if section.verdict is None:
+            steps.append(StepCritique(rationale=section.rationale))
+            continue
+        own = tuple(check for offset, check in checks if section.start <= offset < section.end)
+        rationale = (
+            re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", section.rationale)).strip() if own else section.rationale
+        )
+        steps.append(replace(score(section.verdict, section.verdict_end, rationale), checks=own))
+        if not steps[-1].verdict and not all_steps:
+            break
+    skipped = [number for number, step in enumerate(steps, 1) if step.verdict is None]
+    if all_steps and 0 < len(skipped) < len(steps):
+        return conclude(solution, steps, failure=("incomplete", f"step {skipped[0]} has no verdict"))
+    return conclude(solution, steps)
+
+
+async def checks_after_the_fact(text: str, sandbox: Sandbox) -> list[tuple[int, Check]]:
+    """Run the code of a critique that was written without seeing real output, and note where the output disagrees."""
+    checks: list[tuple[int, Check]] = []
+    for block in _CODE_AND_OUTPUT.finditer(text):
+        check = await sandbox.check(block[1].strip(), [check for _, check in checks])
+        if block[2] is not None:
+            contradicted = block[2].split() != check.output.split()
+        else:
+            contradicted = bool(re.search(r"\bFalse\b|Error\b", check.output))
+        checks.append((block.start(), replace(check, contradicted=contradicted)))
+    return checks
+
+
+def first_request(
+    style: WholeFormat, settings: Judging, remote: bool, solution: Solution, all_steps: bool, sample: int
+) -> Request:
+    return request_for(style, settings, remote, style.ask(solution, all_steps), sample)
+
+
+class WholeJudge(GenerativeJudge):
+    def __init__(self, client: Client, style: WholeFormat, settings: Judging, threshold: float = 0.5) -> None:
+        super().__init__(client, style, settings, threshold)
+        self._format = style
+
+    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
+        request = first_request(self._format, self._settings, self._client.backend.remote, solution, all_steps, sample)
+        thoughts, said, tokens = [], "", 0
+        checks: list[tuple[int, Check]] = []
+        while True:
+            reply = await self._client.complete(request)
+            tokens += reply.completion_tokens
+            thought, start = split_thinking(reply.text)
+            thought, body = reply.reasoning.strip() or thought, reply.text[start:]
+            if self._sandbox and not body.strip() and CODE.search(thought):
+                thought, body = "", thought  # it stopped for its output while thinking
+            thoughts.append(thought)
+            failure = failure_of(reply)
+            if not self._sandbox or (code := CODE.search(body)) is None:
+                break
+            if len(checks) == _CALLS_A_STEP * len(solution.steps):
+                failure = "truncated", f"it ran code more than {_CALLS_A_STEP} times a step"
+                break
+            # What it wrote after the code was written blind, so it is thrown away and written again.
+            check = await self._sandbox.check(code[1].strip(), [check for _, check in checks])
+            checks.append((len(said) + code.start(), check))
+            said += body[: code.end()] + "\n"
+            turns = say("assistant", body[: code.end()]), self._format.tool_turn(check.output)
+            request = replace(request, messages=(*request.messages, *turns))
+
+        reasoning = "\n\n".join(filter(None, thoughts))
+        if reply.hidden_tokens:
+            progress.warn("The provider bills reasoning that it does not return; a thinkprm student cannot learn it.")
+        if failure:
+            return conclude(solution, [], failure=failure, reasoning=reasoning, tokens=tokens)
+        parsed, in_body = best_reading(reasoning, said + body, solution.steps)
+        # From offsets in the parsed text to offsets in the last reply, which is where the probabilities are.
+        shift = start - len(said) if in_body else reply.text.find(reasoning)
+        located = in_body or shift >= 0
+        if self._sandbox and not in_body:
+            checks = await checks_after_the_fact(reasoning, self._sandbox)
+
+        def score(verdict: bool, offset: int, rationale: str) -> StepCritique:
+            probability = probability_at(reply, offset + shift) if located and offset >= 0 else None
+            return self._scored(verdict, probability, rationale)
+
+        return replace(critique_from(solution, parsed, checks, all_steps, score), reasoning=reasoning, tokens=tokens)

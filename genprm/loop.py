@@ -1,0 +1,61 @@
+"""One background event loop for all engines, so that the same calls work in scripts, notebooks and servers."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def submit(work: Coroutine[Any, Any, R]) -> Future[R]:
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="genprm", daemon=True).start()
+    return asyncio.run_coroutine_threadsafe(work, _loop)
+
+
+def wait(work: Coroutine[Any, Any, R]) -> R:
+    future = submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def in_order(
+    work: Callable[[T], Coroutine[Any, Any, R]],
+    items: Iterable[T],
+    concurrency: int,
+    on_done: Callable[[], None] = lambda: None,
+) -> Iterator[tuple[T, R]]:
+    """Yield results in input order. A slow item holds back no work until thousands have finished behind it."""
+    gate = asyncio.Semaphore(concurrency)
+
+    async def gated(item: T) -> R:
+        async with gate:
+            result = await work(item)
+        on_done()
+        return result
+
+    pending: deque[tuple[T, Future[R]]] = deque()
+    try:
+        for item in items:
+            pending.append((item, submit(gated(item))))
+            while pending and (pending[0][1].done() or len(pending) > concurrency + 4096):
+                yield pending[0][0], pending[0][1].result()
+                pending.popleft()
+        while pending:
+            yield pending[0][0], pending[0][1].result()
+            pending.popleft()
+    finally:
+        for _, future in reversed(pending):
+            future.cancel()

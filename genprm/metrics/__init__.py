@@ -1,0 +1,1 @@
+"""Figures about judges, each with a bootstrap interval over problems."""

@@ -1,0 +1,60 @@
+"""All the figures that a set of rows supports, for one judge or for the difference between two."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from genprm.metrics.best_of_n import best_of_n
+from genprm.metrics.bootstrap import Problems, difference, estimate
+from genprm.metrics.first_error import first_error_figures, outcome_figures
+from genprm.metrics.passes import pass_figures, scored_solutions, scored_steps, threshold_curve
+from genprm.metrics.prmbench import prmbench_figures
+from genprm.records import Critique, Json, Solution
+
+MANY_FAILURES = 0.02
+_COMPARED = ("f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc")
+
+
+class Measured:
+    """One judge's critiques of some solutions, in the same order."""
+
+    def __init__(self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str = "min") -> None:
+        self._problems = problems = Problems(solutions)
+        steps, wholes = scored_steps(solutions, critiques), scored_solutions(solutions, critiques)
+        picks, curve = best_of_n(problems, solutions, critiques, aggregate)
+        self._figures = (
+            first_error_figures(problems, solutions, critiques)
+            | prmbench_figures(problems, solutions, critiques)
+            | outcome_figures(problems, solutions, critiques)
+            | pass_figures(problems, steps, "")
+            | pass_figures(problems, wholes, "solution_")
+            | picks
+        )
+        failures = Counter(critique.status for critique in critiques if critique.status != "ok")
+        self.failure_rate = failures.total() / len(critiques)
+        self._counts = {
+            "n": len(solutions),
+            "problems": problems.count,
+            "with_first_error": sum(solution.first_error is not None for solution in solutions),
+            "with_outcome": sum(solution.correct is not None for solution in solutions),
+            "scored_steps": len(steps.row),
+            "failed": failures.total(),
+            "failures": dict(failures),
+            "tokens_per_solution": fmean(critique.tokens for critique in critiques),
+        }
+        self._curves = {
+            "aggregate": aggregate,
+            "best_of_n_curve": curve,
+            "threshold_level": "steps" if len(steps.row) else "solutions",
+            "threshold_curve": threshold_curve(steps if len(steps.row) else wholes),
+        }
+
+    def summary(self) -> Json:
+        return self._counts | estimate(self._figures, self._problems.count) | self._curves
+
+    def minus(self, other: "Measured") -> Json:
+        """Paired differences on the same rows. Failures count as wrong, so many of them make a difference suspect."""
+        shared = [name for name in _COMPARED if name in self._figures and name in other._figures]
+        gaps = {name: difference(self._figures[name], other._figures[name]) for name in shared}
+        flagged = max(self.failure_rate, other.failure_rate) > MANY_FAILURES
+        return estimate(gaps, self._problems.count) | {"many_failures": flagged}

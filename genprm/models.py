@@ -1,0 +1,156 @@
+"""Where a model's files are, what identifies them, and where it should run."""
+
+import ctypes
+import hashlib
+import json
+import os
+import platform
+import shutil
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from genprm.errors import GenprmError, first_line
+from genprm.records import digest
+from genprm.tokens import Encoder
+
+
+def quiet_libraries() -> None:
+    """Turn off the libraries' telemetry, and their chatter unless the user asked for it. Children inherit this."""
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1", RAY_USAGE_STATS_ENABLED="0")
+    for name, value in {
+        "TRANSFORMERS_VERBOSITY": "error",
+        "DATASETS_VERBOSITY": "error",
+        "HF_HUB_VERBOSITY": "error",
+        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+        "VLLM_LOGGING_LEVEL": "WARNING",
+        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    }.items():
+        os.environ.setdefault(name, value)
+
+
+@cache
+def config_file(name: str) -> Path:
+    """A model's config.json, downloaded if need be. This is the cheap test that a model exists."""
+    if Path(name).is_dir():
+        if not (Path(name) / "config.json").is_file():
+            raise GenprmError(f"{name} holds no config.json, so it is not a model. Name a model's or a run's folder.")
+        return Path(name) / "config.json"
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "config.json"))
+    except (OSError, ValueError) as error:
+        raise GenprmError(
+            f"Model '{name}' is not a folder here and cannot be fetched from the Hugging Face hub. Check the spelling; "
+            f"a gated or private model needs HF_TOKEN. ({first_line(error)})"
+        ) from error
+
+
+def folder_stamp(folder: Path) -> str:
+    """Changes when a model or judge folder does. Files over 256 MB count by size and time, since hashing is slow."""
+    stamps: list[object] = []
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and path.suffix != ".md":
+            stat = path.stat()
+            stamps.append((path.name, (stat.st_size, stat.st_mtime_ns) if stat.st_size > 2**28 else file_hash(path)))
+    return digest(stamps)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def weights_identity(name: str, adapter: Path | None) -> list[str]:
+    """A hub model counts by its commit, a folder and an adapter by their contents."""
+    folder = config_file(name).parent
+    identity = [folder_stamp(folder)] if Path(name).is_dir() else [name, folder.name]
+    if adapter:
+        settings = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
+        settings = {
+            key: sorted(map(str, value)) if isinstance(value, list) else value for key, value in settings.items()
+        }
+        identity += [file_hash(adapter / "adapter_model.safetensors"), digest(settings)]
+    return identity
+
+
+def has_nvidia_gpu() -> bool:
+    """A quick guess that loads no library."""
+    return shutil.which("nvidia-smi") is not None and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
+    """Resolve "auto". bfloat16 is four times as fast as float32 on a processor that has it, else far slower."""
+    import torch
+
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    elif device.startswith("cuda") and not torch.cuda.is_available():
+        raise GenprmError("device is 'cuda', but PyTorch sees no GPU. Leave device out, or install a CUDA build.")
+    if dtype == "auto":
+        if device == "cpu":
+            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        elif device == "mps":
+            native = torch.backends.mps.is_macos_or_newer(14, 0)
+        else:
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = "bfloat16" if native else "float32"
+    return device, dtype
+
+
+def load_encoder(name: str) -> Encoder:
+    from transformers import AutoTokenizer
+
+    config_file(name)
+    return Encoder(AutoTokenizer.from_pretrained(name))
+
+
+def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu") -> Any:
+    """Load a causal language model, with the adapter, if any, merged into its weights."""
+    from transformers import AutoModelForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    _keep_freed_memory()
+    try:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)
+    except (OSError, ValueError) as error:
+        raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
+    if adapter:
+        from peft import PeftModel
+
+        check_adapter(name, adapter)
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    return model
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and the next one faults its pages in again, which is slow."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-3, 256 << 20)  # M_MMAP_THRESHOLD
+        mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX: other threads' arenas hold no block over 64 MB
+
+
+def check_adapter(name: str, adapter: Path) -> None:
+    """Refuse an adapter that does not fit. peft and vLLM would skip its weights and let the base model answer."""
+    import torch
+    from safetensors import safe_open
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        modules = dict(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name)).named_modules())
+    with safe_open(adapter / "adapter_model.safetensors", "pt") as weights:
+        shapes = {key: weights.get_slice(key).get_shape() for key in list(weights.keys()) if ".lora_A." in key}
+    strays = [
+        key
+        for key, shape in shapes.items()
+        if getattr(modules.get(key.removeprefix("base_model.model.").split(".lora_A.")[0]), "in_features", 0)
+        != shape[1]
+    ]
+    if strays or not shapes:
+        example = f"'{strays[0]}' matches no layer" if strays else "it holds no LoRA weights"
+        raise GenprmError(f"The adapter in {adapter} does not fit {name}: {example}. Was it trained on another model?")

@@ -1,0 +1,29 @@
+"""Sample solutions from the policy."""
+
+from genprm.backends.base import Completion, Request
+from genprm.config import Policy
+from genprm.formats.base import split_thinking
+from genprm.formats.templates import render
+from genprm.records import Solution, say
+from genprm.sources.steps import split_steps
+
+_TEMPERATURE = 0.7  # for a local model; a greedy one would give the same solution N times
+
+
+def policy_request(policy: Policy, problem: Solution, sample: int, remote: bool) -> Request:
+    messages = [say("system", render(policy.system, problem))] if policy.system else []
+    for example in policy.examples:
+        asked = render(policy.prompt, Solution("example", example.problem, extra=example.columns))
+        messages += [say("user", asked), say("assistant", example.solution.strip())]
+    messages.append(say("user", render(policy.prompt, problem)))
+    temperature = _TEMPERATURE if policy.temperature is None and not remote else policy.temperature
+    return Request(tuple(messages), policy.max_tokens, temperature, policy.top_p, policy.top_k, (), policy.seed, sample)
+
+
+def solution_from(problem: Solution, sample: int, reply: Completion, splitter: str) -> Solution | None:
+    """None if the policy wrote nothing to judge. A solution that was cut off is marked, and is never graded."""
+    steps = split_steps(reply.text[split_thinking(reply.text)[1] :], splitter)
+    if not steps or reply.finish not in ("stop", "length"):
+        return None
+    extra = problem.extra | ({"unfinished": True} if reply.finish == "length" else {})
+    return Solution(f"{problem.id}-{sample}", problem.problem, steps, problem.answer, extra=extra)

@@ -1,0 +1,1 @@
+"""Results as people see them: report.html, and critiques on a terminal."""

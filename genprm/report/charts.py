@@ -1,0 +1,44 @@
+"""The geometry of a line chart. The template draws it as SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from genprm.records import Json
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 460, 250, 44, 14, 12, 40
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    rough = (high - low or 1) / 4
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step + 1e-9)
+    return [count * step for count in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
+
+
+def line_chart(
+    title: str, x_label: str, lines: Mapping[str, Sequence[tuple[float, float]]], doubling: bool = False
+) -> Json:
+    """`doubling` spaces the x axis by powers of two and marks each point."""
+    xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
+    x_ticks = sorted(set(xs)) if doubling else _ticks(0, max(xs))
+    y_ticks = _ticks(min(ys), max(ys))
+    scale = math.log2 if doubling else float
+
+    def x_of(x: float) -> float:
+        return round(
+            LEFT + (WIDTH - LEFT - RIGHT) * (scale(x) - scale(x_ticks[0])) / (scale(x_ticks[-1]) - scale(x_ticks[0])), 1
+        )
+
+    def y_of(y: float) -> float:
+        return round(TOP + (HEIGHT - TOP - BOTTOM) * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]), 1)
+
+    return {
+        "title": title,
+        "x_label": x_label,
+        "size": (WIDTH, HEIGHT),
+        "x_ticks": [(x_of(x), f"{x:g}") for x in x_ticks],
+        "y_ticks": [(y_of(y), f"{y:g}") for y in y_ticks],
+        "dots": doubling,
+        "lines": [(name, [(x_of(x), y_of(y)) for x, y in line]) for name, line in lines.items()],
+    }

@@ -1,0 +1,113 @@
+"""report.html: one file that works offline."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from genprm.evaluation.funnel import audit_sentence
+from genprm.evaluation.tables import headline, set_table
+from genprm.formats.base import shown
+from genprm.metrics.passes import is_sound
+from genprm.records import Critique, Json, Solution
+from genprm.report.charts import line_chart
+from genprm.report.maths import Formulas
+from genprm.report.terminal import conclusion
+
+MAX_SHOWN = 10_000  # critiques of each group
+_HERE = Path(__file__).parent
+Entry = tuple[Solution, Critique, str | None]  # the last is why a filter dropped it
+
+
+def _card(entry: Entry, formulas: Formulas) -> Json:
+    solution, critique, drop = entry
+    sound, flagged = is_sound(solution), critique.found_error
+    kinds = {
+        "passed": flagged is False,
+        "flagged": flagged is True,
+        "failed": flagged is None,
+        "false_pass": flagged is False and sound is False,
+        "false_alarm": flagged is True and sound is True,
+        "wrong_step": flagged and solution.first_error not in (None, -1, critique.first_error),
+        "rejected": drop,
+    }
+    outcome = {True: "final answer right", False: "final answer wrong", None: ""}[solution.correct]
+    labels = solution.step_labels or [None] * len(solution.steps)
+    return {
+        "id": solution.id,
+        "kinds": [kind for kind, holds in kinds.items() if holds],
+        "conclusion": conclusion(critique),
+        "facts": list(
+            filter(None, [outcome, solution.answer and f"reference {solution.answer}", drop and f"rejected: {drop}"])
+        ),
+        "problem": formulas.pieces(solution.problem),
+        "reasoning": formulas.pieces(critique.reasoning),
+        "steps": [
+            {
+                "text": formulas.pieces(shown(text)),
+                "label": label,
+                "verdict": step.verdict,
+                "score": step.score and round(step.score, 3),
+                "why": formulas.pieces(step.rationale),
+                "code": [[check.source, check.output] for check in step.checks if check.kind == "python"],
+            }
+            for text, label, step in zip(solution.steps, labels, critique.steps, strict=True)
+        ],
+    }
+
+
+def _charts(metrics: Json | None, loss: Sequence[Sequence[float]]) -> list[Json]:
+    charts = []
+    for name, result in (metrics or {}).get("sets", {}).items():
+        own = result["judges"]["judge"]
+        if curve := own["best_of_n_curve"]:
+            keys = {"judge": "best_of_n", "weighted vote": "weighted_vote", "majority vote": "majority_vote"}
+            keys |= {"random choice": "random_choice", "oracle": "oracle"}
+            lines = {label: [(point["n"], 100 * point[key]) for point in curve] for label, key in keys.items()}
+            charts.append(line_chart(f"Picks that are right on {name} (%)", "solutions to choose from", lines, True))
+        if curve := own["threshold_curve"]:
+            level = own["threshold_level"]
+            keys = {f"right {level}": "true_positive_rate", f"wrong {level}": "false_positive_rate"}
+            lines = {label: [(point["threshold"], 100 * point[key]) for point in curve] for label, key in keys.items()}
+            charts.append(line_chart(f"Passed on {name} (%)", "threshold", lines))
+    if loss:
+        size = -(-len(loss) // 200)  # at most 200 points, each a mean
+        groups = [loss[start : start + size] for start in range(0, len(loss), size)]
+        points = [(group[-1][0], sum(value for _, value in group) / len(group)) for group in groups]
+        charts.append(line_chart("Training loss", "optimiser step", {"loss": points}))
+    return charts
+
+
+def render_page(
+    title: str,
+    stamp: str,
+    facts: Mapping[str, str],
+    funnel: Json,
+    loss: Sequence[Sequence[float]],
+    metrics: Json | None,
+    groups: Mapping[str, Iterable[Entry]],
+) -> str:
+    formulas, browsed = Formulas(), []
+    for name, entries in groups.items():
+        cards = [_card(entry, formulas) for entry in islice(entries, MAX_SHOWN + 1)]
+        browsed.append({"name": name, "cards": cards[:MAX_SHOWN], "cut": len(cards) > MAX_SHOWN})
+    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return jinja.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
+        title=title,
+        stamp=stamp,
+        facts=facts,
+        headline=headline(metrics) if metrics else [],
+        tables=[set_table(name, result, details=True) for name, result in (metrics or {}).get("sets", {}).items()],
+        funnel=funnel,
+        audit=audit_sentence(funnel),
+        charts=_charts(metrics, loss),
+        data={"groups": browsed, "formulas": formulas.trees},
+        style=(_HERE / "page.css").read_text(encoding="utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

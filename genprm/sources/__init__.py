@@ -1,0 +1,1 @@
+"""Readers: from the files and hub data sets that users have, to solution records."""

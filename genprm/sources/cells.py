@@ -1,0 +1,68 @@
+"""One value as people and spreadsheets write it. Blank and NaN are unknown."""
+
+import ast
+import json
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+from genprm.sources.files import BadRow
+
+_TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}
+_FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "incorrect", "wrong"}
+_UNKNOWN = {"", "null", "none", "nan", "n/a", "na"}
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any, name: str) -> str:
+    if isinstance(value, float):
+        return format(Decimal(repr(value)).normalize(), "f")
+    if isinstance(value, list | dict):
+        raise BadRow(f"'{name}' must be text, not a {'list' if isinstance(value, list) else 'nested object'}")
+    text = str(value)
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise BadRow(f"'{name}' holds half of a Unicode character (a lone surrogate)")
+    return (re.sub(r"\r\n?", "\n", text) if "\r" in text else text).strip()
+
+
+def as_flag(value: Any, name: str) -> bool | None:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    word = str(value).strip().lower()
+    if word not in _TRUE | _FALSE | _UNKNOWN:
+        raise BadRow(f"'{name}' must be true or false, not {str(value)[:40]!r}")
+    return None if word in _UNKNOWN else word in _TRUE
+
+
+def as_index(value: Any, name: str) -> int | None:
+    word = str(value).strip().lower().replace("−", "-")
+    if word in _UNKNOWN:
+        return None
+    if not re.fullmatch(r"[-+]?\d{1,9}(\.0+)?", word):
+        raise BadRow(f"'{name}' must be a whole number, not {str(value)[:40]!r}")
+    return int(float(word))
+
+
+def as_list(value: Any, name: str) -> list[Any] | None:
+    """A list, also one written into a cell as JSON or as pandas prints it; None for anything else."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, str) or not re.match(
+        r"\s*\[\s*([\"'\]{]|(true|false|null|none|-?\d+)\s*[,\]])", value, re.I
+    ):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            if isinstance(parsed := parse(value.strip()), list):
+                return parsed
+        except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            continue
+    if re.match(r"\s*\[\s*[\"']", value):
+        raise BadRow(f"'{name}' starts like a list but is not a valid one")
+    return None

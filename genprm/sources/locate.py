@@ -1,0 +1,69 @@
+"""What a source's name stands for: files, or a data set on the hub."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from genprm import models
+from genprm.config import bundled
+from genprm.errors import GenprmError, first_line, suggest
+from genprm.records import Json
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_HUB = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.+\[\]%-]+){0,2}")
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def files_of(source: str) -> list[Path]:
+    """The files that a source names; none means that it is a hub name."""
+    if source.startswith("bundled:"):
+        known = {f"bundled:{path.stem}": path for path in bundled("data/problems").glob("*.jsonl")}
+        if source not in known:
+            raise GenprmError(f"There is no '{source}'. {suggest(source, known)}")
+        return [known[source]]
+    path = Path(source).expanduser()
+    if path.is_dir():
+        inside = (file for file in sorted(path.rglob("*")) if suffix_of(file) in SUFFIXES)
+        files = [file for file in inside if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+    elif path.exists():
+        return [path]
+    elif _HUB.fullmatch(source) and suffix_of(path) not in SUFFIXES and not path.parent.is_dir():
+        return []
+    elif glob.has_magic(source):
+        files = [Path(name) for name in sorted(glob.glob(str(path), recursive=True)) if os.path.isfile(name)]
+    else:
+        beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = suggest(source, beside) if beside else ""
+        raise GenprmError(f"No such file: {source}. {hint if hint.startswith('Did') else 'Check the path.'}")
+    if not files:
+        raise GenprmError(f"{source} holds no data file ({', '.join(SUFFIXES)}).")
+    return files
+
+
+def source_stamp(source: str) -> list[str]:
+    """Changes when the source's contents do. A hub data set counts by its name."""
+    return [models.file_hash(path) for path in files_of(source)] or [source]
+
+
+def hub_rows(source: str) -> Iterator[tuple[str, Json]]:
+    """NAME, NAME:SPLIT or NAME:CONFIG:SPLIT. With no split: `train` if there is one, else all of them."""
+    models.quiet_libraries()
+    import datasets
+
+    name, *rest = source.split(":")
+    try:
+        loaded = datasets.load_dataset(name, rest[0] if len(rest) == 2 else None, split=rest[-1] if rest else None)
+    except Exception as error:  # datasets has no common base for its errors
+        raise GenprmError(
+            f"'{source}' is not a file here and cannot be loaded from the Hugging Face hub as NAME[:CONFIG]:SPLIT. "
+            f"({first_line(error)})"
+        ) from error
+    splits = [loaded] if rest else [loaded["train"]] if "train" in loaded else loaded.values()
+    for split in splits:
+        for number, row in enumerate(split, 1):
+            yield f"{source}, row {number}", row

@@ -1,0 +1,107 @@
+"""data: choose the rows, sample the solutions that are missing, and grade them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from genprm import loop, models, progress
+from genprm.answers.grading import Grader
+from genprm.backends.client import Client
+from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.errors import GenprmError
+from genprm.policy import policy_request, solution_from
+from genprm.records import Json, Solution
+from genprm.sources.reader import graded
+from genprm.stages.checks import check_prompts
+from genprm.stages.plan import Plan, Slot, piloted
+from genprm.stages.run import Run
+from genprm.store.folders import writing_rows
+
+
+def set_file(run: Run, name: str) -> Path:
+    return run.data.path / run.data.manifest["sets"][name]["file"]
+
+
+def run_data(run: Run) -> None:
+    if not run.data.done:
+        _make(run)
+    manifest = run.data.manifest
+    counts = manifest["counts"]
+    rows = [
+        [name, *(own[key] for key in ("solutions", "right", "wrong", "ungraded"))]
+        for name, own in manifest["sets"].items()
+    ]
+    progress.table("Data", ["", "solutions", "right", "wrong", "ungraded"], rows)
+    progress.note(f"Labels consulted: {counts['labels_consulted']} of a pool of {counts['pool']}.")
+    for name in (
+        "benchmark_problems_removed",
+        "marked_not_for_training",
+        "skipped_bad_rows",
+        "samples_with_no_solution",
+    ):
+        if counts.get(name):
+            progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
+    if manifest["failed_requests"]:
+        progress.warn(f"{manifest['failed_requests']} policy requests failed. Run the stage again to send only those.")
+
+
+def _make(run: Run) -> None:
+    recipe, plan = run.recipe, Plan(run.recipe)
+    splits: dict[str, Iterable[Slot]] = {"train": plan.train(), **{name: own for name, own in plan.sets.items() if own}}
+    sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
+    planned = dict(sizes)
+    if run.pilot:
+        few = {name: piloted(list(slots), run.pilot) for name, slots in splits.items()}
+        splits, sizes = dict(few), {name: len(slots) for name, slots in few.items()}
+    firsts = [next(plan.train()), *(own[0] for own in plan.sets.values() if own)]
+    check_prompts(run, [slot.row for slot in firsts])
+    sets: Json = {}
+    with ExitStack() as stack:
+        grader, client = stack.enter_context(Grader(recipe.data.grader)), None
+        if plan.samples:
+            check_model(spec := parse_spec(recipe.policy.model), recipe.policy)
+            client = open_client(spec, recipe.policy)
+            stack.callback(lambda: loop.wait(client.close()))
+        for number, (name, slots) in enumerate(splits.items()):
+            file = f"{name}.jsonl" if name in ("train", "test", "validation") else f"benchmark-{number}.jsonl"
+            outcomes: Counter[bool | None] = Counter()
+            with writing_rows(run.data.path / file) as write:
+                for solution in _solutions(run, client, slots, f"Solutions ({name})", sizes[name]):
+                    solution = graded(solution, grader)
+                    outcomes[solution.correct] += 1
+                    write(solution.to_dict())
+            if not outcomes:
+                raise GenprmError(
+                    f"The policy wrote no solution for '{name}'. Check policy.model and policy.max_tokens."
+                )
+            plan.counts["samples_with_no_solution"] += sizes[name] - outcomes.total()
+            sets[name] = {"file": file, "planned": planned[name], "solutions": outcomes.total()}
+            sets[name] |= {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
+    run.data.finish(
+        output={name: models.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
+        sets=sets,
+        seconds=progress.seconds_tracked(),
+        counts=dict(plan.counts, labels_consulted=sets["train"]["solutions"]),
+        usage=asdict(client.usage) if client else None,
+        failed_requests=client.usage.failed if client else 0,
+    )
+
+
+def _solutions(run: Run, client: Client | None, slots: Iterable[Slot], title: str, size: int) -> Iterator[Solution]:
+    if client is None:
+        with progress.track(title, size) as advance:
+            for slot in slots:
+                yield slot.row
+                advance()
+        return
+
+    async def solve(slot: Slot) -> Solution | None:
+        if slot.sample is None:
+            return slot.row
+        reply = await client.complete(policy_request(run.recipe.policy, slot.row, slot.sample, client.backend.remote))
+        return solution_from(slot.row, slot.sample, reply, run.recipe.data.splitter)
+
+    with progress.track(title, size, client.bill) as advance:
+        yield from filter(None, (done for _, done in loop.in_order(solve, slots, client.backend.concurrency, advance)))

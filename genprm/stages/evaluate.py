@@ -1,0 +1,109 @@
+"""eval: the trained judge beside its baselines, on the held-out set and on each benchmark."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from genprm import progress
+from genprm.errors import GenprmError
+from genprm.evaluation.tables import show_metrics
+from genprm.formats import make_format
+from genprm.judges.base import Judge
+from genprm.judges.card import JudgeCard
+from genprm.judges.resolve import generative_judge
+from genprm.metrics.passes import fit_threshold, scored_solutions, scored_steps
+from genprm.metrics.prmbench import is_prmbench
+from genprm.metrics.summary import Measured
+from genprm.records import Critique, Json, Solution
+from genprm.stages.checks import student_spec
+from genprm.stages.data import set_file
+from genprm.stages.run import Run, pair_row, solutions_in
+from genprm.stages.sft import publish
+from genprm.stages.teacher import open_teacher
+from genprm.store.folders import RUN_VERSION, read_versioned, write_json, writing_rows
+
+
+def run_eval(run: Run) -> None:
+    if not run.eval.done:
+        _evaluate(run)
+    metrics = read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
+    publish(run, metrics["threshold"])
+    write_json(run.out / "metrics.json", metrics)
+    show_metrics(metrics)
+    if failed := run.eval.manifest["failed_requests"]:
+        progress.warn(f"{failed} requests failed, and count as wrong. Run the stage again to send only those.")
+
+
+def needs_all_steps(run: Run, solutions: Sequence[Solution]) -> bool:
+    return run.recipe.eval.aggregate != "min" or any(map(is_prmbench, solutions))
+
+
+def _open(run: Run, role: str, threshold: float) -> Judge:
+    if role == "teacher":
+        return open_teacher(run, teaching=False)
+    folder = run.sft.path / "judge"
+    card, settings = JudgeCard.read(folder), run.recipe.eval
+    settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
+    model = student_spec(run, card.base_model)
+    if role == "untrained_direct":
+        return generative_judge(model, None, make_format("direct"), settings.model_copy(update={"votes": 1}))
+    style = make_format(card.format, card.prompts, card.tool)
+    if role == "untrained":
+        return generative_judge(model, None, style, settings)
+    return generative_judge(model, folder, style, settings, threshold)
+
+
+def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Critique]:
+    """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
+    order = sorted(solutions, key=lambda solution: -len(solution.problem) - len(solution.text))
+    with progress.track(title, len(order), judge._bill) as advance:
+        found = {solution.id: critique for solution, critique in judge._stream(order, all_steps, advance)}
+    return [found[solution.id] for solution in solutions]
+
+
+def _fit(run: Run, target: float) -> tuple[float, Json]:
+    solutions = list(solutions_in(set_file(run, "validation")))
+    with _open(run, "judge", 0.5) as judge:
+        critiques = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
+    level, items = "steps", scored_steps(solutions, critiques)
+    if not len(items.row):
+        level, items = "solutions", scored_solutions(solutions, critiques)
+    if (threshold := fit_threshold(items, target)) is None:
+        raise GenprmError("The judge scored no wrong solution in the validation split. Raise data.validation_problems.")
+    wrong, passed = int((items.label == 0).sum()), float((items.score[items.label == 1] >= threshold).sum())
+    if wrong * target < 3:
+        progress.warn(f"{wrong} wrong {level} are few to fit a rate of {target:g} on. Raise data.validation_problems.")
+    if passed < (items.label == 1).sum() / 2:
+        progress.warn(f"To pass so few wrong {level}, the judge must reject most of the right ones too.")
+    return threshold, {"target": target, "level": level, "wrong": wrong}
+
+
+def _evaluate(run: Run) -> None:
+    settings, folder = run.recipe.eval, run.eval
+    names = [name for name in run.data.manifest["sets"] if name not in ("train", "validation")]
+    if not names:
+        raise GenprmError("There is nothing to evaluate on. Set data.test_problems above 0, or name eval.benchmarks.")
+    sets = {name: list(solutions_in(set_file(run, name))) for name in names}
+    threshold, fit = _fit(run, settings.target_fpr) if settings.target_fpr else (0.5, None)
+    measured: dict[str, dict[str, Measured]] = {name: {} for name in sets}
+    usage = {}
+    for role in dict.fromkeys(["judge", *settings.baselines]):
+        with _open(run, role, threshold) as judge:
+            for name, solutions in sets.items():
+                critiques = _judge_all(judge, f"Judging {name} ({role})", solutions, needs_all_steps(run, solutions))
+                measured[name][role] = Measured(solutions, critiques, settings.aggregate)
+                with writing_rows(folder.path / role / set_file(run, name).name) as write:
+                    for pair in zip(solutions, critiques, strict=True):
+                        write(pair_row(*pair))
+        usage[role] = asdict(judge._usage)
+    results = {
+        name: {
+            "judges": {role: each.summary() for role, each in roles.items()},
+            "differences": {role: roles["judge"].minus(each) for role, each in roles.items() if role != "judge"},
+        }
+        for name, roles in measured.items()
+    }
+    card = JudgeCard.read(run.sft.path / "judge")
+    metrics = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
+    write_json(folder.path / "metrics.json", metrics | {"threshold": threshold, "threshold_fit": fit, "sets": results})
+    failed = sum(each["failed"] for each in usage.values())
+    folder.finish(seconds=progress.seconds_tracked(), usage=usage, failed_requests=failed)

@@ -1,0 +1,55 @@
+"""export: a run's work in the layouts that other tools read."""
+
+import shutil
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+
+from genprm import models
+from genprm.errors import GenprmError, suggest
+from genprm.judges.card import JudgeCard, judge_folder
+from genprm.records import Json
+from genprm.stages.run import Run, pairs_in
+from genprm.store.folders import writing_rows
+
+_DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged"}
+
+
+def export_run(run: Run, what: str, target: Path | None) -> Path:
+    if what not in _DEFAULTS:
+        raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _DEFAULTS)}")
+    if target and target.exists() and not (what == "merged" and target.is_dir() and not any(target.iterdir())):
+        raise GenprmError(f"{target} exists. Remove it, or name another place with --to.")
+    target = target or run.out / "export" / _DEFAULTS[what]
+    if what == "merged":
+        _merge(run, target)
+    else:
+        if not run.filter.exists:
+            raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
+        with writing_rows(target) as write:
+            for row in _rows(run, what):
+                write(row)
+    return target
+
+
+def _rows(run: Run, what: str) -> Iterator[Json]:
+    style = run.student_format
+    for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
+        if what == "chat":
+            yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
+        else:  # TRL has no unknown label, so a row ends with its last judged step
+            labels = [step.verdict for step in takewhile(lambda step: step.verdict is not None, critique.steps)]
+            yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
+
+
+def _merge(run: Run, target: Path) -> None:
+    models.quiet_libraries()
+    if (folder := judge_folder(str(run.out))) is None:
+        raise GenprmError(f"{run.out} holds no trained judge. Run `sft` first.")
+    card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    models.load_model(card.base_model, "auto", folder).save_pretrained(draft)
+    models.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
+    card.model_copy(update={"merged": True}).write(draft)
+    shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
+    draft.rename(target)

@@ -1,0 +1,131 @@
+"""Which rows go into which split. It is settled from the sources alone, before any model is called."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from genprm.config import Reading, Recipe
+from genprm.errors import GenprmError
+from genprm.records import Solution, digest, problem_key
+from genprm.sources.layouts import REFERENCE
+from genprm.sources.reader import Reader
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A solution that exists, or (with `sample`) one that the policy is to write for this problem."""
+
+    row: Solution
+    sample: int | None = None
+
+
+def keys_of(row: Solution) -> set[str]:
+    """PRMBench rewrites some problems; the original leaks just the same."""
+    return {problem_key(text) for text in (row.problem, row.extra.get("original_problem")) if isinstance(text, str)}
+
+
+class Plan:
+    """Held-out sets are kept in memory. The training pool is streamed, so it may be large."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, data = recipe, recipe.data
+        self.counts: Counter[str] = Counter()
+        self.samples = False  # whether the policy is needed
+        self._pool = Reader(data.source, data)
+        self.sets: dict[str, list[Slot]] = {}
+        self._benchmark: set[str] = set()
+        for source in recipe.eval.benchmarks:
+            rows = list(Reader([source], Reading(grader=data.grader, splitter=data.splitter)))
+            self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
+            if unsolved := next((row for row in rows if not row.steps), None):
+                raise GenprmError(
+                    f"{source}: '{unsolved.id}' has no solution to judge. Use data.test_source to sample."
+                )
+            rows.sort(key=lambda row: digest(problem_key(row.problem)) if recipe.eval.max_rows else "")
+            self.sets[source] = [Slot(row) for row in rows[: recipe.eval.max_rows]]
+        self._held: set[str] = set()
+        test = self._hold_out(data.test_source, data.test_problems)
+        self.sets = {
+            "test": test,
+            "validation": self._hold_out(data.validation_source, data.validation_problems),
+        } | self.sets
+        self._choose_labels()
+        self.counts["skipped_bad_rows"] = self._pool.skipped
+
+    def train(self) -> Iterator[Slot]:
+        return (slot for slot, chosen in zip(self._candidates(Counter()), self._chosen, strict=True) if chosen)
+
+    def _slots(self, row: Solution, samples: int) -> list[Slot]:
+        if row.steps and not row.extra.get(REFERENCE) and not self.recipe.data.resample:
+            return [Slot(row)]
+        self.samples = True
+        extra = {name: value for name, value in row.extra.items() if name not in (REFERENCE, "unfinished")}
+        problem = replace(row, steps=(), correct=None, step_labels=None, first_error=None, extra=extra)
+        return [Slot(problem, sample) for sample in range(samples)]
+
+    def _hold_out(self, sources: list[str], count: int) -> list[Slot]:
+        """The first `count` problems of an order that does not depend on the seed, so that seeds share a test set."""
+        if not count:
+            return []
+        data = self.recipe.data
+        reader = Reader(sources, data) if sources else self._pool
+        taken = self._held | (set() if sources else self._benchmark)
+        problems = {problem_key(row.problem) for row in reader} - taken
+        if not sources and count >= len(problems):
+            raise GenprmError(
+                f"{', '.join(data.source)} has {len(problems)} usable problems, too few to hold out {count}. "
+                "Lower data.test_problems or data.validation_problems, or name a data.test_source."
+            )
+        wanted = set(heapq.nsmallest(count, problems))
+        self._held |= wanted
+        slots: dict[str, list[Slot]] = defaultdict(list)
+        for row in reader:
+            if (key := problem_key(row.problem)) in wanted:
+                slots[key] += self._slots(row, data.test_samples)
+        # Drawn by hash, since files are often sorted by outcome.
+        draws = (sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots))
+        return [slot for own in draws for slot in islice(own, data.test_samples)]
+
+    def _candidates(self, counts: Counter[str]) -> Iterator[Slot]:
+        sampled: set[str] = set()
+        leaked: set[str] = set()
+        for row in self._pool:
+            key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
+            if key in self._benchmark:
+                leaked.add(key)
+            elif row.extra.get("not_for_training"):
+                counts["marked_not_for_training"] += 1
+            elif key not in self._held and (slots[0].sample is None or key not in sampled):
+                if slots[0].sample is not None:
+                    sampled.add(key)
+                yield from slots
+        counts["benchmark_problems_removed"] = len(leaked)
+
+    def _choose_labels(self) -> None:
+        """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
+        data, seed = self.recipe.data, self.recipe.seed
+        ranks = np.fromiter(
+            (int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in self._candidates(self.counts)),
+            dtype=np.int64,
+        )
+        if not len(ranks):
+            raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
+        size = round(min(data.label_count or len(ranks), len(ranks)) * data.label_fraction)
+        self._chosen = np.zeros(len(ranks), dtype=bool)
+        self._chosen[np.argsort(ranks, kind="stable")[: max(1, size)]] = True
+        self.counts.update(pool=len(ranks), chosen=max(1, size))
+
+
+def piloted(slots: list[Slot], problems: int) -> list[Slot]:
+    """The rows of a few problems, the one with the longest row among them."""
+    if not slots:
+        return []
+    longest = max(slots, key=lambda slot: len(slot.row.problem) + len(slot.row.text))
+    wanted = set(
+        islice(dict.fromkeys([longest.row.problem, *sorted((s.row.problem for s in slots), key=digest)]), problems)
+    )
+    return [slot for slot in slots if slot.row.problem in wanted]

@@ -1,0 +1,103 @@
+"""sft: train the student on the kept critiques, and put the judge in the run's `judge/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+from genprm import models, progress
+from genprm.errors import GenprmError
+from genprm.evaluation.funnel import shortfall
+from genprm.formats.base import WORDS
+from genprm.judges.card import JudgeCard
+from genprm.stages.checks import base_model
+from genprm.stages.run import Run, pairs_in
+from genprm.store.folders import read_rows, replacing, writing_rows
+from genprm.training.launch import launch
+from genprm.training.rows import RowMaker, preview
+
+
+def run_sft(run: Run) -> None:
+    if not run.sft.done:
+        _train(run)
+    publish(run)
+    facts = run.sft.manifest
+    progress.note(
+        f"\nTrained on {facts['rows']} critiques for {facts['optimizer_steps']} steps; loss {facts['loss'][0][1]:.3f} "
+        f"to {facts['loss'][-1][1]:.3f}. The judge is in {run.out / 'judge'}."
+    )
+
+
+def _train(run: Run) -> None:
+    settings, folder, style, base = run.recipe.sft, run.sft, run.student_format, base_model(run)
+    funnel = run.filter.manifest["funnel"]
+    if (message := shortfall(funnel, run.recipe.filter.min_kept)) and not (run.pilot and funnel["critiques_kept"]):
+        raise GenprmError(message)
+    _check_room(run.out / "judge")
+    encoder = models.load_encoder(base)
+    if run.recipe.eval.logprobs:
+        encoder.verdict_ids(WORDS)
+    maker = RowMaker(encoder, style, settings.max_length)
+    with writing_rows(folder.path / "rows.jsonl") as write:
+        for row in maker(pairs_in(run.filter.path / "kept.jsonl")):
+            write(row)
+    if not maker.rows:
+        raise GenprmError(
+            f"All {maker.too_long} training rows are longer than sft.max_length ({settings.max_length}), and rows are "
+            f"never cut. The shortest has {maker.shortest} tokens: raise sft.max_length."
+        )
+    if maker.too_long:
+        progress.warn(f"{maker.too_long} rows are over sft.max_length ({settings.max_length}) and are left out.")
+    with replacing(folder.path / "preview.txt") as file:
+        file.write(preview(encoder, next(read_rows(folder.path / "rows.jsonl"))) + "\n")
+    progress.note(
+        f"\n{maker.rows} rows, {maker.tokens} tokens, {maker.trained_tokens} of them trained "
+        f"(marked in {folder.path / 'preview.txt'})."
+    )
+    base = str(Path(base).resolve()) if Path(base).is_dir() else base
+    launch(folder.path, base, settings, run.recipe.seed)
+    JudgeCard(
+        base_model=base,
+        format=settings.format,
+        prompts=style.prompts,
+        tool=style.tool,
+        max_tokens=max(style.max_tokens, round(1.5 * maker.longest_reply)),
+        labels_consulted=run.data.manifest["counts"]["labels_consulted"],
+        labels_kept=len(maker.labelled),
+        training_problems=sorted(maker.problems),
+    ).write(folder.path / "judge")
+    (folder.path / "judge" / "README.md").unlink(missing_ok=True)  # peft's blank form
+    folder.finish(
+        output={"adapter": models.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
+        rows=maker.rows,
+        rows_too_long=maker.too_long,
+        tokens=maker.tokens,
+        trained_tokens=maker.trained_tokens,
+        **json.loads((folder.path / "training.json").read_text()),
+    )
+    shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)
+
+
+def _check_room(target: Path) -> None:
+    if target.exists() and not (target / "genprm.json").is_file():
+        raise GenprmError(f"{target} exists and is not a genprm judge. Move it, or use another --out.")
+
+
+def publish(run: Run, threshold: float | None = None) -> None:
+    """Copy the judge to `judge/`. The one that it replaces stays in its own stage folder."""
+    source, target = run.sft.path / "judge", run.out / "judge"
+    _check_room(target)
+    card = JudgeCard.read(source)
+    weights = target / "adapter_model.safetensors"
+    same = weights.is_file() and models.file_hash(weights) == run.sft.manifest["output"]["adapter"]
+    if not same or JudgeCard.read(target).model_copy(update={"threshold": card.threshold}) != card:
+        draft, old = run.out / ".judge.partial", run.out / ".judge.old"
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.copytree(source, draft)
+        (run.out / "metrics.json").unlink(missing_ok=True)  # it describes the judge that is leaving
+        if target.exists():
+            target.rename(old)
+        draft.rename(target)
+        shutil.rmtree(old, ignore_errors=True)
+    if threshold is not None:
+        card.model_copy(update={"threshold": threshold}).write(target)

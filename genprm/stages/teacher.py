@@ -1,0 +1,73 @@
+"""teacher: critique each training solution, then filter the critiques."""
+
+from dataclasses import asdict
+
+from genprm import loop, models, progress
+from genprm.config import Teacher
+from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
+from genprm.filters import reasons
+from genprm.judges.base import Judge
+from genprm.judges.generative import VOTING_TEMPERATURE
+from genprm.judges.resolve import open_judge
+from genprm.stages.run import Run, pair_row, pairs_in, solutions_in
+from genprm.store.folders import writing_rows
+
+
+def teacher_settings(run: Run, teaching: bool) -> Teacher:
+    """Training needs only the verdicts, so log-probabilities are asked for in evaluation alone."""
+    teacher = run.recipe.teacher
+    settings = teacher.model_copy(update={"logprobs": teacher.logprobs and not teaching})
+    if teaching and teacher.samples > 1 and teacher.temperature is None and not teacher.model.startswith("openai:"):
+        settings = settings.model_copy(update={"temperature": VOTING_TEMPERATURE})  # a greedy model would repeat itself
+    return settings
+
+
+def open_teacher(run: Run, teaching: bool) -> Judge:
+    teacher = teacher_settings(run, teaching)
+    return open_judge(teacher.model, teacher, None, teacher.prompts, teacher.tool)
+
+
+def run_teacher(run: Run) -> None:
+    if not run.teacher.done:
+        _critique(run)
+    if not run.filter.done:
+        _filter(run)
+    funnel, consulted = run.filter.manifest["funnel"], run.data.manifest["counts"]["labels_consulted"]
+    show_funnel(funnel)
+    progress.note(f"Labels consulted: {consulted}. Labels kept: {funnel['labels_kept']}.")
+    progress.note(f"Rejects, with their reasons: {run.filter.path / 'rejected.jsonl'}")
+    if failed := run.teacher.manifest["failed_requests"]:
+        progress.warn(f"{failed} teacher requests failed. Run the stage again to send only those.")
+    if not run.pilot and (message := shortfall(funnel, run.recipe.filter.min_kept)):
+        progress.warn(message)
+
+
+def _critique(run: Run) -> None:
+    settings, folder = run.recipe.teacher, run.teacher
+    total = run.data.manifest["counts"]["labels_consulted"] * settings.samples
+    jobs = ((solution, k) for solution in solutions_in(run.data.path / "train.jsonl") for k in range(settings.samples))
+    with (
+        open_teacher(run, teaching=True) as teacher,
+        progress.track("Critiques", total, teacher._bill) as advance,
+        writing_rows(folder.path / "critiques.jsonl") as write,
+    ):
+        for (solution, _), critique in loop.in_order(
+            lambda job: teacher._judge(job[0], settings.all_steps, job[1]), jobs, teacher._concurrency, advance
+        ):
+            write(pair_row(solution, critique))
+    output = {"critiques": models.file_hash(folder.path / "critiques.jsonl")}
+    usage = teacher._usage
+    folder.finish(output=output, seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
+
+
+def _filter(run: Run) -> None:
+    source, folder, funnel = run.teacher.path / "critiques.jsonl", run.filter, Funnel()
+    drops = reasons(pairs_in(source), run.recipe.filter, run.recipe.seed)
+    with writing_rows(folder.path / "kept.jsonl") as keep, writing_rows(folder.path / "rejected.jsonl") as reject:
+        for (solution, critique), drop in zip(pairs_in(source), drops, strict=True):
+            funnel.add(solution, critique, drop)
+            if drop:
+                reject({"reason": drop.value} | pair_row(solution, critique))
+            else:
+                keep(pair_row(solution, critique))
+    folder.finish(output={"kept": models.file_hash(folder.path / "kept.jsonl")}, funnel=funnel.summary())

@@ -1,0 +1,1 @@
+"""What is kept on disk: the request cache and the stage folders."""

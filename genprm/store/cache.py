@@ -1,0 +1,77 @@
+"""The request cache: every complete reply, by content. Runs share it, also at the same time."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from genprm.errors import GenprmError, Stopped
+from genprm.records import Json
+
+CACHE_VERSION = 1
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "genprm"
+    return Path(os.environ.get("GENPRM_CACHE") or default).expanduser()
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.path = cache_folder() / "requests.sqlite"
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path.with_suffix(".lock")):  # switching to WAL does not wait for other processes
+                self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None, check_same_thread=False)
+                if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > CACHE_VERSION:
+                    raise GenprmError(f"{self.path} has format {version}, from a newer genprm. Upgrade to use it.")
+                # With WAL and NORMAL, a commit survives a killed process and costs no disk flush.
+                self._db.executescript(f"""
+                    PRAGMA journal_mode = WAL;
+                    PRAGMA synchronous = NORMAL;
+                    CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
+                    CREATE TABLE IF NOT EXISTS batched (key TEXT PRIMARY KEY, batch TEXT NOT NULL);
+                    PRAGMA user_version = {CACHE_VERSION};
+                """)
+
+    def get(self, key: str) -> Json | None:
+        with self._explained():
+            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def put(self, key: str, reply: Json) -> None:
+        with self._explained():
+            self._db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
+
+    def batch_of(self, key: str) -> str | None:
+        """The id of the provider's input file that a request was sent in."""
+        with self._explained():
+            row = self._db.execute("SELECT batch FROM batched WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def set_batch(self, keys: Sequence[str], batch: str | None) -> None:
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany("DELETE FROM batched WHERE key = ?", [(key,) for key in keys])
+            self._db.executemany("INSERT INTO batched VALUES (?, ?)", [(key, batch) for key in keys if batch])
+
+    def forget_batch(self, batch: str) -> None:
+        with self._explained():
+            self._db.execute("DELETE FROM batched WHERE batch = ?", (batch,))
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise Stopped(
+                f"Cannot use the request cache {self.path}: {error}. Stored replies are kept. Free some disk space, "
+                "or set GENPRM_CACHE to another folder, and run the same command again."
+            ) from error

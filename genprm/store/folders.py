@@ -1,0 +1,107 @@
+"""Stage folders. Each is named by a fingerprint of all that decides its contents; its manifest is written last."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TextIO
+
+import jsonlines
+from filelock import FileLock, Timeout
+
+from genprm.errors import GenprmError
+from genprm.records import Json, digest
+
+RUN_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a file that appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def read_versioned(path: Path, version: int) -> Json:
+    try:
+        value = json.loads(path.read_text(encoding="utf-8"))
+        found = int(value["version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise GenprmError(f"{path} is damaged. Delete it and run its stage again.") from error
+    if found > version:
+        raise GenprmError(f"{path} has format {found}, from a newer genprm. Upgrade to open it.")
+    return dict(value)
+
+
+@contextmanager
+def writing_rows(path: Path) -> Iterator[Callable[[Json], Any]]:
+    with replacing(path) as file, jsonlines.Writer(file) as writer:
+        yield writer.write
+
+
+def read_rows(path: Path) -> Iterator[Json]:
+    try:
+        with jsonlines.open(path) as reader:
+            yield from reader
+    except (jsonlines.InvalidLineError, FileNotFoundError) as error:
+        raise GenprmError(f"{path} is damaged ({error}). Delete its folder and run its stage again.") from error
+
+
+@dataclass(frozen=True)
+class StageFolder:
+    out: Path
+    stage: str
+    inputs: Json
+
+    @property
+    def path(self) -> Path:
+        return self.out / self.stage / digest(self.inputs)[:12]
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "manifest.json").is_file()
+
+    @property
+    def manifest(self) -> Json:
+        return read_versioned(self.path / "manifest.json", RUN_VERSION)
+
+    @property
+    def done(self) -> bool:
+        """Finished, with no failed request that another run could mend."""
+        return self.exists and not self.manifest.get("failed_requests")
+
+    def finish(self, **facts: Any) -> None:
+        packages = {name: metadata.version(name) for name in ("genprm", "torch", "transformers", "peft")}
+        manifest = {"version": RUN_VERSION, "stage": self.stage, "inputs": self.inputs, "packages": packages}
+        write_json(self.path / "manifest.json", manifest | facts)
+
+
+@contextmanager
+def exclusive(out: Path) -> Iterator[None]:
+    """One command at a time in a run folder. The system frees the lock when its process dies."""
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise GenprmError(f"Another genprm command is working in {out}. Wait for it, or use another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,103 @@
+"""Exact arithmetic on an equation that a judge wrote. It parses numbers and operators, and executes no code."""
+
+import re
+from fractions import Fraction
+
+MAX_LENGTH = 300
+_MAX_BITS = 4096
+_TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\S")
+HOLDS, FAILS = "true", "false, it is "
+
+
+class Unreadable(ValueError):
+    pass
+
+
+def evaluate(expression: str) -> Fraction:
+    """The value of numbers joined by + - * / ^ and brackets; `25%` is a quarter."""
+    if len(expression) > MAX_LENGTH:
+        raise Unreadable("too long")
+    tokens = ["", *reversed(_TOKEN.findall(expression))]
+
+    def total() -> Fraction:
+        value = product()
+        while tokens[-1] in ("+", "-"):
+            value = value + product() if tokens.pop() == "+" else value - product()
+        return value
+
+    def product() -> Fraction:
+        value = power()
+        while tokens[-1] in ("*", "/"):
+            value = value * power() if tokens.pop() == "*" else value / power()
+        return value
+
+    def power() -> Fraction:
+        if tokens[-1] in ("+", "-"):
+            return power() if tokens.pop() == "+" else -power()
+        value = atom()
+        if tokens[-1] == "^":
+            tokens.pop()
+            exponent = power()
+            bits = max(value.numerator.bit_length(), value.denominator.bit_length())
+            if exponent.denominator != 1 or bits * abs(exponent) > _MAX_BITS:
+                raise Unreadable("the power is fractional or too large")
+            value **= exponent.numerator
+        return value
+
+    def atom() -> Fraction:
+        token = tokens.pop()
+        if token == "(":
+            value = total()
+            if tokens.pop() != ")":
+                raise Unreadable("a bracket is not closed")
+        elif token.isascii() and token.strip(".")[:1].isdigit():
+            value = Fraction(token)
+        else:
+            raise Unreadable("a number is missing")
+        if tokens[-1] == "%":
+            tokens.pop()
+            value /= 100
+        return value
+
+    try:
+        result = total()
+    except ZeroDivisionError:
+        raise Unreadable("division by zero") from None
+    except RecursionError:
+        raise Unreadable("too many brackets") from None
+    if tokens != [""]:
+        raise Unreadable(f"unexpected '{tokens[-1]}'")
+    if max(result.numerator.bit_length(), result.denominator.bit_length()) > _MAX_BITS:
+        raise Unreadable("the result is too large")
+    return result
+
+
+def show(value: Fraction) -> str:
+    if value.denominator == 1 or abs(value) > 10**15:
+        return str(round(value))
+    return f"{float(value):.4f}".rstrip("0").rstrip(".") if abs(value) >= 0.01 else f"{float(value):.3g}"
+
+
+def holds(left: str, right: str) -> bool:
+    """Whether two sides are equal, as people write equations.
+
+    A decimal may be rounded or cut at its last digit, and `1/4*100=25%` passes as well as `1/4=25%`.
+    """
+    if "%" in right and "%" not in left and "100" in left and holds(left, right.replace("%", "")):
+        return True
+    gap = abs(evaluate(left) - evaluate(right))
+    for side in (right, left):
+        if rounded := re.fullmatch(r"\s*-?\d*\.(\d+)(%?)\s*", side):
+            return gap < Fraction(1, 10 ** (len(rounded[1]) + 2 * len(rounded[2])))
+    return gap == 0
+
+
+def run(source: str) -> str:
+    """The tool: `16-3=13` gives `true`, `16-3=12` gives `false, it is 13`, and `16-3` gives `13`."""
+    left, equals, right = source.partition("=")
+    try:
+        if not equals:
+            return show(evaluate(left))
+        return HOLDS if holds(left, right) else FAILS + show(evaluate(left))
+    except Unreadable as error:
+        return f"unreadable: {error}"

@@ -1,0 +1,64 @@
+"""Start the training processes: one, or one for each GPU. Their memory is certainly freed when they end."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+from genprm.config import Sft
+from genprm.errors import GenprmError, Stopped, first_line, suggest
+from genprm.store.folders import write_json
+
+# Changing these would move the checkpoints, or change the batch behind the recipe's back.
+_OURS = {
+    "per_device_train_batch_size": "sft.micro_batch_size",
+    "gradient_accumulation_steps": "sft.batch_size",
+    "output_dir": "--out",
+}
+
+
+def batch_plan(batch_size: int, micro_batch_size: int, devices: int) -> tuple[int, int, int]:
+    """Processes, rows a pass, and passes a step. Their product is always `batch_size`."""
+    processes = max(count for count in range(1, devices + 1) if batch_size % count == 0)
+    share = batch_size // processes
+    rows = max(count for count in range(1, micro_batch_size + 1) if share % count == 0)
+    return processes, rows, share // rows
+
+
+def check_trainer_arguments(settings: Sft) -> None:
+    if not settings.trainer:
+        return
+    from transformers import TrainingArguments
+
+    known = [field.name for field in dataclasses.fields(TrainingArguments) if field.init]
+    for name in settings.trainer:
+        if name in _OURS:
+            raise GenprmError(f"sft.trainer.{name} cannot be set; use {_OURS[name]}.")
+        if name.endswith("_token") and "hub" in name:
+            raise GenprmError(f"sft.trainer.{name} would be stored with the run. Set HF_TOKEN instead.")
+        if name not in known:
+            raise GenprmError(f"Unknown setting 'sft.trainer.{name}'. {suggest(name, known)}"[:300])
+    if "lr_scheduler_type" in settings.trainer:
+        from transformers import SchedulerType
+
+        try:
+            SchedulerType(settings.trainer["lr_scheduler_type"])
+        except ValueError as error:
+            raise GenprmError(f"sft.trainer.lr_scheduler_type: {first_line(error)}") from None
+
+
+def launch(folder: Path, base: str, settings: Sft, seed: int) -> None:
+    """Train on `folder`/rows.jsonl, going on from its last checkpoint, and write `folder`/judge."""
+    import torch
+
+    devices = settings.processes or max(1, torch.cuda.device_count())
+    plan = batch_plan(settings.batch_size, settings.micro_batch_size, devices)
+    write_json(folder / "job.json", {"base": base, "settings": settings.model_dump(), "seed": seed, "plan": plan})
+    (folder / "failure.txt").unlink(missing_ok=True)
+    ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(plan[0])]
+    ranks += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command = [sys.executable, *(ranks if plan[0] > 1 else []), "-m", "genprm.training.worker", str(folder)]
+    if code := subprocess.run(command, stdout=sys.stderr if sys.stderr is sys.__stderr__ else None).returncode:
+        failure = folder / "failure.txt"
+        reason = failure.read_text() if failure.exists() else f"exit code {code} (-9 is often a lack of memory)"
+        raise Stopped(f"Training stopped: {reason}. The same command goes on from the last checkpoint.")
