@@ -30,7 +30,7 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-engines: $(VENV)/.dev
+engines: all
 	PYTHON=$(PYTHON) tests/engines/setup.sh
 	.venv-engines/bin/pytest -m engines -s tests/engines
 

@@ -55,7 +55,8 @@ def track(
     began = logged = time.monotonic()
     done = start
     columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[state]}")
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as display:
         task = display.add_task(title, total=total, completed=start, state=f"{start}/{total}")
 
         def advance() -> None:

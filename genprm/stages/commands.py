@@ -48,14 +48,16 @@ def judge_file(
         if overlap := sum(not trained.isdisjoint(keys_of(solution)) for solution in solutions):
             progress.warn(f"{overlap} of {len(solutions)} solutions are to problems that this judge was trained on.")
     failures: Counter[str] = Counter()
-    with open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge:
-        with progress.track("Judging", len(solutions), judge._bill) as advance:
-            for solution, critique in judge._stream(solutions, all_steps, advance):
-                failures[critique.status] += critique.status != "ok"
-                if sys.__stdout__ and sys.__stdout__.isatty():
-                    show_critique(solution, critique)
-                else:
-                    print(json.dumps(critique.to_dict()), flush=True)
+    with (
+        open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge,
+        progress.track("Judging", len(solutions), judge._bill) as advance,
+    ):
+        for solution, critique in judge._stream(solutions, all_steps, advance):
+            failures[critique.status] += critique.status != "ok"
+            if sys.stdout.isatty():
+                show_critique(solution, critique)
+            else:
+                print(json.dumps(critique.to_dict()), flush=True)
     if failures.total():
         progress.warn(f"Not judged: {', '.join(f'{count} {status}' for status, count in (+failures).items())}.")
 

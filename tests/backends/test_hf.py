@@ -1,0 +1,113 @@
+import asyncio
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+
+import genprm
+from genprm import loop, models
+from genprm.backends.base import Request
+from genprm.backends.hf import TransformersBackend, _sample
+from genprm.backends.spec import Spec, open_client
+from genprm.config import Engine
+from genprm.formats.base import WORDS
+from genprm.records import say
+
+EXACT = Engine(dtype="float32", device="cpu", concurrency=3)
+
+
+def all_at_once(target, requests):
+    async def work():
+        await target.start()
+        return await asyncio.gather(*map(target.complete, requests))
+
+    return loop.wait(work())
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gemma2"])
+def test_batched_replies_equal_plain_generate(tiny, family):
+    """More requests than slots, shared prefixes, prompts read in pieces, and second turns."""
+    backend, model = TransformersBackend(tiny(family), None, EXACT), models.load_model(tiny(family), "float32")
+    texts = ["short", "long " * 700, "long " * 300 + "tail", "short", "other " * 40]
+    requests = [Request((say("user", text),), max_tokens=4 + n) for n, text in enumerate(texts)]
+    for _ in range(2):
+        replies = all_at_once(backend, requests)
+        for request, reply in zip(requests, replies, strict=True):
+            ids = torch.tensor([backend.encoder.prompt(request.messages)])
+            plain = model.generate(
+                ids, attention_mask=torch.ones_like(ids), max_new_tokens=request.max_tokens, do_sample=False
+            )
+            assert reply.text == backend.encoder.decode(plain[0, ids.shape[1] :])
+        requests = [
+            Request((*q.messages, say("assistant", a.text), say("user", "more")), 5)
+            for q, a in zip(requests, replies, strict=True)
+        ]
+
+
+def test_sequences_wait_their_turn_when_memory_is_short(tiny):
+    requests = [Request((say("user", "word " * size),), max_tokens=3) for size in (5, 6, 400, 7, 900, 8)]
+    roomy, cramped = (TransformersBackend(tiny(), None, EXACT) for _ in range(2))
+    loop.wait(cramped.start())
+    cramped._slots._budget = 600
+
+    async def work():
+        return await asyncio.gather(*map(cramped.complete, requests))
+
+    assert loop.wait(work()) == all_at_once(roomy, requests)
+
+
+def test_a_score_does_not_depend_on_the_batch(tiny, monkeypatch):
+    short, long = ("p", ["1 + 1 = 2", "so 2"]), ("q " * 60, ["a long step " * 20] * 3)
+    scores = []
+    for batch in ([short], [long, short]):
+        monkeypatch.setenv("GENPRM_CACHE", f"cache{len(batch)}")
+        with genprm.load_judge(tiny(), format="direct", dtype="float32") as judge:
+            scores.append([step.score for step in judge.critique_many(batch, all_steps=True)[-1].steps])
+    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+
+
+def test_verdict_probabilities_are_the_models(tiny):
+    backend = TransformersBackend(tiny(), None, EXACT)
+    request = Request((say("user", "q"), say("assistant", "Verdict:")), 1, words=WORDS)
+    (reply,) = all_at_once(backend, [request])
+    wanted = (
+        models.load_model(tiny(), "float32")(torch.tensor([backend.encoder.prompt(request.messages)]))
+        .logits[0, -1]
+        .softmax(-1)
+    )
+    assert reply.odds[0][1:] == pytest.approx(wanted[list(backend.encoder.verdict_ids(WORDS)[0])].tolist(), rel=1e-3)
+
+
+def test_sampling_follows_the_distribution():
+    logits = torch.tensor([0.2, 0.5, 0.3]).log()
+
+    def shares(**settings):
+        draws = [_sample(logits, Request((), temperature=1.0, **settings), (n + 0.5) / 80) for n in range(80)]
+        return [draws.count(token) for token in range(3)]
+
+    assert (shares(), shares(top_p=0.7), shares(top_k=1)) == ([16, 40, 24], [0, 50, 30], [0, 80, 0])
+
+
+def save_adapter(base, folder, seed):
+    torch.manual_seed(seed)
+    lora = LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(models.load_model(base, "float32"), lora).save_pretrained(folder)
+
+
+def test_an_adapter_retrained_in_place_shares_no_cached_reply(tiny, tmp_path):
+    texts = []
+    for seed in (1, 2):
+        save_adapter(tiny(), tmp_path / "adapter", seed)
+        client = open_client(Spec("hf", tiny()), EXACT, tmp_path / "adapter")
+        texts += [reply.text for reply in all_at_once(client, [Request((say("user", "q"),), 8)])]
+        assert client.usage.stored == 0
+    assert texts[0] != texts[1]
+
+
+def test_an_adapter_that_matches_nothing_is_an_error_at_start(tiny, tmp_path):
+    save_adapter(tiny(), tmp_path, 1)
+    weights = tmp_path / "adapter_model.safetensors"
+    save_file({name.replace("layers", "blocks"): value.clone() for name, value in load_file(weights).items()}, weights)
+    with pytest.raises(genprm.GenprmError, match="matches no layer"):
+        loop.wait(TransformersBackend(tiny(), tmp_path, EXACT).start())

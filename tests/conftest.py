@@ -1,0 +1,83 @@
+import sys
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from genprm import cli as command_line
+from genprm import models, progress
+from tests.helpers import SMOL, Endpoint, sums, write_jsonl
+
+pytest.register_assert_rewrite("tests.backends.contract")
+models.quiet_libraries()
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+# Like DeepSeek-R1's: it deletes earlier thinking, and opens the tag itself.
+THINKING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.content.split('</think>')[-1] if m.role == 'assistant' else m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
+)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("GENPRM_CACHE", str(tmp_path / "cache"))
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "GENPRM_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    progress._warned.clear()
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    def run(*words, code=0):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["genprm", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            command_line.main()
+        out, err = capfd.readouterr()
+        assert ending.value.code == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def endpoint():
+    server = Endpoint()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A real architecture with random weights, and a real tokenizer whose padding token is its end token."""
+
+    @cache
+    def build(family="llama", thinking=False):
+        import torch
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(SMOL)
+        tokenizer.chat_template = THINKING_TEMPLATE if thinking else tokenizer.chat_template
+        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+        sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), eos_token_id=2, initializer_range=0.2, **sizes)
+        torch.manual_seed(0)
+        folder = tmp_path_factory.mktemp(family)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return build
+
+
+@pytest.fixture
+def small_run(tmp_path, tiny):
+    """Arguments for a run on solutions that exist, with the calculator as teacher and a tiny student."""
+    source = write_jsonl(tmp_path / "sums.jsonl", sums(24))
+    settings = [f"data.source={source}", "data.label_count=", "data.test_problems=4", f"sft.model={tiny()}"]
+    return ["smoke", *settings, "sft.epochs=1", "eval.max_tokens=8", "--out", "run"]

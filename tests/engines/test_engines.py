@@ -1,0 +1,68 @@
+"""The slower checks of `make engines`: real vLLM, in process and as a server, and llama-server."""
+
+import os
+import sys
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+import genprm
+from genprm.stages.run import solutions_in
+from tests.backends.contract import Contract, opened
+from tests.engines.to_gguf import write_gguf
+from tests.helpers import ROOT, SMOL, real_server
+
+pytestmark = pytest.mark.engines
+ON_CPU = {"dtype": "bfloat16", "engine_args": {"enforce_eager": True, "max_model_len": 2048}}
+RUN = Path(os.environ.get("GENPRM_TEST_RUN", ROOT / "data/runs/quickstart"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def vllm_on_loopback():
+    settings = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
+    settings |= {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "0-1"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        yield
+
+
+class TestLlamaServer(Contract):
+    @pytest.fixture(scope="class")
+    def client(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("llama")
+        write_gguf(SMOL, folder / "model.gguf")
+        command = [Path(sys.prefix) / "llama/bin/llama-server", "-m", folder / "model.gguf", "--offline"]
+        with real_server(command, folder / "log") as url, opened(f"openai:smol@{url}", folder) as client:
+            yield client
+
+
+class TestVllm(Contract):
+    @pytest.fixture(scope="class")
+    def client(self, tmp_path_factory):
+        with opened(f"vllm:{SMOL}", tmp_path_factory.mktemp("cache"), **ON_CPU) as client:
+            yield client
+
+
+class TestVllmServer(Contract):
+    @pytest.fixture(scope="class")
+    def client(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("vllm")
+        command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL, "--enforce-eager"]
+        command += ["--dtype", "bfloat16", "--max-model-len", "2048"]
+        with real_server(command, folder / "log") as url, opened(f"openai:{SMOL}@{url}", folder) as client:
+            yield client
+
+
+def test_a_trained_adapter_gives_the_same_verdicts_on_transformers_and_vllm():
+    rows = list(islice(solutions_in(next(RUN.glob("data/*/test.jsonl"))), 100))
+    verdicts = []
+    for engine, settings in (("hf", {}), ("vllm", ON_CPU)):
+        with genprm.load_judge(f"{engine}:{RUN}", **settings) as judge:
+            critiques = judge.critique_many((row.problem, row.steps) for row in rows)
+        assert {0, -1} <= {critique.first_error for critique in critiques}
+        verdicts.append([(critique.status, critique.first_error) for critique in critiques])
+    same = sum(ours == theirs for ours, theirs in zip(*verdicts, strict=True))
+    print(f"\nThe same status and first error on {same} of {len(rows)} solutions.")
+    assert same >= 97

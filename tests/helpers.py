@@ -1,0 +1,182 @@
+"""What several test files use: records, files, and a scripted endpoint on loopback."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from genprm.records import Solution, StepCritique, conclude, labels_to
+
+ROOT = Path(__file__).parents[1]
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def public_data(relative):
+    folder = Path(os.environ.get("GENPRM_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the public data sets; set GENPRM_TEST_DATA to their folder")
+    return str(folder / relative)
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+def lines_of(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def solution(name="s", steps=3, first_error=None, problem=None, **fields):
+    steps = tuple(f"part {n} of {name}" for n in range(steps)) if isinstance(steps, int) else tuple(steps)
+    labels = None if first_error is None else labels_to(first_error, len(steps))
+    return Solution(
+        str(name), problem or f"problem {name}", steps, **{"step_labels": labels, **fields}, first_error=first_error
+    )
+
+
+def critique(row, first_error, rationale=""):
+    """None is a failed critique."""
+    if first_error is None:
+        return conclude(row, [], failure=("error", ""))
+    verdicts = [label for label in labels_to(first_error, len(row.steps)) if label is not None]
+    return conclude(row, [StepCritique(verdict, float(verdict), "text", rationale) for verdict in verdicts])
+
+
+def scored(row, scores):
+    return conclude(row, [StepCritique(score >= 0.5, score) for score in scores])
+
+
+def sums(count):
+    """Two-step solutions, every second one with a slip in its first step."""
+    return [
+        {
+            "id": f"q{n}",
+            "problem": f"What is {n} plus 7?",
+            "steps": [f"We add: {n} + 7 = {n + 7 + n % 2}.", f"The answer is {n + 7 + n % 2}."],
+            "answer": str(n + 7),
+            "label": 0 if n % 2 else -1,
+        }
+        for n in range(count)
+    ]
+
+
+def chat_reply(content, finish="stop", logprobs=None, usage=None, **message):
+    choice = {"index": 0, "message": {"role": "assistant", "content": content, **message}, "finish_reason": finish}
+    return {
+        "choices": [choice | {"logprobs": logprobs}],
+        "usage": usage or {"prompt_tokens": 100, "completion_tokens": 50},
+    }
+
+
+def sums_teacher(body):
+    """A teacher for `sums`."""
+    first, total = map(int, re.search(r"(\d+) \+ 7 = (\d+)", body["messages"][0]["content"]).groups())
+    if first + 7 != total:
+        return f"Step 1: The sum is {first + 7}, so it slips here.\nVerdict: incorrect"
+    return f"Step 1: The sum really is {total} here.\nVerdict: correct\n\nStep 2: It repeats that.\nVerdict: correct"
+
+
+class Endpoint:
+    """`answer(body)` returns text, a JSON body, (status, body, headers), raw bytes, or None to drop the connection."""
+
+    def __init__(self):
+        self.answer = sums_teacher
+        self.routes = {}  # (method, path) to a function of the raw body
+        self.bodies, self.times = [], []
+        endpoint = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def do_GET(self):
+                self.do_POST()
+
+            def do_POST(self):
+                length = int(self.headers.get("content-length", 0))
+                if len(raw := self.rfile.read(length)) < length:
+                    return
+                endpoint.headers = self.headers
+                if route := endpoint.routes.get((self.command, self.path.partition("?")[0])):
+                    self.reply(route(raw))
+                elif self.path == "/v1/chat/completions":
+                    endpoint.bodies.append(body := json.loads(raw))
+                    endpoint.times.append(time.monotonic())
+                    self.reply(endpoint.answer(body))
+                else:
+                    self.reply((404, {}, {}))
+
+            def reply(self, result):
+                if result is None:
+                    self.close_connection = True
+                    return
+                result = chat_reply(result) if isinstance(result, str) else result
+                status, body, headers = result if isinstance(result, tuple) else (200, result, {})
+                data = body if isinstance(body, bytes) else json.dumps(body).encode()
+                self.send_response(status)
+                for name, value in {"content-type": "application/json", "content-length": len(data), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(data)
+
+            def log_message(self, *_):
+                pass
+
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 512
+
+            def handle_error(self, *_):  # clients are killed on purpose
+                pass
+
+        self.server = Server(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+        self.url = f"http://127.0.0.1:{self.server.server_port}/v1"
+        self.spec = f"openai:teacher@{self.url}"
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def real_server(command, log):
+    """Start an engine's own server on loopback, and yield its base URL."""
+    port = free_port()
+    environment = os.environ | {
+        "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "DO_NOT_TRACK": "1",
+    }
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*map(str, command), "--host", "127.0.0.1", "--port", str(port)],
+            stdout=output,
+            stderr=output,
+            env=environment,
+        )
+    try:
+        for _ in range(600):
+            assert process.poll() is None, log.read_text()[-3000:]
+            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+                break
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.terminate()
+        process.wait(60)

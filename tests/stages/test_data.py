@@ -1,0 +1,48 @@
+import json
+
+from genprm.config import load_recipe
+from genprm.stages.plan import Plan
+from tests.helpers import chat_reply, lines_of, sums, write_jsonl
+
+
+def plan(source, *settings):
+    return Plan(load_recipe("smoke", [f"data.source={source}", "data.label_count=", *settings]))
+
+
+def test_splits_are_by_problem_and_subsets_are_nested(tmp_path):
+    rows = [{"problem": f"p{n}", "solution": f"s{k}", "correct": True} for n in range(52) for k in range(4)]
+    source = write_jsonl(tmp_path / "rows.jsonl", rows)
+    whole = plan(source, "data.test_problems=1", "data.validation_problems=1")
+    problems = [{slot.row.problem for slot in slots} for slots in (whole.train(), *whole.sets.values())]
+    assert ([len(own) for own in problems], len(set.union(*problems))) == ([50, 1, 1], 52)
+    small, large, reseeded = (
+        {slot.row.id for slot in plan(source, *settings).train()}
+        for settings in (["data.label_fraction=0.01"], ["data.label_count=20"], ["data.label_count=20", "seed=1"])
+    )
+    assert (len(small), len(large)) == (2, 20)
+    assert small < large != reseeded
+
+
+def test_a_benchmark_problem_in_other_case_and_spacing_leaves_training(tmp_path):
+    benchmark = write_jsonl(tmp_path / "bench.jsonl", [sums(4)[3] | {"problem": "what  is 3\nPLUS 7 ?"}])
+    found = plan(write_jsonl(tmp_path / "rows.jsonl", sums(6)), f"eval.benchmarks={benchmark}", "data.test_problems=0")
+    assert [slot.row.id for slot in found.train()] == ["q0", "q1", "q2", "q4", "q5"]
+    assert found.counts["benchmark_problems_removed"] == 1
+
+
+def test_only_the_chosen_subset_is_sampled_and_a_cut_off_sample_is_ungraded(cli, endpoint, small_run, tmp_path):
+    source = write_jsonl(
+        tmp_path / "problems.jsonl", [{"question": f"p{n}", "answer": "work\n#### 4"} for n in range(50)]
+    )
+    endpoint.answer = lambda body: chat_reply("2 + 2 = 4", "length" if len(endpoint.bodies) == 1 else "stop")
+    settings = [
+        f"data.source={source}",
+        f"policy.model={endpoint.spec}",
+        "policy.concurrency=1",
+        "data.test_problems=0",
+    ]
+    cli("data", *small_run, *settings, "data.label_fraction=0.02")
+    (folder,) = (tmp_path / "run/data").iterdir()
+    assert [row["correct"] for row in lines_of((folder / "train.jsonl").read_text())] == [None, True, True, True]
+    assert len(endpoint.bodies) == json.loads((folder / "manifest.json").read_text())["counts"]["labels_consulted"] == 4
+    assert not any("work" in str(body) for body in endpoint.bodies)

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+from genprm.config import Filter
+from genprm.evaluation.funnel import Funnel, shortfall
+from genprm.filters import Drop, reasons
+from tests.helpers import critique, solution
+
+
+def drops(pairs, **settings):
+    return reasons(pairs, Filter(**settings), seed=0)
+
+
+def test_each_filter_names_its_reason():
+    right, wrong, unknown = solution("r", correct=True), solution("w", correct=False), solution("u")
+    cases = [
+        ((right, critique(right, None)), Drop.MALFORMED),
+        ((right, critique(right, -1, "It matches the Expected Answer.")), Drop.CITES_REFERENCE),
+        ((unknown, critique(unknown, -1)), Drop.OUTCOME_UNKNOWN),
+        ((right, critique(right, 0)), Drop.DISAGREES_WITH_OUTCOME),
+        ((wrong, critique(wrong, -1)), Drop.DISAGREES_WITH_OUTCOME),
+        ((wrong, critique(wrong, 0, "word " * 21)), Drop.TOO_LONG),
+        ((wrong, critique(wrong, 1)), None),
+        ((replace(wrong, id="copy"), critique(wrong, 1)), Drop.DUPLICATE),
+    ]
+    assert drops([pair for pair, _ in cases], max_words=20) == [reason for _, reason in cases]
+
+
+def test_step_agreement_catches_the_right_verdict_at_the_wrong_step_and_the_audit_shows_it():
+    row, lucky = solution(first_error=1, correct=False), solution("lucky", first_error=0, correct=True)
+    pairs = [(row, critique(row, 2)), (lucky, critique(lucky, 0))]
+    assert drops(pairs, agreement="steps") == [Drop.DISAGREES_WITH_STEPS, None]
+    funnel = Funnel()
+    for pair, drop in zip(pairs, drops(pairs), strict=True):
+        funnel.add(*pair, drop)
+    assert funnel.summary()["audit"] == {"kept_right": 0, "kept_wrong": 1, "rejected_right": 1, "rejected_wrong": 0}
+    assert "kept 1 of 2" in shortfall(funnel.summary(), 8)
+    assert "all are 'flagged'" in shortfall(funnel.summary(), 1)
+
+
+def test_several_critiques_of_a_solution_must_differ():
+    row = solution(correct=True)
+    pairs = [(row, critique(row, -1, text)) for text in ("a", "a", "b", "c")]
+    assert drops(pairs, per_solution=2) == [None, Drop.DUPLICATE, None, Drop.DUPLICATE]
+
+
+def test_balance_trims_the_larger_class_only():
+    rows = [solution(n, correct=n >= 2) for n in range(12)]
+    found = drops([(row, critique(row, -1 if row.correct else 0)) for row in rows], balance=1.5)
+    assert found[:2] == [None, None]
+    assert found[2:].count(None) == 3

@@ -1,0 +1,92 @@
+import json
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+
+from genprm import models
+from genprm.config import Sft
+from genprm.records import say
+from genprm.store.folders import write_json
+from genprm.training import worker
+from genprm.training.launch import batch_plan, launch
+from genprm.training.trainer import collate
+from tests.helpers import write_jsonl
+
+
+@pytest.fixture
+def prepare(tmp_path, tiny):
+    def make(name, base=None, plan=(1, 2, 2), **overrides):
+        base, folder = base or tiny(), tmp_path / name
+        folder.mkdir(exist_ok=True)
+        encoder = models.load_encoder(base)
+        pairs = [
+            encoder.training_row([say("user", "q " * n), say("assistant", "<think>\n" + "a " * n)]) for n in range(1, 5)
+        ]
+        rows = [{"input_ids": ids, "labels": labels} for ids, labels in pairs]
+        write_jsonl(folder / "rows.jsonl", rows)
+        settings = Sft(
+            **{"model": base, "epochs": 4, "batch_size": 4, "dtype": "float32", "learning_rate": 0.01} | overrides
+        )
+        write_json(folder / "job.json", {"base": base, "settings": settings.model_dump(), "seed": 0, "plan": plan})
+        return folder, settings, rows
+
+    return make
+
+
+def losses(folder):
+    return [loss for _, loss in json.loads((folder / "training.json").read_text())["loss"]]
+
+
+@pytest.mark.parametrize(("family", "thinking"), [("llama", False), ("qwen2", False), ("qwen3", True)])
+def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, family, thinking):
+    folder, _, rows = prepare("job", base := tiny(family, thinking))
+    worker.train(folder)
+    plain = models.load_model(base, "float32")
+    before = plain(**collate(rows)).loss.item()
+    assert losses(folder)[0] == pytest.approx(before, rel=1e-4)
+    tuned = PeftModel.from_pretrained(plain, folder / "judge")
+    assert tuned(**collate(rows)).loss.item() < before - 0.1
+    assert all("lora_" in name for name in load_file(folder / "judge/adapter_model.safetensors"))
+
+
+def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch):
+    whole, broken = prepare("whole")[0], prepare("broken")[0]
+    worker.train(whole)
+    monkeypatch.setattr(worker, "_CHECKPOINT_SECONDS", -1)
+    steps = []
+
+    def interrupt(self, args, state, control, **_):
+        steps.append(state.global_step)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(worker.Watch, "on_step_begin", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        worker.train(broken)
+    (broken / "checkpoints/checkpoint-3").mkdir()  # as if killed while saving
+    worker.train(broken)
+    assert steps == [0, 1, 2, 2, 3]
+    torch.testing.assert_close(*(load_file(f / "judge/adapter_model.safetensors") for f in (whole, broken)))
+
+
+def test_two_ranks_train_at_the_same_global_batch(prepare):
+    alone, (spread, settings, _) = prepare("alone")[0], prepare("spread", processes=2)
+    worker.train(alone)
+    launch(spread, settings.model, settings, 0)
+    assert json.loads((spread / "job.json").read_text())["plan"] == [2, 2, 1]
+    assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
+
+
+def test_trainer_arguments_pass_through(prepare):
+    folder = prepare("job", trainer={"max_steps": 2})[0]
+    worker.train(folder)
+    assert len(losses(folder)) == 2
+
+
+@pytest.mark.parametrize(
+    ("batch", "micro", "devices", "plan"), [(64, 4, 8, (8, 4, 2)), (16, 4, 3, (2, 4, 2)), (6, 4, 1, (1, 3, 2))]
+)
+def test_batch_plan(batch, micro, devices, plan):
+    assert batch_plan(batch, micro, devices) == plan
