@@ -40,6 +40,11 @@ _STAGE_HELP = {
 }
 
 
+@app.callback()
+def _around_every_command(context: typer.Context) -> None:
+    context.with_resource(explained())  # inside Typer, which would swallow Ctrl-C
+
+
 def _run(words: list[str] | None, out: Path | None) -> "Run":
     from genprm.config import load_recipe
 
@@ -158,5 +163,4 @@ def score(
 
 
 def main() -> None:
-    with explained():
-        app(prog_name="genprm")
+    app(prog_name="genprm")

@@ -58,10 +58,13 @@ class Engine(Section):
     )
 
     @model_validator(mode="after")
-    def _prices_are_whole(self) -> Self:
+    def _is_usable(self) -> Self:
         prices = self.price_input, self.price_output
         if None in prices and (self.max_cost or any(prices)):
             raise ValueError("a cost needs both price_input and price_output (dollars a million tokens)")
+        for name in (*self.engine_args, *self.extra_body):
+            if re.search(r"(^|_)(token|key|secret|password)$", name, re.IGNORECASE) and not name.endswith("cache_key"):
+                raise ValueError(f"'{name}' would be stored with the run; keep secrets in the environment")
         return self
 
 
@@ -191,6 +194,8 @@ class Recipe(Section):
     def _threshold_has_data(self) -> Self:
         if self.eval.target_fpr and not self.data.validation_problems:
             raise ValueError("eval.target_fpr is fitted on validation data: set data.validation_problems above 0")
+        if self.eval.target_fpr and not self.eval.logprobs:
+            raise ValueError("eval.target_fpr needs scores between 0 and 1: leave eval.logprobs on")
         return self
 
 

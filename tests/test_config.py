@@ -51,7 +51,7 @@ def test_a_recipe_saved_on_windows(tmp_path, encoding):
     assert load_recipe("mine.toml") == load_recipe("quickstart")
 
 
-@pytest.mark.parametrize("name", ["api_key", "api_key_env"])
+@pytest.mark.parametrize("name", ["api_key", "api_key_env", "engine_args.hf_token", "extra_body.api_key"])
 def test_a_key_typed_as_a_setting_is_not_echoed(cli, name):
     assert "sk-secret" not in cli("run", f"teacher.{name}=sk-secret", code=2).err
 

@@ -33,19 +33,19 @@ def stated_answer(text: str) -> str | None:
     return None
 
 
-def final_number(text: str) -> str | None:
-    numbers = re.findall(_NUMBER, re.sub(r"\\?\$", "", text))
-    return numbers[-1] if numbers else None
+def _numbers(text: str) -> list[str]:
+    return re.findall(_NUMBER, re.sub(r"\\?\$", "", text))
 
 
 def final_answer(text: str) -> str | None:
     """The stated answer, without a unit or sentence around its number; with none stated, the last number."""
     answer = stated_answer(text)
     if answer is None:
-        return final_number(text)
+        return next(reversed(_numbers(text)), None)
     worded = re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}", answer) and not re.search(r"[\\^{]", answer)
     if worded and not last_box(text):
-        return final_number(re.split(r"\. |[,(] ?[A-Za-z]", answer)[0]) or answer
+        numbers = _numbers(re.split(r"\. |[,(] ?[A-Za-z]", answer)[0].rpartition("=")[2])
+        return numbers[0] if numbers else answer
     return answer
 
 

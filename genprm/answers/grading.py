@@ -1,16 +1,31 @@
 """Is a solution's final answer the reference? True, False, or None when that cannot be told in time."""
 
 import json
+import os
 import re
 import select
 import subprocess
 import sys
 import threading
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Self
 
 from genprm.answers.extract import as_number, final_answer, stated_answer
 from genprm.errors import GenprmError
+from genprm.models import file_hash
 from genprm.records import Json
+
+
+def grader_stamp(kind: str) -> list[str]:
+    """Changes when the file of a user's grader does. Nothing is imported."""
+    if ":" not in kind:
+        return []
+    paths, spec = [os.getcwd(), *sys.path], None
+    for part in kind.partition(":")[0].split("."):
+        spec = PathFinder.find_spec(part, paths)
+        paths = list(spec.submodule_search_locations or []) if spec else []
+    return [file_hash(Path(spec.origin))] if spec and spec.origin else []
 
 
 class Grader:

@@ -16,7 +16,13 @@ def _math() -> Callable[[str, str], bool]:
         return parse(f"$\\boxed{{{answer.strip().strip('$')}}}$", parsing_timeout=None)
 
     def same(answer: str, reference: str) -> bool:
-        return bool(verify(read(reference), read(answer), float_rounding=12, timeout_seconds=None))
+        gold, given = read(reference), read(answer)
+        if not verify(gold, given, timeout_seconds=None):
+            return False
+        sizes = [abs(side[0].evalf()) for side in (gold, given) if getattr(side[0], "is_number", False)]
+        if len(sizes) == 2 and all(size.is_Number and size < 1e-3 for size in sizes):
+            return bool(abs(sizes[0] - sizes[1]) <= sizes[0] / 10**5)  # it takes any two tiny values as equal
+        return True
 
     same("\\sqrt{2}", "x")  # builds the parser before any answer is timed
     return same

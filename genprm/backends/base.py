@@ -73,6 +73,7 @@ class Backend(ABC):
     remote = False
     waits_on_close = False  # for replies in flight, which would be paid for and lost
     price_factor = 1.0
+    answered = False  # whether any request of this run has a reply, new or stored
 
     @abstractmethod
     def identity(self) -> Json:

@@ -19,7 +19,7 @@ def read_reply(body: Any, request: Request) -> Completion:
 
 def _read(body: Any, request: Request) -> Completion:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    message, reason = choice["message"], choice.get("finish_reason") or "stop"
+    message, reason = choice["message"], choice.get("finish_reason", "stop")
     if reason not in _FINISHES:
         raise Transient(f"the reply ended early, with finish_reason '{reason}'")
     finish = "refused" if message.get("refusal") else _FINISHES[reason]

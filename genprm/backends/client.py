@@ -34,6 +34,7 @@ class Client:
     def __init__(self, backend: Backend, engine: Engine) -> None:
         self.backend, self.engine = backend, engine
         self.usage = Usage(cost=None if engine.price_input is None else 0.0)
+        self.spent_before = 0.0  # by earlier stages, toward the same cap
         self._identity = digest(backend.identity())
         self._cache = Cache()
         self._gate = asyncio.Semaphore(backend.concurrency)
@@ -57,6 +58,7 @@ class Client:
         if key not in self._flying:
             if stored := self._cache.get(key):
                 self.usage.stored += 1
+                self.backend.answered = True
                 return self._count(Completion.from_dict(stored))
             task = self._flying[key] = asyncio.create_task(self._fetch(key, request))
             task.add_done_callback(lambda done: (self._flying.pop(key), done.cancelled() or done.exception()))
@@ -116,7 +118,7 @@ class Client:
         while (cap := self.engine.max_cost) and not self._halt:
             known = request.max_tokens or self._longest_reply
             reserve = self.price(request.estimated_tokens, known)
-            spent, alone = self.usage.cost or 0.0, self._reserved < 1e-12
+            spent, alone = self.spent_before + (self.usage.cost or 0.0), self._reserved < 1e-12
             if spent + self._reserved + reserve <= cap and (known or alone):
                 self._reserved += reserve
                 return reserve

@@ -4,7 +4,10 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
+
+import openai
 
 from genprm import progress
 from genprm.backends.base import Completion, Request, Transient
@@ -63,7 +66,7 @@ class BatchBackend(OpenAIBackend):
         if not response:
             raise Transient("the batch ended without this request")
         if response.get("status_code") == 200:
-            self._answered = True
+            self.answered = True
             return read_reply(response.get("body"), request)
         fault = self.fault(response.get("status_code") or 500, json.dumps(response.get("body")), {})
         if not isinstance(fault, Rejected):
@@ -72,13 +75,18 @@ class BatchBackend(OpenAIBackend):
             return outcome
         raise Transient(str(fault))
 
-    async def _patiently(self, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def _patiently(self, call: Callable[[], Awaitable[Any]], file: str = "") -> Any:
+        """`file` is the input file whose batch the call is about; it is forgotten if the provider no longer has it."""
         for attempt in range(self.engine.retries + 1):
             try:
                 with self.translated():
-                    return await call()
+                    try:
+                        return await call()
+                    except openai.NotFoundError:
+                        raise Rejected("HTTP 404: the batch or its file is gone, or there is no Batch API") from None
             except Rejected as error:
-                raise Stopped(f"The Batch API at {self.url} rejects our request: {error}") from None
+                self._cache.forget_batch(file)
+                raise Stopped(f"The Batch API at {self.url} says: {error}. The same command sends it anew.") from None
             except Transient as error:
                 fault = error
                 await asyncio.sleep(error.retry_after or min(30, 0.5 * 2**attempt))
@@ -110,12 +118,12 @@ class BatchBackend(OpenAIBackend):
         )
 
     async def _results(self, file: str) -> dict[str, Json]:
-        batch, pause = await self._patiently(lambda: self._batch_for(file)), 0.5
+        batch, pause = await self._patiently(lambda: self._batch_for(file), file), 0.5
         name = batch.id
         progress.note(f"Waiting for batch {name}. It is safe to stop: the same command picks it up again.")
         while batch.status not in _ENDED:
             await asyncio.sleep(pause := min(60, 1.5 * pause))
-            batch = await self._patiently(lambda: self.sdk.batches.retrieve(name))
+            batch = await self._patiently(lambda: self.sdk.batches.retrieve(name), file)
         if batch.status == "failed":
             self._cache.forget_batch(file)
             raise Stopped(
@@ -123,7 +131,7 @@ class BatchBackend(OpenAIBackend):
             )
         responses = {}
         for part in filter(None, [batch.error_file_id, batch.output_file_id]):
-            content = await self._patiently(lambda part=part: self.sdk.files.content(part))  # type: ignore[misc]
+            content = await self._patiently(partial(self.sdk.files.content, part), file)
             for line in filter(str.strip, content.text.split("\n")):
                 row = json.loads(line)
                 responses[row["custom_id"]] = row.get("response") or {}

@@ -24,6 +24,10 @@ _QUOTA = re.compile(r"insufficient_quota|credit_balance|credit balance|spend_lim
 _BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass a valid) api[ _]key", re.I)
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
 _REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy", re.I)
+_UNSUPPORTED = re.compile(
+    r"unsupported|unknown|unrecognized|unexpected|deprecated|extra|(?:not|n't) (?:\w+ )?(?:support|allow|permit|enabl)",
+    re.I,
+)
 # Without these the reply is still whole, and we cut at a stop string ourselves. Never the token cap: that guards money.
 _DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k")
 
@@ -43,7 +47,7 @@ class OpenAIBackend(Backend):
         self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
         self._dropped: set[str] = set()
         self._key = os.environ.get(engine.api_key_env, "").strip()
-        self._answered = False
+        self._rejections = 0
         self.sdk: Any = None
 
     def identity(self) -> Json:
@@ -105,7 +109,7 @@ class OpenAIBackend(Backend):
                 if outcome := self.after_rejection(str(rejection), body):
                     return outcome
             else:
-                self._answered = True
+                self.answered = True
                 return read_reply(reply, request)
 
     def after_rejection(self, message: str, body: Json) -> Completion | None:
@@ -119,11 +123,17 @@ class OpenAIBackend(Backend):
             return None
         for name in _DROPPABLE:
             named = re.search(rf"(?<![a-z]){name}\b", message, re.I)
-            if named and name in body and name not in self.engine.extra_body:
+            if (
+                named
+                and (name == "logprobs" or _UNSUPPORTED.search(message))
+                and name in body
+                and name not in self.engine.extra_body
+            ):
                 self._dropped.add(name)
                 progress.warn(f"{self.url} does not take '{name}'; going on without it.")
                 return None
-        if not self._answered and "continue_final_message" not in body:
+        self._rejections += 1
+        if not self.answered and self._rejections >= 3:  # the fault is in the settings, not in one row
             raise Stopped(f"{self.url} rejects our requests for '{self.model}': {message}")
         return Completion("", "error", detail=message)
 

@@ -56,7 +56,9 @@ def _critique(row: Json, solution: Solution, threshold: float | None) -> Critiqu
     if status != "ok":
         return conclude(solution, [], failure=(status, ""), tokens=tokens)
     given = next((items for name in ("step_scores", "scores", "steps") if (items := as_list(row.get(name), name))), [])
-    given = [item if isinstance(item, dict) else {"score": item} for item in given if not isinstance(item, str)]
+    if given is row.get("steps") and all(isinstance(item, str) for item in given):
+        given = []  # the solution's own steps, carried along
+    given = [item if isinstance(item, dict) else {"score": item} for item in given]
     if not given and "first_error" not in row:
         raise BadRow("it needs first_error, or step_scores")
     if len(given) > count:

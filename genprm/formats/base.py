@@ -29,6 +29,12 @@ def split_thinking(text: str) -> tuple[str, int]:
     return reasoning.strip().removeprefix("<think>").strip(), len(reasoning) + len(closed)
 
 
+def left_open(text: str) -> bool:
+    """Whether a reply ends inside its thinking or a check, whatever the engine says about why it ended."""
+    thinking = text.lstrip().startswith("<think>") and "</think>" not in text
+    return thinking or text.rfind("<verify>") > text.rfind("</verify>")
+
+
 class Format(ABC):
     name: str
     tools: tuple[ToolName, ...] = ("none",)

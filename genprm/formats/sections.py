@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from genprm.formats.base import shown
-from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
+from genprm.formats.verdicts import LABEL, last_verdict, rationale_around, without_quotes
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _HEADING = re.compile(
@@ -14,18 +15,24 @@ _HEADING = re.compile(
     _FLAGS,
 )
 _LIST_ITEM = re.compile(r"^[#* ]{0,4}(\d{1,4})[.)][*_]*\s", _FLAGS)
-_SUMMARY = re.compile(
-    r"^[ \t#*_]*(?:conclusion|overall|summary|in summary|correction of|corrected solution|"
-    r"(?:final (?:grade|verdict|verification|assessment)|expected (?:answer|solution))\W*$(?<![^:*])|final grade)"
-    r"|(?:[*_]*verification[*_]*:[*_\s]*)?\bis the (?:final )?(?:solution|answer) correct\b",
+_QUESTION = r"\bis the (?:final )?(?:solution|answer) correct\b"
+_FIRM_SUMMARY = re.compile(
+    r"^[ \t#*_]*(?:correction of|corrected solution|(?:final|overall) (?:grade|verdict|verification|assessment)"
+    rf"|expected (?:answer|solution)[*: ]*$)|(?:[*_]*verification[*_]*:[*_\s]*)?{_QUESTION}",
     _FLAGS,
 )
+_SUMMARY = re.compile(rf"{_FIRM_SUMMARY.pattern}|^[ \t#*_]*(?:conclusion|overall|summary|in summary)", _FLAGS)
 _OVERALL = re.compile(
-    r"\bis the (?:final )?(?:solution|answer) correct\b(?: ?\(yes/no\))?[\s?:*_]*(?P<a>yes|no)\b(?!/)"
-    r"|^[ *]*the solution is \**(?P<b>correct|incorrect)\**\.?[ *]*$",
+    rf"{_QUESTION}[\s?:*_]*(?:\(yes(?:/| or )no\)[\s?:*_]*)?(?P<a>yes|no)\b(?!/| or )"
+    r"|^[ *#]*(?:the solution is |(?:final|overall) verdict[*: ]+)\**(?P<b>correct|incorrect)\**\.?[ *]*$",
     _FLAGS,
+)
+_RETRACTION = re.compile(
+    r"\b(?:wait|actually)\b[^.\n]{0,30}\bstep (\d+) (?:is|was) (?:actually )?(incorrect|wrong|correct)", _FLAGS
 )
 _FIRST_ERROR = re.compile(r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*(-1|\d{1,4})\b", _FLAGS)
+_REFERENCE_LINE = re.compile(r"^\W*expected (?:answer|solution).*", _FLAGS)
+_WORDS = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _ONLY_THE_ANSWER = re.compile(r"(?:the (?:final )?answer is|####|A:)[^=\n]{0,24}", re.IGNORECASE)
 
 
@@ -47,6 +54,7 @@ class Parsed:
 def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Parsed:
     """`numbered` says that the writer saw our step numbers. If not, sections are matched by what they quote."""
     steps = [shown(step) for step in steps]
+    text = text.replace("<b>", " **").replace("</b>", "**  ")  # the same length, so offsets hold
     masked = without_quotes(text, steps)
     masked = re.sub(r"```python\n.*?```", lambda code: " " * len(code[0]), masked, flags=re.DOTALL)
     sections = _sections(text, masked)
@@ -54,11 +62,20 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
         return Parsed([], unclear=f"it numbers steps {min(sections)} to {max(sections)}; there are {len(steps)}")
     if numbered:
         found = [sections.get(number, Section()) for number in range(1, len(steps) + 1)]
+    elif not sections:
+        found = [Section()] * len(steps)
     elif (aligned := _by_quotes(text, list(sections.values()), steps)) is None:
         return Parsed([], unclear="it picks its own steps, and they cannot be matched to the solution's")
     else:
         found = aligned
 
+    for retraction in _RETRACTION.finditer(masked):
+        section = sections.get(int(retraction[1]), Section())
+        if section.verdict_end < retraction.start() and section.verdict not in (
+            None,
+            retraction[2].lower() == "correct",
+        ):
+            return Parsed([], unclear=f"it takes back its verdict on step {retraction[1]}")
     overall = next(reversed(list(_OVERALL.finditer(masked))), None)
     passed = overall and (overall["a"] or overall["b"]).lower() in ("yes", "correct")
     stated = next(reversed(_FIRST_ERROR.findall(masked)), None)
@@ -68,7 +85,8 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
             verdict = index + 1 != int(stated)
             if section.verdict not in (None, verdict):
                 return Parsed([], unclear=f"its conclusion contradicts its verdict on step {index + 1}")
-            found[index] = replace(section, verdict=verdict) if section.end else section
+            if section.end and (section.verdict is not None or not LABEL.search(masked, section.start, section.end)):
+                found[index] = replace(section, verdict=verdict)
     if passed and not numbered and not found[-1].end and _ONLY_THE_ANSWER.fullmatch(steps[-1]):
         found[-1] = Section(True)  # "Is the answer correct? Yes" is the verdict on a step that only states the answer
     verdicts = [section.verdict for section in found]
@@ -77,39 +95,89 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     return Parsed(found)
 
 
+def _headings(masked: str) -> list[re.Match[str]]:
+    """A line that opens "Step 1 gave 12" refers to a step. It is a heading only where no line is marked as one."""
+    found = list(_HEADING.finditer(masked))
+    if marked := [
+        h for h in found if re.search(r"[#*>:.)-]$|^\W*#", h[0].rstrip()) or masked[h.end() : h.end() + 1] == "\n"
+    ]:
+        return marked
+    in_order: list[re.Match[str]] = []
+    for heading in found:
+        if not in_order or int(heading[1]) > int(in_order[-1][1]):
+            in_order.append(heading)
+    return in_order or list(_LIST_ITEM.finditer(masked))
+
+
+def _summary(masked: str, start: int, end: int) -> re.Match[str] | None:
+    """Where the talk of one step gives way to the whole. "Overall" ahead of the step's own verdict does not count."""
+    for summary in _SUMMARY.finditer(masked[:end], start):
+        firm = _FIRM_SUMMARY.search(masked[:end], summary.start())
+        own_follows = LABEL.search(masked, summary.start(), firm.start() if firm else end)
+        if (
+            not own_follows
+            or LABEL.search(masked, start, summary.start())
+            or "\\boxed" in masked[start : summary.start()]
+        ):
+            return summary
+    return None
+
+
 def _sections(text: str, masked: str) -> dict[int, Section]:
     """By step number. A step that is taken up again keeps both texts and the later verdict."""
-    headings = list(_HEADING.finditer(masked)) or list(_LIST_ITEM.finditer(masked))
+    headings = _headings(masked)
+    # Some critics put the closing question to every step.
+    asks_each_step = len(headings) > 1 and all(
+        _OVERALL.search(masked, a.end(), b.start()) for a, b in pairwise(headings)
+    )
     sections: dict[int, Section] = {}
     for place, heading in enumerate(headings):
-        start, end = heading.end(), headings[place + 1].start() if place + 1 < len(headings) else len(text)
-        if summary := _SUMMARY.search(masked[:end], start):
+        number, start = int(heading[1]), heading.end()
+        end = headings[place + 1].start() if place + 1 < len(headings) else len(text)
+        own = _OVERALL.search(masked[:end], start) if asks_each_step else None
+        if summary := _summary(masked, own.end() if own else start, end):
             end = summary.start()
-        found = last_verdict(masked[start:end])
+        others = rf"\bstep (?!{number}\b)\d+"
+        found = last_verdict(re.sub(others, lambda name: "~" * len(name[0]), masked[start:end], flags=re.IGNORECASE))
         rationale = rationale_around(text[start:end], found)
-        section = Section(found and found.verdict, rationale, start, end, start + found.end if found else -1)
-        if earlier := sections.get(int(heading[1])):
+        verdict_end = start + found.end if found and not found.negated else -1
+        section = Section(found.verdict if found else None, rationale, start, end, verdict_end)
+        if earlier := sections.get(number):
             joined = rationale if rationale == earlier.rationale else f"{earlier.rationale}\n{rationale}".strip()
             section = replace(section if found else earlier, rationale=joined, start=earlier.start, end=earlier.end)
-        sections[int(heading[1])] = section
+        sections[number] = section
         if summary and summary[0].strip(" #*_").lower().startswith("correct"):
             break  # what follows is the teacher's own solution, with steps of its own
     return sections
 
 
 def _by_quotes(text: str, sections: list[Section], steps: list[str]) -> list[Section] | None:
-    def plain(words: str) -> str:
-        return re.sub(r"[\W_]+", "", words.casefold())
-
     found, position = [Section()] * len(steps), 0
     for section in sections:
-        body = plain(text[section.start : section.end])
-        quoted = [index for index in range(position, len(steps)) if plain(steps[index]) and plain(steps[index]) in body]
-        if section.verdict is False and len(quoted) != 1:
-            return None
+        body = _REFERENCE_LINE.sub("", text[section.start : section.end])
+        quoted = [index for index in range(position, len(steps)) if _quotes(body, steps[index])]
+        if len(quoted) > 1 and section.verdict is False:
+            return None  # it finds an error in one of several steps
+        if not quoted and section.verdict is not True:
+            if section.verdict is False:
+                return None
+            break
         for index in quoted:
             found[index] = section
         position = max(quoted, default=position - 1) + 1
         if section.verdict is False:
             break
-    return found if position else None
+    return found if any(section.verdict is not None for section in found) else None
+
+
+def _quotes(section: str, step: str) -> bool:
+    """The step stands in the section word for word, or a sentence there has its very numbers and 70% of its words."""
+    wanted = _WORDS.findall(step.casefold())
+    if not wanted or f" {' '.join(wanted)} " in f" {' '.join(_WORDS.findall(section.casefold()))} ":
+        return bool(wanted)
+    for sentence in re.split(r"\n|(?<=\.) ", section.casefold()):
+        words = _WORDS.findall(sentence)
+        numbers, own = (sorted(word for word in each if word[0].isdigit()) for each in (wanted, words))
+        if len(numbers) > 1 and numbers == own and len(set(wanted) & set(words)) >= 0.7 * len(set(wanted)):
+            return True
+    return False

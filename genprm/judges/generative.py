@@ -23,6 +23,9 @@ _FAILURES: dict[str, tuple[Status, str]] = {
 VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
 
 
+LEFT_OPEN: tuple[Status, str] = ("truncated", "the reply ends inside its thinking or a check")
+
+
 def failure_of(reply: Completion) -> tuple[Status, str] | None:
     if reply.finish == "stop":
         return None

@@ -5,13 +5,15 @@ from collections import defaultdict
 from dataclasses import replace
 
 from genprm.errors import GenprmError
-from genprm.formats.base import split_thinking
+from genprm.formats.base import left_open, split_thinking
 from genprm.judges.base import Judge
+from genprm.judges.generative import LEFT_OPEN
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
 from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
 from genprm.sources.cells import as_list, as_text, is_blank
 from genprm.sources.files import BadRow
-from genprm.sources.reader import COLUMNS, source_rows
+from genprm.sources.layouts import COLUMNS
+from genprm.sources.reader import source_rows
 from genprm.tools.sandbox import Sandbox
 
 _TEXT = ("critique", "critic", "verifier_output", "cot")
@@ -69,6 +71,8 @@ class ReplayJudge(Judge):
             )
         text, numbered = self._texts[key][sample]
         numbered = numbered or all(re.search(rf"(?m)^[#* ]*Step {n}\b", s) for n, s in enumerate(solution.steps, 1))
+        if left_open(text):
+            return conclude(solution, [], failure=LEFT_OPEN)
         reasoning, start = split_thinking(text)
         parsed, in_body = best_reading(reasoning, text[start:], solution.steps, numbered)
         checks = (

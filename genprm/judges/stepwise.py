@@ -6,11 +6,11 @@ from dataclasses import replace
 from genprm.backends.client import Client
 from genprm.config import Judging
 from genprm.errors import GenprmError
-from genprm.formats.base import CUE, split_thinking, verdict_word
+from genprm.formats.base import CUE, left_open, split_thinking, verdict_word
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
-from genprm.judges.generative import GenerativeJudge, failure_of, normalised, probability_at, request_for
+from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, normalised, probability_at, request_for
 from genprm.records import Check, Critique, Message, Solution, Status, StepCritique, conclude, say
 from genprm.tools import calculator
 
@@ -69,6 +69,8 @@ class StepJudge(GenerativeJudge):
             checks.append(await self._run(call[1], [check for step in earlier for check in step.checks] + checks))
             parts += [call[0], style.result(checks[-1].output)]
 
+        if left_open(reply.text):
+            raise _Failed(*LEFT_OPEN)
         lead = CUE if style.prefill else ""
         start = split_thinking(reply.text)[1]
         closing = lead + reply.text[start:]
@@ -78,7 +80,8 @@ class StepJudge(GenerativeJudge):
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
         if not rationale and style.tool == "calculator":
             rationale = account_of(checks)
-        step = self._scored(found.verdict, probability_at(reply, start + found.end - len(lead)), rationale)
+        probability = None if found.negated else probability_at(reply, start + found.end - len(lead))
+        step = self._scored(found.verdict, probability, rationale)
         return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
 
     async def _run(self, source: str, earlier: list[Check]) -> Check:

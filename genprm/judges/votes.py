@@ -8,15 +8,18 @@ from genprm.records import Critique, Solution, StepCritique, conclude
 
 
 def average(solution: Solution, votes: Sequence[Critique], threshold: float, all_steps: bool) -> Critique:
-    """Each step gets the mean score of the votes that did not fail.
+    """Each step gets the mean score of the votes that did not fail, which must be most of them.
 
     A vote that stopped at an error carries that score into the later steps. Otherwise votes that all find an error,
     each in another place, would add up to a pass.
     """
     tokens = sum(vote.tokens for vote in votes)
     valid = [vote for vote in votes if vote.status == "ok"]
-    if not valid:
-        return replace(votes[0], tokens=tokens)
+    failed = [vote for vote in votes if vote.status != "ok"]
+    if len(failed) >= len(valid):  # the few that are left may be the odd ones
+        return replace(
+            failed[0], tokens=tokens, detail=f"{len(failed)} of {len(votes)} votes failed: {failed[0].detail}"
+        )
     steps: list[StepCritique] = []
     for index in range(len(solution.steps)):
         own = [vote.steps[index] for vote in valid if vote.steps[index].score is not None]
@@ -27,5 +30,6 @@ def average(solution: Solution, votes: Sequence[Critique], threshold: float, all
         steps.append(replace(speaker, verdict=verdict, score=score, score_source="votes"))
         if not verdict and not all_steps:
             break
-    merged = conclude(solution, steps, tokens=tokens)
+    detail = f"{len(failed)} of {len(votes)} votes failed" if failed else ""
+    merged = replace(conclude(solution, steps, tokens=tokens), detail=detail)
     return replace(merged, reasoning=next((v.reasoning for v in valid if v.first_error == merged.first_error), ""))

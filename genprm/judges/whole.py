@@ -8,10 +8,10 @@ from genprm import progress
 from genprm.backends.base import Request
 from genprm.backends.client import Client
 from genprm.config import Judging
-from genprm.formats.base import split_thinking
+from genprm.formats.base import left_open, split_thinking
 from genprm.formats.sections import Parsed, parse_critique
 from genprm.formats.whole import CODE, WholeFormat
-from genprm.judges.generative import GenerativeJudge, failure_of, probability_at, request_for
+from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, probability_at, request_for
 from genprm.records import Check, Critique, Solution, StepCritique, conclude, say
 from genprm.tools.sandbox import Sandbox
 
@@ -49,6 +49,9 @@ def critique_from(
             re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", section.rationale)).strip() if own else section.rationale
         )
         steps.append(replace(score(section.verdict, section.verdict_end, rationale), checks=own))
+        later = [each.verdict for each in parsed.steps[len(steps) :]]
+        if not section.verdict and later and all(verdict is None for verdict in later):
+            steps[-1] = replace(steps[-1], verdict=False)  # it stopped here, so no threshold can carry it further
         if not steps[-1].verdict and not all_steps:
             break
     skipped = [number for number, step in enumerate(steps, 1) if step.verdict is None]
@@ -109,7 +112,7 @@ class WholeJudge(GenerativeJudge):
         reasoning = "\n\n".join(filter(None, thoughts))
         if reply.hidden_tokens:
             progress.warn("The provider bills reasoning that it does not return; a thinkprm student cannot learn it.")
-        if failure:
+        if failure := failure or (LEFT_OPEN if left_open(reply.text) else None):
             return conclude(solution, [], failure=failure, reasoning=reasoning, tokens=tokens)
         parsed, in_body = best_reading(reasoning, said + body, solution.steps)
         # From offsets in the parsed text to offsets in the last reply, which is where the probabilities are.

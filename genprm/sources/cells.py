@@ -54,7 +54,7 @@ def as_list(value: Any, name: str) -> list[Any] | None:
     if isinstance(value, list):
         return value
     if not isinstance(value, str) or not re.match(
-        r"\s*\[\s*([\"'\]{]|(true|false|null|none|-?\d+)\s*[,\]])", value, re.I
+        r"\s*\[\s*([\"'\]{]|(true|false|null|none|-?[\d.]+(e-?\d+)?)\s*[,\]])", value, re.I
     ):
         return None
     for parse in (json.loads, ast.literal_eval):

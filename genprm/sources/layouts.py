@@ -9,6 +9,17 @@ from genprm.records import Json
 from genprm.sources.cells import as_index, as_list, as_text, is_blank
 from genprm.sources.files import BadRow
 
+# Our name for a column, and the names that it goes by, the preferred first.
+COLUMNS = {
+    "id": ("id", "idx", "uid", "unique_id"),
+    "problem": ("problem", "question", "prompt", "instruction", "query", "input"),
+    "steps": ("steps", "prefix_steps"),
+    "solution": ("solution", "response", "model_output", "completion", "output"),
+    "answer": ("answer", "final_answer", "target", "ground_truth", "reference", "gold", "expected_answer"),
+    "correct": ("correct", "is_correct", "final_answer_correct", "correctness", "previous_score"),
+    "step_labels": ("step_labels", "labels", "gt_step_labels"),
+    "first_error": ("first_error",),
+}
 REFERENCE = "reference_solution"  # marks steps that came with the problem: there is still a solution to be sampled
 
 
@@ -112,7 +123,7 @@ def _svamp(row: Json) -> Iterator[Json]:
 def _gsm8k(row: Json) -> Iterator[Json]:
     worked = as_text(row["answer"], "answer")
     plain = row | {"answer": re.sub(r"(?<=\d),(?=\d{3})", "", worked.rpartition("####")[2].strip())}
-    has_own = any(name in row for name in ("solution", "steps", "response", "completion", "output", "model_output"))
+    has_own = any(name in row for name in (*COLUMNS["solution"], *COLUMNS["steps"]))
     yield plain if has_own else plain | {"solution": worked, REFERENCE: True}
 
 
@@ -124,13 +135,14 @@ def _gsm8k_pool(row: Json) -> Iterator[Json]:
 
 
 def _math(row: Json) -> Iterator[Json]:
-    answer = last_box(as_text(row["solution"], "solution")) if is_blank(row.get("answer")) else row["answer"]
+    given = (row[name] for name in COLUMNS["answer"] if not is_blank(row.get(name)))
+    answer = next(given, last_box(as_text(row["solution"], "solution")))
     plain = _without(row, "message", "gt", "gt_cot") | {"answer": answer}
-    attempts = [name for name in ("reasoning", "response", "model_output", "completion", "output") if name in row]
+    attempts = [name for name in (*COLUMNS["solution"][1:], "reasoning") if name in row]
     if attempts:
         yield _without(plain, attempts[0]) | {"solution": row[attempts[0]]}
     else:
-        yield plain | {REFERENCE: not any(name in row for name in ("correct", "is_correct", "steps"))}
+        yield plain | {REFERENCE: not any(name in row for name in (*COLUMNS["correct"], *COLUMNS["steps"]))}
 
 
 def _genrm(row: Json) -> Iterator[Json]:
@@ -182,7 +194,7 @@ _LAYOUTS: list[tuple[str, Callable[[Json], object], Callable[[Json], Iterator[Js
     ("SVAMP", _has("body", "question"), _svamp),
     ("GSM8K", lambda row: isinstance(row.get("answer"), str) and "####" in row["answer"], _gsm8k),
     ("GSM8K", _has("question", "ground_truth", "6b_finetuning"), _gsm8k_pool),
-    ("MATH", lambda row: "solution" in row and "level" in row, _math),
+    ("MATH", lambda row: "solution" in row and re.fullmatch(r"Level .|\d", str(row.get("level"))), _math),
     ("GenRM", _has("model_output", "verifier_output"), _genrm),
     ("LLMBar", _has("input", "output_1", "output_2"), _preference_pair),
     ("chat", lambda row: any(_is_chat(row.get(name)) for name in ("messages", "conversations", "prompt")), _chat),

@@ -16,22 +16,11 @@ from genprm.errors import GenprmError, suggest
 from genprm.records import Json, Solution, first_false, labels_to
 from genprm.sources.cells import as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
-from genprm.sources.layouts import plain_rows
+from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.steps import split_steps
 
 MAX_STEPS = 2000
-# Our name for a column, and the names that it goes by, the preferred first.
-COLUMNS = {
-    "id": ("id", "idx", "uid", "unique_id"),
-    "problem": ("problem", "question", "prompt", "instruction", "query", "input"),
-    "steps": ("steps", "prefix_steps"),
-    "solution": ("solution", "response", "model_output", "completion", "output"),
-    "answer": ("answer", "final_answer", "target", "ground_truth", "reference", "gold", "expected_answer"),
-    "correct": ("correct", "is_correct", "final_answer_correct", "correctness", "previous_score"),
-    "step_labels": ("step_labels", "labels", "gt_step_labels"),
-    "first_error": ("first_error",),
-}
 _column_name = lru_cache(maxsize=1024)(column_name)
 
 
@@ -72,7 +61,7 @@ class Reader:
         ids: Counter[str] = Counter()
         headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), "messages", "conversations"])
         for source in self.sources:
-            before = count
+            before, bare_labels = count, set()
             for place, row in source_rows(source, headers):
                 try:
                     if isinstance(row, BadRow):
@@ -86,6 +75,8 @@ class Reader:
                     if self.skipped <= 5:
                         progress.warn(f"Skipped {place}: {fault}.")
                     continue
+                if "steps" in row and "label" in row and "final_answer_correct" not in row:
+                    bare_labels.add(solutions[0].first_error)
                 for solution in solutions:
                     name = own = solution.id or str(count)
                     while ids[name]:
@@ -94,6 +85,11 @@ class Reader:
                     ids[name] = 1
                     count += 1
                     yield solution if name == solution.id else replace(solution, id=name)
+            if bare_labels == {0, 1}:
+                progress.warn(
+                    f"{source}: 'label' is read as the first wrong step, but holds only 0 and 1. If it is the outcome, "
+                    "map it with columns.correct=label."
+                )
             if count == before:
                 raise GenprmError(f"{source} holds no usable rows.")
         if self.skipped:
@@ -118,15 +114,25 @@ class Reader:
             return None if is_blank(value) else value
 
         problem, name, answer = take("problem"), take("id"), take("answer")
+        if (
+            problem is not None
+            and "instruction" in row
+            and "instruction" not in rest
+            and not is_blank(rest.get("input"))
+        ):
+            problem = f"{as_text(problem, 'instruction')}\n\n{as_text(rest.pop('input'), 'input')}"
         if problem is None:
             if any(column in row for column in COLUMNS["problem"]):
                 raise BadRow("its problem is empty")
             raise BadRow(f"none of its columns ({', '.join(row)[:200]}) is a problem; name one with columns.problem")
         listed, text = take("steps"), take("solution")
+        rivals = [column for column in COLUMNS["solution"] if not is_blank(rest.get(column)) and rest[column] != text]
+        if rivals and listed is None and "solution" not in self._mapping and not row.get(REFERENCE):
+            raise BadRow(f"two columns may hold the solution, one of them '{rivals[0]}'; name it with columns.solution")
         steps = self._steps(text if listed is None else listed)
         correct, first_error = as_flag(take("correct"), "correct"), as_index(take("first_error"), "first_error")
-        if isinstance(rest.get("label"), bool) and correct is None:
-            correct = rest.pop("label")
+        if str(rest.get("label")).strip().lower() in ("true", "false") and correct is None:
+            correct = as_flag(rest.pop("label"), "label")
         elif "label" in rest and listed is not None and first_error is None:  # ProcessBench
             first_error = as_index(rest.pop("label"), "label")
         labels, first_error = _labels(take("step_labels"), first_error, len(steps))

@@ -39,7 +39,10 @@ def needs_all_steps(run: Run, solutions: Sequence[Solution]) -> bool:
 
 def _open(run: Run, role: str, threshold: float) -> Judge:
     if role == "teacher":
-        return open_teacher(run, teaching=False)
+        teacher, spent = open_teacher(run, teaching=False), run.teacher.manifest["usage"]
+        if teacher._client:
+            teacher._client.spent_before = teacher._client.price(spent["prompt_tokens"], spent["completion_tokens"])
+        return teacher
     folder = run.sft.path / "judge"
     card, settings = JudgeCard.read(folder), run.recipe.eval
     settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
@@ -69,6 +72,10 @@ def _fit(run: Run, target: float) -> tuple[float, Json]:
         level, items = "solutions", scored_solutions(solutions, critiques)
     if (threshold := fit_threshold(items, target)) is None:
         raise GenprmError("The judge scored no wrong solution in the validation split. Raise data.validation_problems.")
+    if threshold > 1:
+        raise GenprmError(
+            f"No threshold meets eval.target_fpr: more wrong {level} than that get a score of 1. Raise it."
+        )
     wrong, passed = int((items.label == 0).sum()), float((items.score[items.label == 1] >= threshold).sum())
     if wrong * target < 3:
         progress.warn(f"{wrong} wrong {level} are few to fit a rate of {target:g} on. Raise data.validation_problems.")

@@ -39,20 +39,19 @@ class Plan:
         self.sets: dict[str, list[Slot]] = {}
         self._benchmark: set[str] = set()
         for source in recipe.eval.benchmarks:
-            rows = list(Reader([source], Reading(grader=data.grader, splitter=data.splitter)))
+            rows = list(Reader([source], Reading(splitter=data.splitter, skip_bad_rows=data.skip_bad_rows)))
             self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
             if unsolved := next((row for row in rows if not row.steps), None):
                 raise GenprmError(
                     f"{source}: '{unsolved.id}' has no solution to judge. Use data.test_source to sample."
                 )
             rows.sort(key=lambda row: digest(problem_key(row.problem)) if recipe.eval.max_rows else "")
-            self.sets[source] = [Slot(row) for row in rows[: recipe.eval.max_rows]]
+            name = f"./{source}" if source in ("train", "test", "validation") else source
+            self.sets[name] = [Slot(row) for row in rows[: recipe.eval.max_rows]]
         self._held: set[str] = set()
-        test = self._hold_out(data.test_source, data.test_problems)
-        self.sets = {
-            "test": test,
-            "validation": self._hold_out(data.validation_source, data.validation_problems),
-        } | self.sets
+        test = self._hold_out(data.test_source, data.test_problems, set() if data.test_source else self._benchmark)
+        validation = self._hold_out(data.validation_source, data.validation_problems, self._benchmark | self._held)
+        self.sets = {"test": test, "validation": validation} | self.sets
         self._choose_labels()
         self.counts["skipped_bad_rows"] = self._pool.skipped
 
@@ -67,24 +66,25 @@ class Plan:
         problem = replace(row, steps=(), correct=None, step_labels=None, first_error=None, extra=extra)
         return [Slot(problem, sample) for sample in range(samples)]
 
-    def _hold_out(self, sources: list[str], count: int) -> list[Slot]:
+    def _hold_out(self, sources: list[str], count: int, taken: set[str]) -> list[Slot]:
         """The first `count` problems of an order that does not depend on the seed, so that seeds share a test set."""
         if not count:
             return []
         data = self.recipe.data
         reader = Reader(sources, data) if sources else self._pool
-        taken = self._held | (set() if sources else self._benchmark)
-        problems = {problem_key(row.problem) for row in reader} - taken
+        problems = {problem_key(row.problem) for row in reader if taken.isdisjoint(keys_of(row))}
+        if sources and not problems:
+            raise GenprmError(f"Every problem of {', '.join(sources)} is a test or benchmark problem.")
         if not sources and count >= len(problems):
             raise GenprmError(
                 f"{', '.join(data.source)} has {len(problems)} usable problems, too few to hold out {count}. "
                 "Lower data.test_problems or data.validation_problems, or name a data.test_source."
             )
         wanted = set(heapq.nsmallest(count, problems))
-        self._held |= wanted
         slots: dict[str, list[Slot]] = defaultdict(list)
         for row in reader:
             if (key := problem_key(row.problem)) in wanted:
+                self._held |= keys_of(row)
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
         draws = (sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots))
@@ -95,11 +95,12 @@ class Plan:
         leaked: set[str] = set()
         for row in self._pool:
             key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
-            if key in self._benchmark:
+            keys = keys_of(row) if "original_problem" in row.extra else {key}
+            if keys & self._benchmark:
                 leaked.add(key)
             elif row.extra.get("not_for_training"):
                 counts["marked_not_for_training"] += 1
-            elif key not in self._held and (slots[0].sample is None or key not in sampled):
+            elif not keys & self._held and (slots[0].sample is None or key not in sampled):
                 if slots[0].sample is not None:
                     sampled.add(key)
                 yield from slots

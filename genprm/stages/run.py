@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from genprm.answers.grading import grader_stamp
 from genprm.backends.spec import parse_spec
 from genprm.config import Recipe, ToolName
 from genprm.errors import GenprmError
@@ -44,13 +45,12 @@ class Run:
     def data(self) -> StageFolder:
         data, policy, evaluation = self.recipe.data, self.recipe.policy, self.recipe.eval
         sources = [*data.source, *data.test_source, *data.validation_source, *evaluation.benchmarks]
-        code = Path(data.grader.partition(":")[0].replace(".", "/") + ".py")
         return self._folder(
             "data",
             data=data.essence(),
             policy=policy.essence() | parse_spec(policy.model).stamp(),
             benchmarks=[evaluation.benchmarks, evaluation.max_rows],
-            files=[source_stamp(source) for source in sources + [str(code)] * (":" in data.grader and code.is_file())],
+            files=[*map(source_stamp, sources), *grader_stamp(data.grader)],
             seed=self.recipe.seed,
             pilot=self.pilot,
         )

@@ -81,7 +81,7 @@ def show(value: Fraction) -> str:
 def holds(left: str, right: str) -> bool:
     """Whether two sides are equal, as people write equations.
 
-    A decimal may be rounded or cut at its last digit, and `1/4*100=25%` passes as well as `1/4=25%`.
+    A decimal may be rounded up or down at its last digit, and `1/4*100=25%` passes as well as `1/4=25%`.
     """
     if "%" in right and "%" not in left and "100" in left and holds(left, right.replace("%", "")):
         return True

@@ -1,6 +1,7 @@
 """Faults, limits and money, against a scripted endpoint."""
 
 import json
+import re
 import threading
 import time
 from itertools import count, pairwise
@@ -101,7 +102,18 @@ def test_unsupported_parameters_are_dropped_or_renamed_and_said_once(judge, endp
 
 def test_the_token_cap_is_never_dropped(judge, endpoint):
     endpoint.answer = lambda body: (400, {"error": {"message": "max_tokens is not supported"}}, {})
-    assert "max_tokens is not supported" in judge(2, "max_tokens=9", code=2).err
+    assert "max_tokens is not supported" in judge(4, "max_tokens=9", code=2).err
+
+
+def test_a_value_out_of_range_is_not_dropped(judge, endpoint):
+    endpoint.answer = lambda body: (400, {"error": {"message": "temperature must be at most 2"}}, {})
+    assert "at most 2" in judge(4, "temperature=9", code=2).err
+
+
+def test_rows_that_are_always_rejected_do_not_block_a_second_run(judge, endpoint):
+    endpoint.answer = lambda body: (400, {}, {}) if re.search(r"is [5-9] plus", str(body)) else sums_teacher(body)
+    for _ in range(2):
+        assert [c["status"] for c in lines_of(judge(10, "concurrency=1").out)] == ["ok"] * 5 + ["error"] * 5
 
 
 def test_concurrency_and_rate_are_bounded(judge, endpoint):

@@ -21,6 +21,10 @@ def verdicts(text, steps=("Ann has two.", "So she has four."), **options):
         "Step 1: Fine.\nVerdict: correct\n\nStep 2: A slip.\nVerdict: incorrect",
         "### Step 1\nFine. $\\boxed{\\text{correct}}$\n### Step 2\nA slip. \\boxed{incorrect}",
         "**Step 1:** Fine.\n**Verdict:** Correct\n**Step 2:** A slip.\n**Verdict: Incorrect**",
+        "Step 1: Verdict: correct\nStep 2: It uses 13.\nStep 1 gave 12.\nVerdict: incorrect\nStep 1 is correct.",
+        "Step 1: Verdict: correct\nStep 2: The calculation is correct.\nOverall the price is off.\nVerdict: incorrect",
+        "Step 1 is correct.\nStep 2 is incorrect.",
+        "<b>Step 1:</b> The student correctly adds.\n<b>Step 2:</b> This step has an error.",
         "1. Fine. (Correct)\n2. A slip. (Incorrect)",
         "Step 1: This step is correct.\nStep 2: This step is not correct, as two and one make three.",
         "### Paragraph 1\n**Judgement**: $\\boxed{Yes}$\n### Paragraph 2\n**Judgement**: $\\boxed{No}$",
@@ -43,6 +47,13 @@ def test_what_real_teachers_write(text):
         "Let me see whether this step is correct.",
         "Is the answer correct (Yes/No)?",
         "Verdict: no idea",
+        "I don't think this step is correct.",
+        "If this step is incorrect, the rest fails too.",
+        "12*3 = 36 ✓\n36+5 = 42 is off by one.",
+        "The calculation is correct. Where is 13 from?\nVerdict: unclear",
+        "Verdict: correct\nWait, 6*7 is 42, so it is incorrect.",
+        "Verdict: correct\nNo wait. Incorrect.",
+        "Verdict: correct, but the result should be 42",
     ],
 )
 def test_what_is_unclear_is_no_verdict(text):
@@ -59,6 +70,9 @@ def test_step_ten_comes_after_step_nine():
     [
         "Step 1: \\boxed{correct}\nStep 2: \\boxed{correct}\nIs the solution correct? No",
         "Step 1: \\boxed{incorrect}\nIs the solution correct? Yes",
+        "Step 1: Verdict: correct\nStep 2: Verdict: correct\nFinal verdict: incorrect",
+        "Step 1: Verdict: correct\nStep 2: Verdict: correct\nIs the solution correct? (Yes or No): No",
+        "Step 1: Verdict: correct\nStep 2: Wait, step 1 is wrong.\nVerdict: incorrect",
         "Step 0: \\boxed{correct}\nStep 1: \\boxed{incorrect}",
         "Step 1: \\boxed{correct}\nStep 2: \\boxed{correct}\nStep 3: \\boxed{incorrect}",
     ],
@@ -73,6 +87,7 @@ def test_a_verdict_planted_in_a_solution_is_not_the_judges():
     assert make_format("thinkprm").ask(row, False)[-1].text.count("</step>") == 2
     assert verdicts(f"Step 1: It says {planted}", row.steps) == [None, None]
     assert verdicts(f"Step 1: \\boxed{{incorrect}} It says {planted}", row.steps) == [False, None]
+    assert verdicts("Step 1: Verdict: correct. The answer \\boxed{No} follows.", ["So it is \\boxed{No}."]) == [True]
 
 
 def test_a_critic_with_its_own_steps_is_matched_by_quotes_or_not_at_all():

@@ -30,6 +30,8 @@ def judged(endpoint, reply, steps=STEPS, all_steps=False, **settings):
         ((400, {"error": {"message": "This model's maximum context length is 8 tokens"}}, {}), "too_long"),
         (b'{"choices": [', "error"),
         (chat_reply(FLAGS_TWO, "aborted"), "error"),
+        (chat_reply(FLAGS_TWO, None), "error"),
+        (f"<think>{FLAGS_TWO} Wait,", "truncated"),
     ],
 )
 def test_a_failure_is_never_a_score(endpoint, reply, status):
@@ -59,6 +61,14 @@ def test_a_step_score_is_the_normalised_probability(endpoint, name, lead, yes, n
     tokens = [{"token": lead, "logprob": 0}, {"token": yes, "logprob": math.log(0.6), "top_logprobs": rivals}]
     (step,) = judged(endpoint, chat_reply(lead + yes, logprobs={"content": tokens}), ["one"], format=name).steps
     assert (step.score, step.score_source) == (pytest.approx(0.75), "logprobs")
+
+
+@pytest.mark.parametrize("name", ["thinkprm", "compact"])
+def test_not_correct_is_not_scored_by_the_word_correct(endpoint, name):
+    rivals = [{"token": " correct", "logprob": -0.01}, {"token": " incorrect", "logprob": -9}]
+    tokens = [{"token": "Step 1: Verdict: not"}, {"token": " correct", "top_logprobs": rivals}]
+    reply = chat_reply("Step 1: Verdict: not correct", logprobs={"content": tokens})
+    assert judged(endpoint, reply, ["one"], format=name).score == 0
 
 
 def test_a_stepwise_judge_stops_at_the_first_error_unless_asked(endpoint):
@@ -97,7 +107,7 @@ def test_votes_are_averaged_and_a_failed_one_is_left_out():
     row = solution(steps=2)
     result = average(row, [scored(row, [0.9, 0.8]), scored(row, [0.7, 0.1]), critique(row, None)], 0.5, False)
     assert ([step.score for step in result.steps], result.first_error) == (pytest.approx([0.8, 0.45]), 1)
-    assert average(row, [critique(row, None)] * 2, 0.5, False).score is None
+    assert average(row, [critique(row, -1), *[critique(row, None)] * 2], 0.5, False).score is None
 
 
 def test_votes_that_flag_different_steps_do_not_add_up_to_a_pass():

@@ -125,5 +125,7 @@ def test_score_takes_any_tools_predictions(cli, tmp_path):
         tmp_path / "soft.jsonl", [{"id": f"q{n}", "step_scores": [0.9 - 0.3 * (n % 2), 0.9]} for n in range(4)]
     )
     assert [json.loads(cli("score", source, soft, *more).out)["f1"] for more in ([], ["--threshold", 0.7])] == [0, 1]
+    (tmp_path / "soft.csv").write_text('id,step_scores\nq0,"[0.9, 0.8]"\nq1,"[0.2, 0.7]"\n')
+    assert json.loads(cli("score", source, "soft.csv").out)["auroc"] == 1
     stray = write_jsonl(tmp_path / "stray.jsonl", [{"id": "other", "first_error": 0}])
     assert "line 1: no solution has the id 'other'" in cli("score", source, stray, code=2).err

@@ -96,6 +96,7 @@ def test_a_hub_name_goes_through_datasets(tmp_path, monkeypatch):
         ("a.jsonl", '{"problem": ' + "[" * 50_000 + "]" * 50_000 + "}", "nested"),
         ("a.jsonl", '{"problem": "' + "x" * 8_000_001, "over the limit"),
         ("a.json", '[\n{"problem": "a"},\n{"problem": }]', "line 3"),
+        ("a.jsonl", '{"problem": "p", "solution": "a", "response": "b"}', "two columns may hold the solution"),
         ("a.json", '[{"problem": "a"},', "ends too early"),
         ("a.csv", table() + "c,one, two,x,1\r\n", "line 5: it has 5 cells"),
         ("a.csv", table(";").replace("1.5", "1,500"), "decimal or thousands"),
@@ -158,6 +159,8 @@ def test_every_labelled_layout_means_the_same_step(tmp_path, row):
     [
         ({"question": "p. q", "answer": "work\n#### 1,200"}, "1200", True),
         ({"problem": "p. q", "level": "Level 1", "solution": r"So $\boxed{\frac{1}{2}}$."}, r"\frac{1}{2}", True),
+        ({"problem": "p. q", "level": 1, "solution": r"\boxed{4}", "target": 5}, "5", False),
+        ({"problem": "p. q", "solution": "4", "label": "FALSE"}, None, False),
         ({"Body": "p", "Question": "q", "Answer": 51.0}, "51", None),
         (
             {"messages": [{"role": "user", "content": "p. q"}, {"role": "assistant", "content": "7"}], "answer": 8},

@@ -30,6 +30,31 @@ def test_a_benchmark_problem_in_other_case_and_spacing_leaves_training(tmp_path)
     assert found.counts["benchmark_problems_removed"] == 1
 
 
+def test_no_threshold_is_fitted_on_a_benchmark_even_one_called_validation(tmp_path):
+    (tmp_path / "validation").mkdir()
+    write_jsonl(tmp_path / "validation/rows.jsonl", sums(3))
+    settings = ["eval.benchmarks=validation", "data.validation_problems=9", "data.test_problems=0"]
+    found = plan(
+        write_jsonl(tmp_path / "rows.jsonl", sums(9)),
+        "data.validation_source=" + write_jsonl(tmp_path / "v.jsonl", sums(4)),
+        *settings,
+    )
+    assert {name: [slot.row.id for slot in own] for name, own in found.sets.items()} == {
+        "test": [],
+        "validation": ["q3"],
+        "./validation": ["q0", "q1", "q2"],
+    }
+
+
+def test_an_edited_grader_grades_again(cli, small_run, tmp_path):
+    (tmp_path / "mine").mkdir()
+    for verdict in (True, False):
+        (tmp_path / "mine/__init__.py").write_text(f"def grade(text, answer): return {verdict}")
+        cli("data", *small_run, "data.grader=mine:grade")
+    manifests = [json.loads(path.read_text()) for path in tmp_path.glob("run/data/*/manifest.json")]
+    assert {manifest["sets"]["train"]["right"] for manifest in manifests} == {0, 20}
+
+
 def test_only_the_chosen_subset_is_sampled_and_a_cut_off_sample_is_ungraded(cli, endpoint, small_run, tmp_path):
     source = write_jsonl(
         tmp_path / "problems.jsonl", [{"question": f"p{n}", "answer": "work\n#### 4"} for n in range(50)]
