@@ -226,7 +226,7 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         raise GenprmError(f"{path} is not valid TOML: {error}") from error
     if not values:
         raise GenprmError(f"{path} holds no settings. Start from a copy of {bundled('pipelines/quickstart.toml')}.")
-    if values.get("version", RECIPE_VERSION) != RECIPE_VERSION:
+    if isinstance(values.get("version"), int) and values["version"] != RECIPE_VERSION:
         raise GenprmError(f"{path} has version {values['version']!r}; this genprm reads version {RECIPE_VERSION}.")
     return settle(Recipe, values, overrides, origin=(path, text))
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -54,6 +55,7 @@ def track(
     """Yield a function to call once an item. `remark` is given the share done, for a running cost."""
     began = logged = time.monotonic()
     done = start
+    marks = deque([(began, start)], maxlen=60)  # the recent pace: stored replies at the start come far faster
     columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[state]}")
     hidden = not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as display:
@@ -63,7 +65,9 @@ def track(
             nonlocal done, logged
             done += 1
             now = time.monotonic()
-            left = (now - began) / (done - start) * max(0, total - done)
+            if now - marks[-1][0] > 1:
+                marks.append((now, done - 1))
+            left = (now - marks[0][0]) / (done - marks[0][1]) * max(0, total - done)
             state = f"{done}/{total}, {clock(left)} left{remark(done / total)}"
             display.update(task, completed=done, state=state)
             if not console.is_terminal and now - logged > _LOG_EVERY:

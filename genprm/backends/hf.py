@@ -113,9 +113,13 @@ class TransformersBackend(Backend):
         """Move sequences from `waiting` to slots: first those that carry on from a free slot, then some new ones."""
         unread = sum(max(0, len(s.prompt) - len(self._slots.tokens[slot])) for slot, s in self._running.items())
         waiting[:] = [sequence for sequence in waiting if not sequence.future.cancelled()]
+        if not waiting:
+            return
+        candidates = waiting[: 2 * self.concurrency]
+        longest = max(len(s.prompt) + s.limit for s in (*self._running.values(), *candidates))
+        usable = self._slots.fit(longest, set(self._running))
         for resuming in (True, False):
-            for sequence in waiting[: 2 * self.concurrency]:
-                usable = self._slots.fit(len(sequence.prompt) + sequence.limit, set(self._running))
+            for sequence in list(candidates):
                 free = [slot for slot in self._free if slot < usable]
                 if not free or (not resuming and unread >= _TOKENS_A_PASS):
                     break
@@ -135,6 +139,7 @@ class TransformersBackend(Backend):
                 self._free.remove(slot)
                 self._running[slot] = sequence
                 waiting.remove(sequence)
+                candidates.remove(sequence)
 
     @torch.inference_mode()
     def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
@@ -176,7 +181,7 @@ def _prepack(model: torch.nn.Module) -> None:
         if type(layer) is torch.nn.Linear:
             packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
-            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc,assignment]
+            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc]
 
 
 def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:

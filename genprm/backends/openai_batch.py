@@ -97,7 +97,8 @@ class BatchBackend(OpenAIBackend):
         while waiting != len(self._queue):
             waiting = len(self._queue)
             await asyncio.sleep(_QUIET)
-        lines, size = {}, 0
+        lines: dict[str, str] = {}
+        size = 0
         for key, line in self._queue.items():
             if lines and (size := size + len(line)) > _MAX_BYTES:
                 break

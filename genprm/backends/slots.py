@@ -32,7 +32,7 @@ class SeparateSlots:
         self._caches: dict[int, Any] = {}
 
     def fit(self, length: int, busy: set[int]) -> int:
-        """Make room for a sequence of this length, and say how many slots may be used; 0 means wait."""
+        """Make room for sequences up to this length, and say how many slots may be used; 0 means wait."""
         return self.count
 
     def reuse(self, slot: int, source: int, length: int) -> None:
@@ -61,6 +61,8 @@ class PackedSlots(SeparateSlots):
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * model.dtype.itemsize)
         self._layers = [self._empty(0, 0) for _ in range(config.num_hidden_layers)]
+        # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
+        self._by_products = model.device.type == "cpu" and model.dtype == torch.bfloat16
         model.set_attn_implementation("genprm_slots")
 
     def _empty(self, slots: int, length: int) -> torch.Tensor:
@@ -70,7 +72,7 @@ class PackedSlots(SeparateSlots):
     def fit(self, length: int, busy: set[int]) -> int:
         _, slots, _, room, _ = self._layers[0].shape
         # Longer slots mean fewer of them; they shrink back once a long sequence has left.
-        if length > room or (not busy and slots < self.count and 2 * length < room):
+        if length > room or length + 256 < room:
             room = -(-length // 128) * 128
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
@@ -112,7 +114,8 @@ class PackedSlots(SeparateSlots):
             self._single_slots = self._slots[self._single]
             last = tensor([0] * (max(slots[row] for row in single) + 1))
             last[self._single_slots] = self._positions[self._single]
-            self._single_mask = self._mask(last, max(positions[row] for row in single) + 1)[:, None, None]
+            length = self._layers[0].shape[3] if self._by_products else max(positions[row] for row in single) + 1
+            self._single_mask = self._mask(last, length)[:, None, None]
         output = self.model(
             tensor([ids]),
             position_ids=self._positions[None],
@@ -143,7 +146,11 @@ class PackedSlots(SeparateSlots):
             queries = query.new_zeros(count, query.shape[1], self._width)
             queries[self._single_slots] = query[0].transpose(0, 1)[self._single]
             seen = keys[:count, :, :length], values[:count, :, :length]
-            result = attention(queries.view(count, self._heads, -1, self._width), *seen, self._single_mask, scale=scale)
+            grouped = queries.view(count, self._heads, -1, self._width)
+            if self._by_products:
+                result = ((grouped * scale) @ seen[0].transpose(2, 3) + self._single_mask).softmax(-1) @ seen[1]
+            else:
+                result = attention(grouped, *seen, self._single_mask, scale=scale)
             output[self._single] = result.reshape(queries.shape)[self._single_slots]
         return output[None]
 

@@ -49,13 +49,16 @@ def _probability(value: Any) -> float | None:
 
 
 def _critique(row: Json, solution: Solution, threshold: float | None) -> Critique:
-    status, count = row.get("status") or "ok", len(solution.steps)
+    status: Status = row.get("status") or "ok"
+    count = len(solution.steps)
     tokens = as_index(row.get("tokens"), "tokens") or 0
     if status not in get_args(Status):
         raise BadRow(f"its status must be one of {', '.join(get_args(Status))}")
     if status != "ok":
         return conclude(solution, [], failure=(status, ""), tokens=tokens)
-    given = next((items for name in ("step_scores", "scores", "steps") if (items := as_list(row.get(name), name))), [])
+    given: list[Any] = next(
+        (items for name in ("step_scores", "scores", "steps") if (items := as_list(row.get(name), name))), []
+    )
     if given is row.get("steps") and all(isinstance(item, str) for item in given):
         given = []  # the solution's own steps, carried along
     given = [item if isinstance(item, dict) else {"score": item} for item in given]

@@ -142,6 +142,8 @@ def _sections(text: str, masked: str) -> dict[int, Section]:
         rationale = rationale_around(text[start:end], found)
         verdict_end = start + found.end if found and not found.negated else -1
         section = Section(found.verdict if found else None, rationale, start, end, verdict_end)
+        if heading.re is _LIST_ITEM and number <= max(sections, default=0):
+            break  # a second list is another text, such as the reference, and no second thought
         if earlier := sections.get(number):
             joined = rationale if rationale == earlier.rationale else f"{earlier.rationale}\n{rationale}".strip()
             section = replace(section if found else earlier, rationale=joined, start=earlier.start, end=earlier.end)

@@ -18,6 +18,8 @@ def account_of(checks: Sequence[Check]) -> str:
             sentences.append(f"{left} is indeed {right}.")
         elif check.output.startswith(calculator.FAILS):
             sentences.append(f"{left} is {check.output.removeprefix(calculator.FAILS)}, not {right}.")
+        elif check.output.startswith(calculator.UNREADABLE):
+            sentences.append(f"The calculator cannot check {check.source}.")
         else:
             sentences.append(f"{check.source} gives {check.output}.")
     return " ".join(sentences) or "No arithmetic was found to check."

@@ -52,6 +52,7 @@ class StepJudge(GenerativeJudge):
     ) -> tuple[StepCritique, Message]:
         style, parts = self._format, list(self._format.prefill)
         checks: list[Check] = []
+        lead = "".join(style.prefill)  # the part of the closing text that was written for the model
         while True:
             begun = [say("assistant", *parts)] if parts else []
             request = request_for(style, self._settings, self._client.backend.remote, [*messages, *begun], sample)
@@ -62,21 +63,25 @@ class StepJudge(GenerativeJudge):
                 return step, say("assistant", *parts, "", verdict_word(reply.odds[0][1] >= reply.odds[0][2]))
             if (failure := failure_of(reply)) and not (style.prefill and reply.finish == "length"):
                 raise _Failed(*failure)
-            if not request.stop or (call := style.call_in(reply.text)) is None:
+            if lead or not request.stop or (call := style.call_in(reply.text)) is None:
                 break
             if len(checks) == style.max_calls:
                 raise _Failed("truncated", f"it called its tool more than {style.max_calls} times")
             checks.append(await self._run(call[1], [check for step in earlier for check in step.checks] + checks))
-            parts += [call[0], style.result(checks[-1].output)]
+            if not self._sandbox and checks[-1].output.startswith(calculator.UNREADABLE):
+                # It is no evidence, yet a student takes any result but "true" for an error. So it never sees this one.
+                lead = CUE
+                parts += [style.prose_in(call[0]) + CUE, ""]
+            else:
+                parts += [call[0], style.result(checks[-1].output)]
 
         if left_open(reply.text):
             raise _Failed(*LEFT_OPEN)
-        lead = CUE if style.prefill else ""
         start = split_thinking(reply.text)[1]
         closing = lead + reply.text[start:]
         if (found := last_verdict(without_quotes(closing, [text]))) is None:
             raise _Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
-        prose = [rationale_around(style.prose_in(part), None) for part in parts[::2]]
+        prose = [rationale_around(style.prose_in(part), None) for part in parts[::2] if not part.endswith(CUE)]
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
         if not rationale and style.tool == "calculator":
             rationale = account_of(checks)

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,7 @@ from genprm.sources.files import BadRow
 
 _TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}
 _FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "incorrect", "wrong"}
+_WIDE = re.compile(r"[-−－\d.．,\u00a0\u202f]+")
 _UNKNOWN = {"", "null", "none", "nan", "n/a", "na"}
 
 
@@ -29,6 +31,21 @@ def as_text(value: Any, name: str) -> str:
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise BadRow(f"'{name}' holds half of a Unicode character (a lone surrogate)")
     return (re.sub(r"\r\n?", "\n", text) if "\r" in text else text).strip()
+
+
+def as_answer(value: Any) -> str:
+    """A reference answer. A number is written plainly, whichever way a spreadsheet showed it."""
+    text = as_text(value, "answer")
+    plain = unicodedata.normalize("NFKC", text).replace("−", "-") if text.isascii() or _WIDE.fullmatch(text) else text
+    if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", plain) and not re.fullmatch(r"\(.*,.*\)", plain):
+        raise BadRow(f"the answer '{text}' may be a negative number; write it with a minus in front, or bare")
+    if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain):
+        plain = plain.replace(",", "")
+    elif re.fullmatch(r"-?[1-9]\d{0,2}(( \d{3})+(,\d+)?|(\.\d{3})+,\d+|(\.\d{3}){2,})", plain):
+        plain = re.sub("[ .]", "", plain).replace(",", ".")
+    if re.fullmatch(r"-?\d+\.0+|-?\d(\.\d+)?(E[-+]?|e[-+])\d\d", plain):
+        return format(Decimal(plain).normalize(), "f")
+    return plain
 
 
 def as_flag(value: Any, name: str) -> bool | None:

@@ -14,7 +14,7 @@ from genprm.answers.grading import Grader
 from genprm.config import Reading
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json, Solution, first_false, labels_to
-from genprm.sources.cells import as_flag, as_index, as_list, as_text, is_blank
+from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
 from genprm.sources.locate import files_of, hub_rows
@@ -136,12 +136,14 @@ class Reader:
         elif "label" in rest and listed is not None and first_error is None:  # ProcessBench
             first_error = as_index(rest.pop("label"), "label")
         labels, first_error = _labels(take("step_labels"), first_error, len(steps))
+        if answer is not None:
+            answer = as_answer(answer) if self.reading.grader == "math" else as_text(answer, "answer")
         stored = rest.pop("extra") if isinstance(rest.get("extra"), dict) else {}
         return Solution(
             "" if name is None else as_text(name, "id"),
             as_text(problem, "problem"),
             steps,
-            None if answer is None else as_text(answer, "answer"),
+            answer,
             correct,
             labels,
             first_error,

@@ -39,7 +39,9 @@ class Plan:
         self.sets: dict[str, list[Slot]] = {}
         self._benchmark: set[str] = set()
         for source in recipe.eval.benchmarks:
-            rows = list(Reader([source], Reading(splitter=data.splitter, skip_bad_rows=data.skip_bad_rows)))
+            rows = list(
+                Reader([source], Reading(grader=data.grader, splitter=data.splitter, skip_bad_rows=data.skip_bad_rows))
+            )
             self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
             if unsolved := next((row for row in rows if not row.steps), None):
                 raise GenprmError(

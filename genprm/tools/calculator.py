@@ -6,7 +6,7 @@ from fractions import Fraction
 MAX_LENGTH = 300
 _MAX_BITS = 4096
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\S")
-HOLDS, FAILS = "true", "false, it is "
+HOLDS, FAILS, UNREADABLE = "true", "false, it is ", "unreadable: "
 
 
 class Unreadable(ValueError):
@@ -27,8 +27,9 @@ def evaluate(expression: str) -> Fraction:
 
     def product() -> Fraction:
         value = power()
-        while tokens[-1] in ("*", "/"):
-            value = value * power() if tokens.pop() == "*" else value / power()
+        while tokens[-1] in ("*", "/", "("):  # 2(3+4) multiplies
+            operator = "*" if tokens[-1] == "(" else tokens.pop()
+            value = value * power() if operator == "*" else value / power()
         return value
 
     def power() -> Fraction:
@@ -100,4 +101,4 @@ def run(source: str) -> str:
             return show(evaluate(left))
         return HOLDS if holds(left, right) else FAILS + show(evaluate(left))
     except Unreadable as error:
-        return f"unreadable: {error}"
+        return f"{UNREADABLE}{error}"

@@ -9,7 +9,8 @@ from tests.helpers import SMOL, real_server
 
 class TestTransformers(Contract):
     @pytest.fixture(scope="class")
-    def client(self, tmp_path_factory):
+    @classmethod
+    def client(cls, tmp_path_factory):
         with opened(f"hf:{SMOL}", tmp_path_factory.mktemp("cache")) as client:
             yield client
 
@@ -18,8 +19,13 @@ class TestTransformersServe(Contract):
     prefill = logprobs = False
 
     @pytest.fixture(scope="class")
-    def client(self, tmp_path_factory):
+    @classmethod
+    def client(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("serve")
         command = [Path(sys.executable).with_name("transformers"), "serve", SMOL, "--device", "cpu"]
-        with real_server(command, folder / "log") as url, opened(f"openai:{SMOL}@{url}", folder) as client:
+        sampling = {"generation_config": '{"do_sample": true}'}  # without it, this server ignores a temperature
+        with (
+            real_server(command, folder / "log") as url,
+            opened(f"openai:{SMOL}@{url}", folder, extra_body=sampling) as client,
+        ):
             yield client

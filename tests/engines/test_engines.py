@@ -30,7 +30,8 @@ def vllm_on_loopback():
 
 class TestLlamaServer(Contract):
     @pytest.fixture(scope="class")
-    def client(self, tmp_path_factory):
+    @classmethod
+    def client(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("llama")
         write_gguf(SMOL, folder / "model.gguf")
         command = [Path(sys.prefix) / "llama/bin/llama-server", "-m", folder / "model.gguf", "--offline"]
@@ -40,14 +41,16 @@ class TestLlamaServer(Contract):
 
 class TestVllm(Contract):
     @pytest.fixture(scope="class")
-    def client(self, tmp_path_factory):
+    @classmethod
+    def client(cls, tmp_path_factory):
         with opened(f"vllm:{SMOL}", tmp_path_factory.mktemp("cache"), **ON_CPU) as client:
             yield client
 
 
 class TestVllmServer(Contract):
     @pytest.fixture(scope="class")
-    def client(self, tmp_path_factory):
+    @classmethod
+    def client(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("vllm")
         command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL, "--enforce-eager"]
         command += ["--dtype", "bfloat16", "--max-model-len", "2048"]

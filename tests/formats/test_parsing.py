@@ -26,6 +26,7 @@ def verdicts(text, steps=("Ann has two.", "So she has four."), **options):
         "Step 1 is correct.\nStep 2 is incorrect.",
         "<b>Step 1:</b> The student correctly adds.\n<b>Step 2:</b> This step has an error.",
         "1. Fine. (Correct)\n2. A slip. (Incorrect)",
+        "1. Fine. (Correct)\n2. A slip. (Incorrect)\nMine:\n1. Start. (Correct)\n2. Add. (Correct)",
         "Step 1: This step is correct.\nStep 2: This step is not correct, as two and one make three.",
         "### Paragraph 1\n**Judgement**: $\\boxed{Yes}$\n### Paragraph 2\n**Judgement**: $\\boxed{No}$",
         "Step 1: \\boxed{incorrect} Wait, no. \\boxed{correct}\nStep 2: \\boxed{incorrect}",

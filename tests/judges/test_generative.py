@@ -53,7 +53,7 @@ def test_four_ways_to_deliver_reasoning_give_one_record(endpoint):
 
 @pytest.mark.parametrize(
     ("name", "lead"),
-    [("thinkprm", "Step 1: é.\nVerdict:"), ("compact", "Verdict:"), ("thinkprm", "<think>\nStep 1: Verdict:")],
+    [("thinkprm", "Step 1: é.\nVerdict:"), ("compact", "Verdict:")],
 )
 @pytest.mark.parametrize(("yes", "no"), [(" correct", " incorrect"), (" Yes", " No")])
 def test_a_step_score_is_the_normalised_probability(endpoint, name, lead, yes, no):
@@ -69,6 +69,17 @@ def test_not_correct_is_not_scored_by_the_word_correct(endpoint, name):
     tokens = [{"token": "Step 1: Verdict: not"}, {"token": " correct", "top_logprobs": rivals}]
     reply = chat_reply("Step 1: Verdict: not correct", logprobs={"content": tokens})
     assert judged(endpoint, reply, ["one"], format=name).score == 0
+
+
+def test_a_verdict_inside_think_tags_is_scored_too(endpoint):
+    rivals = [{"token": " correct", "logprob": math.log(0.6)}, {"token": " incorrect", "logprob": math.log(0.2)}]
+    tokens = [
+        {"token": "<think>\nStep 1: Verdict:"},
+        {"token": " correct", "top_logprobs": rivals},
+        {"token": "\n</think>"},
+    ]
+    reply = chat_reply("".join(token["token"] for token in tokens), logprobs={"content": tokens})
+    assert judged(endpoint, reply, ["one"]).score == pytest.approx(0.75)
 
 
 def test_a_stepwise_judge_stops_at_the_first_error_unless_asked(endpoint):
@@ -89,6 +100,17 @@ def test_a_stepwise_judge_stops_at_the_first_error_unless_asked(endpoint):
 def test_a_tool_judge_is_refused_by_an_endpoint_that_cannot_continue_a_reply(endpoint):
     with pytest.raises(genprm.GenprmError, match="continues a reply"):
         judged(endpoint, "Check 1+1=2", format="compact", tool="calculator")
+
+
+def test_a_student_sees_real_results_and_never_an_unreadable_check(endpoint):
+    replies = {"": "Check 2*3=6", "Check 2*3=6\n> true\n": "Check 2x=6", "Check 2*3=6\n> true\nVerdict:": " correct"}
+
+    def answer(body):
+        begun = body["messages"][-1]["content"] if "continue_final_message" in body else ""
+        return chat_reply(replies.get(begun, "Two"), usage={"prompt_tokens": 9 + bool(begun)})
+
+    (step,) = judged(endpoint, answer, ["one"], format="compact", tool="calculator").steps
+    assert (step.verdict, step.rationale) == (True, "2*3 is indeed 6. The calculator cannot check 2x=6.")
 
 
 def test_a_teachers_code_is_run_and_its_invented_output_is_thrown_away(endpoint):

@@ -97,6 +97,7 @@ def test_a_hub_name_goes_through_datasets(tmp_path, monkeypatch):
         ("a.jsonl", '{"problem": "' + "x" * 8_000_001, "over the limit"),
         ("a.json", '[\n{"problem": "a"},\n{"problem": }]', "line 3"),
         ("a.jsonl", '{"problem": "p", "solution": "a", "response": "b"}', "two columns may hold the solution"),
+        ("a.csv", "problem,answer\np,(7)", "may be a negative number"),
         ("a.json", '[{"problem": "a"},', "ends too early"),
         ("a.csv", table() + "c,one, two,x,1\r\n", "line 5: it has 5 cells"),
         ("a.csv", table(";").replace("1.5", "1,500"), "decimal or thousands"),
@@ -173,6 +174,11 @@ def test_every_labelled_layout_means_the_same_step(tmp_path, row):
 def test_layouts_with_answers(tmp_path, row, answer, correct):
     (record,) = read(tmp_path / "a.jsonl", json.dumps(row))
     assert (record.problem, record.answer, record.correct) == ("p. q", answer, correct)
+
+
+@pytest.mark.parametrize("spelling", ["-3600.0", "-3,600", "−3600", "-3.6E+03", "-３６００", "-3\u00a0600", "-3.600,0"])
+def test_a_number_as_spreadsheets_show_it(tmp_path, spelling):
+    assert read(tmp_path / "a.jsonl", json.dumps({"problem": "p", "answer": spelling}))[0].answer == "-3600"
 
 
 def test_unknown_labels_stay_unknown_after_saving_and_loading(tmp_path):

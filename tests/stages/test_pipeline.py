@@ -171,7 +171,10 @@ def test_every_recipe_runs_with_small_overrides(cli, endpoint, tiny, tmp_path, n
         "filter.min_kept=2",
     ]
     settings += [f"sft.model={tiny('qwen3', name in ('thinkprm', 'genprm'))}", "sft.epochs=1", "eval.max_tokens=4"]
-    settings += ["eval.benchmarks=" + write_jsonl(tmp_path / "bench.jsonl", sums(24)[-2:])]
+    settings += [
+        "eval.benchmarks="
+        + write_jsonl(tmp_path / "bench.jsonl", [row | {"options": "(A) x"} for row in sums(24)[-2:]])
+    ]
     settings += [f"teacher.model={endpoint.spec}"] * (name not in ("quickstart", "gsm8k"))
     cli("run", name, *settings, "--out", "run")
     assert metrics()["labels_kept"] >= 8

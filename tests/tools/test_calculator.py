@@ -44,6 +44,7 @@ def test_claims(step, claims):
         ("10/3=3.5", "false, it is 3.3333"),
         ("1/4*100=25%", "true"),
         ("6*7=43", "false, it is 42"),
+        ("2(6)-6=6", "true"),
         ("-2^2", "-4"),
         ("1/0=1", "unreadable: division by zero"),
         ("9^9^9=1", "unreadable: the power is fractional or too large"),
