@@ -1,9 +1,13 @@
 """The Python entry point."""
 
+import concurrent.futures
 import os
+import threading
+import weakref
 from typing import Any
 
 from genprm import loop
+from genprm.backends.client import Client
 from genprm.config import Judging, Prompts, ToolName, settle
 from genprm.judges.base import Judge
 from genprm.judges.resolve import open_judge
@@ -12,6 +16,13 @@ from genprm.judges.resolve import open_judge
 class JudgeSettings(Judging):
     tool: ToolName = "none"
     prompts: Prompts = Prompts()
+
+
+def _release(client: Client) -> None:
+    """For a judge that is dropped, or still open at exit. On the loop's own thread, waiting would block it."""
+    closing = loop.submit(client.close())
+    if threading.current_thread() is threading.main_thread():
+        concurrent.futures.wait([closing], timeout=5)
 
 
 def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **settings: Any) -> Judge:
@@ -23,6 +34,7 @@ def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **set
     chosen = settle(JudgeSettings, settings)
     judge = open_judge(os.fspath(spec), chosen, format, chosen.prompts, chosen.tool)
     if judge._client:
+        weakref.finalize(judge, _release, judge._client)
         try:
             loop.wait(judge._client.start())
         except BaseException:

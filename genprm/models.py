@@ -1,6 +1,7 @@
 """Where a model's files are, what identifies them, and where it should run."""
 
 import ctypes
+import gc
 import hashlib
 import json
 import os
@@ -133,6 +134,17 @@ def _keep_freed_memory() -> None:
         mallopt(-3, 256 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
         mallopt(-8, 1)  # M_ARENA_MAX: other threads' arenas hold no block over 64 MB
+
+
+def release_memory() -> None:
+    """After a model is dropped, so that the next stage does not run beside its remains."""
+    import torch
+
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 def check_adapter(name: str, adapter: Path) -> None:

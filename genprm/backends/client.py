@@ -39,6 +39,7 @@ class Client:
         self._cache = Cache()
         self._gate = asyncio.Semaphore(backend.concurrency)
         self._started: asyncio.Task[None] | None = None
+        self._closed: asyncio.Task[None] | None = None
         self._flying: dict[str, asyncio.Task[Completion]] = {}
         self._sent = 0
         self._halt: GenprmError | None = None
@@ -54,6 +55,8 @@ class Client:
         return self._cache.get(self._identity + request.key) is not None
 
     async def complete(self, request: Request) -> Completion:
+        if self._closed:
+            raise GenprmError("This judge is closed.")
         key = self._identity + request.key
         if key not in self._flying:
             if stored := self._cache.get(key):
@@ -74,6 +77,10 @@ class Client:
         return begun.finish in ("stop", "length") and 0 < begun.prompt_tokens - plain.prompt_tokens <= 2
 
     async def close(self) -> None:
+        self._closed = self._closed or asyncio.create_task(self._close())
+        await self._closed
+
+    async def _close(self) -> None:
         self._halt = self._halt or Stopped("This judge is closed.")
         self._settled.set()
         tasks = list(self._flying.values())

@@ -5,7 +5,6 @@ that comes back with the next step of a solution reads that step only.
 """
 
 import asyncio
-import gc
 import random
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,9 +77,7 @@ class TransformersBackend(Backend):
         if self._driver:
             await self._driver
         self.__dict__.pop("_slots", None)
-        gc.collect()
-        if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
+        models.release_memory()
 
     async def _drive(self) -> None:
         while self._waiting or self._running:

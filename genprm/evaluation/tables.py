@@ -32,6 +32,11 @@ _YARDSTICKS = {
 }
 
 
+def short_name(name: str) -> str:
+    """A benchmark's path, without the folders far above it."""
+    return "/".join(name.split("/")[-2:])
+
+
 def percent(figures: Json, name: str, sign: str = "") -> str:
     if figures.get(name) is None:
         return "–"
@@ -57,7 +62,7 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
         listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in _NAMES if gaps.get(key) is not None]
         flag = " Over 2% of one side's critiques failed, and count as wrong." if gaps["many_failures"] else ""
         notes.append(f"Judge minus {other}: {'; '.join(listed) or 'no labels to compare on'}.{flag}")
-    title = f"{name}: {own['n']} solutions to {own['problems']} problems (percent, 95% intervals)"
+    title = f"{short_name(name)}: {own['n']} solutions to {own['problems']} problems (percent, 95% intervals)"
     return {"title": title, "header": ["", *judges], "rows": rows, "notes": notes}
 
 

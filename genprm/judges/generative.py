@@ -33,20 +33,6 @@ def failure_of(reply: Completion) -> tuple[Status, str] | None:
     return status, reply.detail or reason
 
 
-def probability_at(reply: Completion, offset: int) -> float | None:
-    """P(yes) / (P(yes) + P(no)) at the verdict word that ends at this offset of the reply's text."""
-    for end, yes, no in reply.odds:
-        if end == offset and yes + no > 0:
-            return normalised(yes, no)
-    return None
-
-
-def normalised(yes: float, no: float) -> float:
-    if yes + no < 0.05:
-        progress.warn("The two verdict words hold under 5% of the probability at some steps; those scores mean little.")
-    return yes / (yes + no)
-
-
 def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
     """An endpoint is sent only what the user set. A local engine needs a limit, and its votes must differ."""
     limit = settings.max_tokens or (None if remote else style.max_tokens)
@@ -68,6 +54,7 @@ def request_for(style: Format, settings: Judging, remote: bool, messages: Sequen
 
 class GenerativeJudge(Judge):
     _client: Client
+    _untrained = False  # a baseline, whose weak grasp of the verdict words is no news
 
     def __init__(self, client: Client, style: Format, settings: Judging, threshold: float = 0.5) -> None:
         self._client, self._settings, self._threshold = client, settings, threshold
@@ -82,6 +69,15 @@ class GenerativeJudge(Judge):
 
     @abstractmethod
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...
+
+    def _probability(self, reply: Completion, offset: int) -> float | None:
+        """P(yes) / (P(yes) + P(no)) at the verdict word that ends at this offset of the reply's text."""
+        for end, yes, no in reply.odds:
+            if end == offset and yes + no > 0:
+                if yes + no < 0.05 and not self._untrained:
+                    progress.warn("At some steps the verdict words hold under 5% of the probability: trust those less.")
+                return yes / (yes + no)
+        return None
 
     def _scored(self, verdict: bool, probability: float | None, rationale: str) -> StepCritique:
         if probability is None:

@@ -13,6 +13,7 @@ from genprm.formats.whole import WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
+from genprm.judges.generative import GenerativeJudge
 from genprm.judges.replay import ReplayJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
@@ -84,7 +85,7 @@ def open_judge(
 
 def generative_judge(
     model: Spec, adapter: Path | None, style: Format, settings: Judging, threshold: float = 0.5
-) -> Judge:
+) -> GenerativeJudge:
     client = open_client(model, settings, adapter)
     if isinstance(style, StepFormat):
         return StepJudge(client, style, settings, threshold)

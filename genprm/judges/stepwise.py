@@ -10,7 +10,7 @@ from genprm.formats.base import CUE, left_open, split_thinking, verdict_word
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
-from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, normalised, probability_at, request_for
+from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, request_for
 from genprm.records import Check, Critique, Message, Solution, Status, StepCritique, conclude, say
 from genprm.tools import calculator
 
@@ -58,9 +58,8 @@ class StepJudge(GenerativeJudge):
             request = request_for(style, self._settings, self._client.backend.remote, [*messages, *begun], sample)
             reply = await self._client.complete(request)
             spent.append(reply.completion_tokens)
-            if style.prefill and reply.odds:
-                step = self._scored(True, normalised(*reply.odds[0][1:]), "")
-                return step, say("assistant", *parts, "", verdict_word(reply.odds[0][1] >= reply.odds[0][2]))
+            if style.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
+                return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
             if (failure := failure_of(reply)) and not (style.prefill and reply.finish == "length"):
                 raise _Failed(*failure)
             if lead or not request.stop or (call := style.call_in(reply.text)) is None:
@@ -85,7 +84,7 @@ class StepJudge(GenerativeJudge):
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
         if not rationale and style.tool == "calculator":
             rationale = account_of(checks)
-        probability = None if found.negated else probability_at(reply, start + found.end - len(lead))
+        probability = None if found.negated else self._probability(reply, start + found.end - len(lead))
         step = self._scored(found.verdict, probability, rationale)
         return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
 

@@ -11,7 +11,7 @@ from genprm.config import Judging
 from genprm.formats.base import left_open, split_thinking
 from genprm.formats.sections import Parsed, parse_critique
 from genprm.formats.whole import CODE, WholeFormat
-from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, probability_at, request_for
+from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, request_for
 from genprm.records import Check, Critique, Solution, StepCritique, conclude, say
 from genprm.tools.sandbox import Sandbox
 
@@ -122,7 +122,7 @@ class WholeJudge(GenerativeJudge):
             checks = await checks_after_the_fact(reasoning, self._sandbox)
 
         def score(verdict: bool, offset: int, rationale: str) -> StepCritique:
-            probability = probability_at(reply, offset + shift) if located and offset >= 0 else None
+            probability = self._probability(reply, offset + shift) if located and offset >= 0 else None
             return self._scored(verdict, probability, rationale)
 
         return replace(critique_from(solution, parsed, checks, all_steps, score), reasoning=reasoning, tokens=tokens)

@@ -57,7 +57,7 @@ def _vote(pool: Sequence[Candidate], weight: Callable[[Candidate], float]) -> fl
 
 _PICKS: dict[str, Callable[[Sequence[Candidate]], float]] = {
     "best_of_n": _top_score,
-    "weighted_vote": lambda pool: _vote(pool, lambda c: -1e-9 if c.score < 0 else c.score),
+    "weighted_vote": lambda pool: _vote(pool, lambda c: 0.0 if c.score < 0 else c.score + 1e-12),
     "majority_vote": lambda pool: _vote(pool, lambda c: 1.0),
     "random_choice": lambda pool: fmean(candidate.right for candidate in pool),
     "oracle": lambda pool: float(any(candidate.right for candidate in pool)),

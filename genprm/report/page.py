@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from genprm.evaluation.funnel import audit_sentence
-from genprm.evaluation.tables import headline, set_table
+from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
 from genprm.metrics.passes import is_sound
 from genprm.records import Critique, Json, Solution
@@ -62,7 +62,7 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
 def _charts(metrics: Json | None, loss: Sequence[Sequence[float]]) -> list[Json]:
     charts = []
     for name, result in (metrics or {}).get("sets", {}).items():
-        own = result["judges"]["judge"]
+        name, own = short_name(name), result["judges"]["judge"]
         if curve := own["best_of_n_curve"]:
             keys = {"judge": "best_of_n", "weighted vote": "weighted_vote", "majority vote": "majority_vote"}
             keys |= {"random choice": "random_choice", "oracle": "oracle"}

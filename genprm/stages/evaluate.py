@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from genprm import progress
 from genprm.errors import GenprmError
-from genprm.evaluation.tables import show_metrics
+from genprm.evaluation.tables import short_name, show_metrics
 from genprm.formats import make_format
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
@@ -47,12 +47,14 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
     card, settings = JudgeCard.read(folder), run.recipe.eval
     settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
     model = student_spec(run, card.base_model)
-    if role == "untrained_direct":
-        return generative_judge(model, None, make_format("direct"), settings.model_copy(update={"votes": 1}))
     style = make_format(card.format, card.prompts, card.tool)
-    if role == "untrained":
-        return generative_judge(model, None, style, settings)
-    return generative_judge(model, folder, style, settings, threshold)
+    if role == "judge":
+        return generative_judge(model, folder, style, settings, threshold)
+    if role == "untrained_direct":
+        style, settings = make_format("direct"), settings.model_copy(update={"votes": 1})
+    baseline = generative_judge(model, None, style, settings)
+    baseline._untrained = True
+    return baseline
 
 
 def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Critique]:
@@ -96,7 +98,9 @@ def _evaluate(run: Run) -> None:
     for role in dict.fromkeys(["judge", *settings.baselines]):
         with _open(run, role, threshold) as judge:
             for name, solutions in sets.items():
-                critiques = _judge_all(judge, f"Judging {name} ({role})", solutions, needs_all_steps(run, solutions))
+                critiques = _judge_all(
+                    judge, f"Judging {short_name(name)} ({role})", solutions, needs_all_steps(run, solutions)
+                )
                 measured[name][role] = Measured(solutions, critiques, settings.aggregate)
                 with writing_rows(folder.path / role / set_file(run, name).name) as write:
                     for pair in zip(solutions, critiques, strict=True):

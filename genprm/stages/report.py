@@ -5,6 +5,7 @@ from heapq import merge
 from pathlib import Path
 
 from genprm.errors import GenprmError
+from genprm.evaluation.tables import short_name
 from genprm.records import Critique, Solution, digest
 from genprm.report.page import Entry, render_page
 from genprm.stages.run import Run
@@ -40,7 +41,7 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
             file_name = run.data.manifest["sets"][name]["file"]
             for role in ("judge", "teacher"):
                 if role in result["judges"]:
-                    groups[f"The {role} on {name}"] = _entries(evaluation.path / role / file_name)
+                    groups[f"The {role} on {short_name(name)}"] = _entries(evaluation.path / role / file_name)
     groups["The teacher on the training set"] = _mixed(
         run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl"
     )

@@ -1,5 +1,7 @@
 import asyncio
 import math
+import subprocess
+import sys
 
 import pytest
 
@@ -151,3 +153,12 @@ def test_the_python_interface_also_inside_a_running_loop():
     assert [c.first_error for c in judge.critique_many([("p", "1+1=3"), ("p", "1+1=2")])] == [0, -1]
     with pytest.raises(genprm.GenprmError, match="nothing to judge"):
         judge.critique("p", [])
+
+
+def test_a_script_that_never_closes_its_judge_ends_quietly(endpoint):
+    endpoint.answer = lambda body: FLAGS_TWO
+    script = (
+        f"import genprm; judge = genprm.load_judge({endpoint.spec!r}); print(judge.critique('p', 'a\\nb').first_error)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("1\n", "")
