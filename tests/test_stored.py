@@ -28,7 +28,12 @@ def test_stage_folders_have_the_names_of_version_1(cli, tiny, tmp_path):
     for stage in ("data", "teacher"):
         cli(stage, "mine.toml", f"sft.model={tiny()}", "--out", "run")
     run = Run(load_recipe("mine.toml"), Path("run"))
-    assert [folder.path.name for folder in (run.data, run.teacher, run.filter, run.sft)] == ["NAMES"]
+    assert [folder.path.name for folder in (run.data, run.teacher, run.filter, run.sft)] == [
+        "a39cb87bfea1",
+        "16f1dcd8f7ca",
+        "851dbd9e33a2",
+        "0afe2faa043f",
+    ]
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

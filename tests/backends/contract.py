@@ -76,7 +76,7 @@ class Contract:
     def test_probabilities_are_given_or_absent_never_made_up(self, client):
         (reply,) = ask(client, Request((say("user", "Is Paris in France?"),), 1, temperature=0, words=WORDS[::-1][:1]))
         assert len(reply.odds) == self.logprobs
-        assert all(0 < no < yes <= 1 for _, yes, no in reply.odds)
+        assert all(yes > 0 and no > 0 and yes + no <= 1 for _, yes, no in reply.odds)
 
     def test_it_can_carry_a_judge(self, client):
         judge = StepJudge(client, Direct(Prompts()), Judging(temperature=0))
