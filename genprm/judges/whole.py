@@ -115,6 +115,10 @@ class WholeJudge(GenerativeJudge):
         if failure := failure or (LEFT_OPEN if left_open(reply.text) else None):
             return conclude(solution, [], failure=failure, reasoning=reasoning, tokens=tokens)
         parsed, in_body = best_reading(reasoning, said + body, solution.steps)
+        instructions = (self._format.prompts.first or "").casefold()
+        lines = (section.rationale.partition("\n")[0] for section in parsed.steps)
+        if any(len(line.split()) > 5 and line.casefold() in instructions for line in lines):
+            parsed = Parsed([], unclear="it copies the form from the prompt")
         # From offsets in the parsed text to offsets in the last reply, which is where the probabilities are.
         shift = start - len(said) if in_body else reply.text.find(reasoning)
         located = in_body or shift >= 0

@@ -25,6 +25,7 @@ def judged(endpoint, reply, steps=STEPS, all_steps=False, **settings):
         ("Step 1: \\boxed{correct}\nStep 2: \\boxed{correct}", "incomplete"),
         ("Step 2: \\boxed{incorrect}", "incomplete"),
         ("What a nice problem.", "unparsed"),
+        ("Step 1: Why the step does or does not follow from the problem\nVerdict: incorrect", "unparsed"),
         ((500, {}, {}), "error"),
         (chat_reply(None, "length"), "truncated"),
         (chat_reply(FLAGS_TWO, "length"), "truncated"),
