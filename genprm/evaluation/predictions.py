@@ -73,7 +73,8 @@ def _critique(row: Json, solution: Solution, threshold: float | None) -> Critiqu
         first_error = None  # the scores decide anew
     implied = (None,) * count if first_error is None else labels_to(first_error, count)
     steps = []
-    for item, verdict in zip([*given, *[{}] * (count - len(given))], implied, strict=True):
+    given_or_blank: list[Json] = given + [{}] * (count - len(given))
+    for item, verdict in zip(given_or_blank, implied, strict=True):
         score, own = _probability(item.get("score")), as_flag(item.get("verdict"), "verdict")
         if verdict is None and threshold is None:
             verdict = own
