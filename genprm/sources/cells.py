@@ -8,6 +8,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
+from genprm import progress
 from genprm.sources.files import BadRow
 
 _TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}
@@ -39,6 +40,8 @@ def as_answer(value: Any) -> str:
     plain = unicodedata.normalize("NFKC", text).replace("−", "-") if text.isascii() or _WIDE.fullmatch(text) else text
     if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", plain) and not re.fullmatch(r"\(.*,.*\)", plain):
         raise BadRow(f"the answer '{text}' may be a negative number; write it with a minus in front, or bare")
+    if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", plain):
+        progress.warn("Answers such as 3.600 are read as decimals. If the point marks thousands, remove it.")
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain):
         plain = plain.replace(",", "")
     elif re.fullmatch(r"-?[1-9]\d{0,2}(( \d{3})+(,\d+)?|(\.\d{3})+,\d+|(\.\d{3}){2,})", plain):

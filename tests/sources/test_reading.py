@@ -181,6 +181,11 @@ def test_a_number_as_spreadsheets_show_it(tmp_path, spelling):
     assert read(tmp_path / "a.jsonl", json.dumps({"problem": "p", "answer": spelling}))[0].answer == "-3600"
 
 
+def test_a_point_that_may_mark_thousands_draws_a_warning(tmp_path, capfd):
+    assert read(tmp_path / "a.csv", "problem,answer\np,3.600")[0].answer == "3.600"
+    assert "marks thousands" in capfd.readouterr().err
+
+
 def test_unknown_labels_stay_unknown_after_saving_and_loading(tmp_path):
     (record,) = read(
         tmp_path / "a.jsonl", json.dumps({"problem": "p", "steps": list("abcde"), "label": 1, "topic": "t"})
