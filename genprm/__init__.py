@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from genprm.errors import GenprmError
     from genprm.judges.base import Judge
     from genprm.records import Critique, StepCritique
+    from genprm.rewards import compute_score, trl_reward
 
-__all__ = ["Critique", "GenprmError", "Judge", "StepCritique", "load_judge"]
+__all__ = ["Critique", "GenprmError", "Judge", "StepCritique", "compute_score", "load_judge", "trl_reward"]
 _HOMES = {"Critique": "records", "StepCritique": "records", "GenprmError": "errors", "Judge": "judges.base"}
+_HOMES |= {"compute_score": "rewards", "trl_reward": "rewards"}
 
 
 def __getattr__(name: str) -> Any:

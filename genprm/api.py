@@ -7,9 +7,8 @@ import weakref
 from typing import Any
 
 from genprm import loop
-from genprm.backends.client import Client
 from genprm.config import Judging, Prompts, ToolName, settle
-from genprm.judges.base import Judge
+from genprm.judges.base import Judge, Resource
 from genprm.judges.resolve import open_judge
 
 
@@ -18,25 +17,25 @@ class JudgeSettings(Judging):
     prompts: Prompts = Prompts()
 
 
-def _release(client: Client) -> None:
+def _release(engine: Resource) -> None:
     """For a judge that is dropped, or still open at exit. On the loop's own thread, waiting would block it."""
-    closing = loop.submit(client.close())
+    closing = loop.submit(engine.close())
     if threading.current_thread() is threading.main_thread():
         concurrent.futures.wait([closing], timeout=5)
 
 
 def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **settings: Any) -> Judge:
-    """Start a judge: a run's folder, `calculator`, `hf:MODEL`, `vllm:MODEL`, `openai:MODEL[@URL]` or `replay:FILE`.
+    """Start a judge: a run's folder, a hub name, a genprm server's URL, `calculator`, or a model such as `openai:MODEL`.
 
     `format` says how to ask a model that genprm did not train. `settings` are a recipe's model settings, such as
     `votes=4`, `dtype="float32"` or `tool="python"`. Raises `GenprmError` if the judge cannot start.
     """
     chosen = settle(JudgeSettings, settings)
     judge = open_judge(os.fspath(spec), chosen, format, chosen.prompts, chosen.tool)
-    if judge._client:
-        weakref.finalize(judge, _release, judge._client)
+    if judge._engine:
+        weakref.finalize(judge, _release, judge._engine)
         try:
-            loop.wait(judge._client.start())
+            loop.wait(judge._engine.start())
         except BaseException:
             judge.close()
             raise

@@ -30,6 +30,9 @@ Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", 
 GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
 Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
 Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
+JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, calculator, openai:MODEL...")]
+Settings = Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")]
+FormatName = Annotated[str | None, Option("--format", help="thinkprm, genprm, compact or direct.")]
 
 _STAGE_HELP = {
     "run": "Run data, teacher, sft and eval.",
@@ -114,6 +117,39 @@ def export(
 
 
 @app.command()
+def solve(
+    words: RecipeWords = None,
+    out: Out = None,
+    spec: Annotated[str | None, Option("--judge", metavar="SPEC", help="[default: the run's judge]")] = None,
+) -> None:
+    """Answer problems with the policy and a judge, beside greedy decoding and majority vote."""
+    run = _run(words, out)
+    from genprm.stages.solve import solve_problems
+
+    solve_problems(run, spec)
+
+
+@app.command()
+def serve(
+    spec: JudgeSpec,
+    settings: Settings = None,
+    format_name: FormatName = None,
+    host: Annotated[str, Option(help="Set GENPRM_API_KEY before you open it to others.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    max_body: Annotated[int, Option(min=1, help="Bytes in a request; more gives 413.")] = 1 << 20,
+    max_queue: Annotated[int, Option(min=1, help="Solutions in hand; more gives 429.")] = 1024,
+    outcome_weight: Annotated[float, Option(help="/get_reward: the share that is for the final answer.")] = 0.0,
+    on_failure: Annotated[str, Option(help="/get_reward, if the judge fails: lowest or error.")] = "lowest",
+    grader: GraderName = "math",
+) -> None:
+    """Serve a judge: /v1/judge, /get_reward, /health, and a page."""
+    from genprm.stages.serve import serve_judge
+
+    reward = {"outcome_weight": outcome_weight, "on_failure": on_failure, "grader": grader}
+    serve_judge(spec, format_name, settings or [], (host, port), {"max_body": max_body, "max_queue": max_queue}, reward)
+
+
+@app.command()
 def convert(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files, folders, globs or hub names.")],
     column: Columns = None,
@@ -130,9 +166,9 @@ def convert(
 @app.command()
 def judge(
     file: File,
-    spec: Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, calculator, openai:MODEL...")],
-    settings: Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")] = None,
-    format_name: Annotated[str | None, Option("--format", help="thinkprm, genprm, compact or direct.")] = None,
+    spec: JudgeSpec,
+    settings: Settings = None,
+    format_name: FormatName = None,
     all_steps: Annotated[bool, Option("--all-steps", help="Go on after the first error.")] = False,
     column: Columns = None,
     splitter: Splitter = "auto",

@@ -180,6 +180,26 @@ class Eval(Judging):
     target_fpr: Share | None = None
 
 
+class Solve(Section):
+    source: Names = []
+    problems: Count | None = None
+    methods: Annotated[list[Literal["best_of_n", "beam", "chunk_reset", "revise"]], Listed] = [
+        "best_of_n",
+        "beam",
+        "chunk_reset",
+        "revise",
+    ]
+    pick: Literal["weighted_vote", "score"] = "weighted_vote"
+    samples: Count = 8
+    beams: Count = 2
+    width: Count = 4
+    attempts: Count = 5
+    revisions: Count = 3
+    max_steps: Count = 20
+    separator: Annotated[str, Field(min_length=1)] = "\n\n"
+    revise_prompt: str = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
+
+
 class Recipe(Section):
     version: Literal[1] = 1
     seed: int = 0
@@ -189,6 +209,7 @@ class Recipe(Section):
     filter: Filter = Filter()
     sft: Sft = Sft()
     eval: Eval = Eval()
+    solve: Solve = Solve()
 
     @model_validator(mode="after")
     def _threshold_has_data(self) -> Self:

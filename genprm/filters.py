@@ -1,12 +1,15 @@
 """Keep a critique, or drop it with a reason."""
 
 import re
-from collections import Counter
+from array import array
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 
+import numpy as np
+
 from genprm.config import Filter
 from genprm.records import Critique, Solution, digest
+from genprm.store.tally import Tally
 
 
 class Drop(StrEnum):
@@ -70,8 +73,8 @@ def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: 
     filters += [no_reference] * settings.drop_reference
     filters += {"outcome": [outcome_agreement], "steps": [step_agreement], "none": []}[settings.agreement]
     drops: list[Drop | None] = []
-    copies: Counter[str] = Counter()
-    classes: dict[bool | None, list[tuple[str, int]]] = {True: [], False: []}
+    copies = Tally()
+    classes = {flagged: array("Q") for flagged in (True, False)}  # a seeded rank and a row number for each member
     for solution, critique in pairs:
         drop = next(filter(None, (test(solution, critique) for test in filters)), None)
         if not drop and settings.max_words and len(_words_of(critique).split()) > settings.max_words:
@@ -79,16 +82,15 @@ def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: 
         if not drop:
             key = solution.key
             text = digest(key, _words_of(critique), critique.first_error) if settings.per_solution > 1 else key
-            if copies[text] or copies[key] >= settings.per_solution:
+            if copies.add(text) > 1 or (text != key and copies.add(key) > settings.per_solution):
                 drop = Drop.DUPLICATE
-            else:
-                copies.update({key, text})
-                if settings.balance:
-                    classes[critique.found_error].append((digest(seed, text), len(drops)))
+            elif settings.balance:
+                classes[bool(critique.found_error)].extend((int(digest(seed, text)[:16], 16), len(drops)))
         drops.append(drop)
     if settings.balance:
-        limit = int(settings.balance * min(map(len, classes.values())))
+        limit = int(settings.balance * min(map(len, classes.values())) / 2)
         for members in classes.values():
-            for _, index in sorted(members)[limit:]:
+            ranks, rows = np.frombuffer(members, np.uint64).reshape(-1, 2).T
+            for index in rows[ranks.argsort()[limit:]]:
                 drops[index] = Drop.SURPLUS_CLASS
     return drops

@@ -127,6 +127,21 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
     return model
 
 
+def prepack(model: Any) -> None:
+    """Lay the weights out once as oneDNN wants them, not at every call: 1.2 to 2 times as fast."""
+    import torch
+
+    packable = {torch.float32: torch.cpu._is_avx2_supported(), torch.bfloat16: torch.cpu._is_avx512_bf16_supported()}
+    if model.device.type != "cpu" or not packable.get(model.dtype):
+        return
+    operations = torch.ops.mkldnn
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
+            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
+            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc]
+
+
 def _keep_freed_memory() -> None:
     """glibc returns each large tensor to the system, and the next one faults its pages in again, which is slow."""
     if platform.libc_ver()[0] == "glibc":

@@ -53,7 +53,7 @@ def track(
     title: str, total: int, remark: Callable[[float], str] = lambda share: "", start: int = 0
 ) -> Iterator[Callable[[], None]]:
     """Yield a function to call once an item. `remark` is given the share done, for a running cost."""
-    began = logged = time.monotonic()
+    began = logged = drawn = time.monotonic()
     done = start
     marks = deque([(began, start)], maxlen=60)  # the recent pace: stored replies at the start come far faster
     columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[state]}")
@@ -62,9 +62,12 @@ def track(
         task = display.add_task(title, total=total, completed=start, state=f"{start}/{total}")
 
         def advance() -> None:
-            nonlocal done, logged
+            nonlocal done, logged, drawn
             done += 1
             now = time.monotonic()
+            if now - drawn < 0.05:
+                return
+            drawn = now
             if now - marks[-1][0] > 1:
                 marks.append((now, done - 1))
             left = (now - marks[0][0]) / (done - marks[0][1]) * max(0, total - done)

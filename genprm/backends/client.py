@@ -34,6 +34,7 @@ class Client:
     def __init__(self, backend: Backend, engine: Engine) -> None:
         self.backend, self.engine = backend, engine
         self.usage = Usage(cost=None if engine.price_input is None else 0.0)
+        self.generated = 0  # tokens that were not in the cache
         self.spent_before = 0.0  # by earlier stages, toward the same cap
         self._identity = digest(backend.identity())
         self._cache = Cache()
@@ -110,6 +111,7 @@ class Client:
             reserve = await self._reserve(request)
             try:
                 completion = await self._try(request)
+                self.generated += completion.completion_tokens
                 if completion.finish not in ("error", "too_long"):
                     self._cache.put(key, asdict(completion))
                 return self._count(completion)

@@ -13,6 +13,7 @@ import torch
 
 from genprm import models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
+from genprm.backends.drafts import draft
 from genprm.backends.local import completion_of, too_long, verdict_pair
 from genprm.backends.slots import shared_length, slots_for
 from genprm.config import Engine
@@ -20,6 +21,7 @@ from genprm.errors import GenprmError
 from genprm.records import Json
 
 _TOKENS_A_PASS = 512  # prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix
+_IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 
 
 @dataclass(eq=False)
@@ -53,13 +55,14 @@ class TransformersBackend(Backend):
     def _load(self) -> None:
         self.encoder = models.load_encoder(self.name)
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
-        if (self.device, self.dtype) == ("cpu", "bfloat16") and torch.cpu._is_avx512_bf16_supported():
-            _prepack(model)
+        models.prepack(model)
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
-        # 1.5 GB holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
-        memory = torch.cuda.mem_get_info(model.device)[0] // 2 if model.device.type == "cuda" else 1_500_000_000
+        # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
+        memory = 750_000_000 * model.dtype.itemsize
+        if model.device.type == "cuda":
+            memory = torch.cuda.mem_get_info(model.device)[0] // 2
         self._slots = slots_for(model, self.concurrency, memory)
 
     async def complete(self, request: Request) -> Completion:
@@ -141,44 +144,55 @@ class TransformersBackend(Backend):
     @torch.inference_mode()
     def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
         self._admit(waiting)
-        new, room = {}, _TOKENS_A_PASS
+        new, wanted, room = {}, {}, _TOKENS_A_PASS
         for slot, sequence in self._running.items():
             if sequence.new:
-                new[slot] = sequence.new[-1:]
+                new[slot], wanted[slot] = sequence.new[-1:], 1
             elif room:
                 start = len(self._slots.tokens[slot])
                 new[slot] = sequence.prompt[start : start + room]
+                wanted[slot] = int(start + room >= len(sequence.prompt))
                 room -= len(new[slot])
         if not new:
             return []
-        logits = self._slots.forward(new).float()
-        done = []
-        for slot, row, likeliest in zip(new, logits, logits.max(-1).indices.tolist(), strict=True):
+        spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new) if self._slots.rewinds else 0
+        for slot in new if spare > 0 else ():
             sequence = self._running[slot]
-            if len(self._slots.tokens[slot]) < len(sequence.prompt):
-                continue
-            request = sequence.request
-            token = _sample(row, request, sequence.random.random()) if request.temperature else likeliest
-            if pair := verdict_pair(request, sequence.pairs, token):
-                yes, no = row.softmax(-1)[list(pair)].tolist()
-                sequence.odds[len(sequence.new)] = yes, no
-            sequence.new.append(token)
-            ended = token in self._ends
-            tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""
-            if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
-                reply = completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
+            guesses = draft(sequence.prompt + sequence.new, min(spare, 6, sequence.limit - len(sequence.new) - 1))
+            new[slot] += guesses
+            wanted[slot] += len(guesses)
+        logits = self._slots.forward(new, wanted).float()
+        done = []
+        for slot, rows in zip(new, logits.split(list(wanted.values())), strict=True):
+            sequence, reply = self._running[slot], None
+            # A guess stands only if it is the very token that the sequence takes, so guessing changes no reply.
+            for place, row in enumerate(rows):
+                if place and new[slot][place - len(rows)] != sequence.new[-1]:
+                    break
+                if reply := self._take(sequence, row):
+                    break
+            del self._slots.tokens[slot][len(sequence.prompt) + max(0, len(sequence.new) - 1) :]
+            if reply:
                 done.append((self._release(slot), reply))
         return done
 
+    def _take(self, sequence: _Sequence, logits: torch.Tensor) -> Completion | None:
+        """Add the next token, and return the reply if it ends there."""
+        request = sequence.request
+        token = _sample(logits, request, sequence.random.random()) if request.temperature else _likeliest(logits)
+        if pair := verdict_pair(request, sequence.pairs, token):
+            yes, no = logits.softmax(-1)[list(pair)].tolist()
+            sequence.odds[len(sequence.new)] = yes, no
+        sequence.new.append(token)
+        ended = token in self._ends
+        tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""
+        if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
+            return completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
+        return None
 
-def _prepack(model: torch.nn.Module) -> None:
-    """Lay the weights out once as oneDNN wants them, not at every call: 1.2 to 1.7 times as fast."""
-    operations = torch.ops.mkldnn
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
-            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
-            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc]
+
+def _likeliest(logits: torch.Tensor) -> int:
+    return int((logits.numpy() if logits.is_cpu else logits).argmax())  # NumPy's is vectorised, PyTorch's is not
 
 
 def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:

@@ -4,6 +4,7 @@ The new tokens of all sequences go through the model as one unpadded row, so the
 and a slot is written in place. `generate` copies the whole cache at every token, which costs more than the model does.
 """
 
+import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from transformers import AttentionInterface
 
 # Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
+_TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -25,6 +27,8 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 class SeparateSlots:
     """One forward pass a sequence, with the model's own cache. Slow, and right for every architecture."""
+
+    rewinds = False  # whether tokens can be taken back, by cutting them from `tokens`
 
     def __init__(self, model: Any, count: int) -> None:
         self.model, self.count = model, count
@@ -41,47 +45,60 @@ class SeparateSlots:
             self.tokens[slot] = []
             self._caches.pop(slot, None)
 
-    def forward(self, new: Mapping[int, list[int]]) -> torch.Tensor:
-        """Append tokens to slots, and return each slot's next-token logits in the order given."""
+    def forward(self, new: Mapping[int, list[int]], wanted: Mapping[int, int]) -> torch.Tensor:
+        """Append tokens to slots, and return the logits after the last `wanted` of each, in the order of `new`."""
         rows = []
         for slot, ids in new.items():
             inputs = torch.tensor([ids], device=self.model.device)
             output = self.model(inputs, past_key_values=self._caches.get(slot), use_cache=True, logits_to_keep=1)
             self._caches[slot] = output.past_key_values
             self.tokens[slot] += ids
-            rows.append(output.logits[0, -1])
-        return torch.stack(rows)
+            rows.append(output.logits[0, : wanted[slot]])
+        return torch.cat(rows)
 
 
 class PackedSlots(SeparateSlots):
+    rewinds = True
+
     def __init__(self, model: Any, count: int, memory: int) -> None:
         super().__init__(model, count)
         config = model.config
         self._heads = config.num_key_value_heads
+        self._group = config.num_attention_heads // self._heads
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * model.dtype.itemsize)
-        self._layers = [self._empty(0, 0) for _ in range(config.num_hidden_layers)]
+        self._pools = [self._zeros(0) for _ in range(config.num_hidden_layers)]  # memory, which outlives a layout
+        self._layers = [pool.view(2, 0, self._heads, 0, self._width) for pool in self._pools]
+        self._on_cpu = model.device.type == "cpu"
         # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
-        self._by_products = model.device.type == "cpu" and model.dtype == torch.bfloat16
+        self._by_products = self._on_cpu and model.dtype == torch.bfloat16
         model.set_attn_implementation("genprm_slots")
 
-    def _empty(self, slots: int, length: int) -> torch.Tensor:
-        shape = (2, slots, self._heads, length, self._width)
-        return torch.zeros(shape, dtype=self.model.dtype, device=self.model.device)
+    def _zeros(self, tokens: int) -> torch.Tensor:
+        size = 2 * tokens * self._heads * self._width
+        if self.model.device.type == "cpu" and size:  # the system supplies each page only when it is first written
+            return torch.frombuffer(mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE), dtype=self.model.dtype)
+        return torch.zeros(size, dtype=self.model.dtype, device=self.model.device)
 
     def fit(self, length: int, busy: set[int]) -> int:
         _, slots, _, room, _ = self._layers[0].shape
-        # Longer slots mean fewer of them; they shrink back once a long sequence has left.
-        if length > room or length + 256 < room:
+        # Longer slots mean fewer of them. They shrink back once long sequences have left, if that is worth the copy.
+        if length > room or (2 * length < room > 256 and (self._by_products or len(busy) == slots < self.count)):
             room = -(-length // 128) * 128
+            if not self._by_products:  # unused room costs no time, so leave some to grow into
+                room = max(room, min(2 * room, self._budget // self.count))
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
                 return 0
-            for index, old in enumerate(self._layers):
-                kept = old[:, :slots, :, :room]
-                self._layers[index] = self._empty(slots, room)
-                self._layers[index][:, : kept.shape[1], :, : kept.shape[3]] = kept
             self.tokens = [ids[:room] if slot < slots else [] for slot, ids in enumerate(self.tokens)]
+            used = max((slot + 1 for slot, ids in enumerate(self.tokens) if ids), default=0)
+            size = 2 * slots * self._heads * room * self._width
+            for index, old in enumerate(self._layers):
+                kept = old[:, :used, :, : max(map(len, self.tokens))].clone()
+                if size > len(self._pools[index]):
+                    self._pools[index] = self._zeros(max(self._budget if self._on_cpu else 0, slots * room))
+                self._layers[index] = self._pools[index][:size].view(2, slots, self._heads, room, self._width)
+                self._layers[index][:, :used, :, : kept.shape[3]] = kept
         return slots
 
     def reuse(self, slot: int, source: int, length: int) -> None:
@@ -90,24 +107,27 @@ class PackedSlots(SeparateSlots):
                 layer[:, slot, :, :length] = layer[:, source, :, :length]
         self.tokens[slot] = self.tokens[source][:length]
 
-    def forward(self, new: Mapping[int, list[int]]) -> torch.Tensor:
+    def forward(self, new: Mapping[int, list[int]], wanted: Mapping[int, int]) -> torch.Tensor:
         def tensor(values: object) -> torch.Tensor:
             return torch.tensor(values, device=self.model.device, dtype=torch.long)
 
         ids: list[int] = []
         slots: list[int] = []
         positions: list[int] = []
-        ends, single, self._spans = [], [], []
+        ends: list[int] = []
+        single, self._spans = [], []
+        together = self._together({slot: len(self.tokens[slot]) for slot, added in new.items() if len(added) == 1})
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
-            if len(added) == 1:
+            if len(added) == 1 and together:
                 single.append(len(ids))
             else:
-                self._spans.append((slot, len(ids), self._mask(tensor(range(start, stop)), stop)))
+                mask = self._mask(tensor(range(start, stop)).repeat_interleave(self._group), stop)
+                self._spans.append((slot, len(ids), len(ids) + len(added), mask))
             ids += added
             slots += [slot] * len(added)
             positions += range(start, stop)
-            ends.append(len(ids) - 1)
+            ends += range(len(ids) - wanted[slot], len(ids))
             self.tokens[slot] += added
         self._slots, self._positions, self._single = tensor(slots), tensor(positions), tensor(single)
         if single:
@@ -121,10 +141,16 @@ class PackedSlots(SeparateSlots):
             position_ids=self._positions[None],
             attention_mask=None,
             use_cache=False,
-            logits_to_keep=tensor(ends),
+            logits_to_keep=tensor(ends or [0]),
             slots=self,
         )
-        return output.logits[0]
+        return output.logits[0, : len(ends)]
+
+    def _together(self, lengths: Mapping[int, int]) -> bool:
+        """One call for all one-token sequences also reads idle slots and padding, which a CPU is slow at."""
+        if not lengths or not self._on_cpu or self._by_products:
+            return True
+        return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
 
     def _mask(self, last_seen: torch.Tensor, length: int) -> torch.Tensor:
         hidden = torch.arange(length, device=last_seen.device) > last_seen[:, None]
@@ -134,25 +160,24 @@ class PackedSlots(SeparateSlots):
         keys, values = self._layers[layer]
         keys[self._slots, :, self._positions] = key[0].transpose(0, 1)
         values[self._slots, :, self._positions] = value[0].transpose(0, 1)
-        output = query.new_empty(query.shape[2], query.shape[1], query.shape[3])
-        for slot, row, mask in self._spans:
-            count, length = mask.shape
-            seen = keys[slot, None, :, :length], values[slot, None, :, :length]
-            result = attention(query[:, :, row : row + count], *seen, mask, scale=scale, enable_gqa=True)
-            output[row : row + count] = result[0].transpose(0, 1)
+        # Query heads that share a key head act as positions, so keys and values are read once and never copied.
+        queries = query[0].unflatten(0, (self._heads, self._group)).transpose(1, 2).contiguous()
+        output = torch.empty_like(queries)
+        for slot, start, stop, mask in self._spans:
+            seen = keys[slot, None, :, : mask.shape[1]], values[slot, None, :, : mask.shape[1]]
+            result = attention(queries[None, :, start:stop].flatten(2, 3), *seen, mask, scale=scale)
+            output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
         if len(self._single):
-            # All one-token sequences at once. Query heads that share a key head act as positions, so nothing is copied.
             count, _, _, length = self._single_mask.shape
-            queries = query.new_zeros(count, query.shape[1], self._width)
-            queries[self._single_slots] = query[0].transpose(0, 1)[self._single]
+            grouped = query.new_zeros(count, self._heads, self._group, self._width)
+            grouped[self._single_slots] = queries[:, self._single].transpose(0, 1)
             seen = keys[:count, :, :length], values[:count, :, :length]
-            grouped = queries.view(count, self._heads, -1, self._width)
             if self._by_products:
                 result = ((grouped * scale) @ seen[0].transpose(2, 3) + self._single_mask).softmax(-1) @ seen[1]
             else:
                 result = attention(grouped, *seen, self._single_mask, scale=scale)
-            output[self._single] = result.reshape(queries.shape)[self._single_slots]
-        return output[None]
+            output[:, self._single] = result[self._single_slots].transpose(0, 1)
+        return output.transpose(0, 1).flatten(1, 2)[None]
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, slots: PackedSlots, **options: Any) -> Any:

@@ -19,7 +19,7 @@ _SCHEMES = ("openai", "vllm", "hf", "replay")
 
 @dataclass(frozen=True)
 class Spec:
-    scheme: str  # one of _SCHEMES, "calculator", or "" for a bare name
+    scheme: str  # one of _SCHEMES, "calculator", "labels", "server", or "" for a bare name
     name: str
     url: str = ""
 
@@ -31,13 +31,13 @@ class Spec:
 
 
 def parse_spec(spec: str) -> Spec:
-    if spec == "calculator":
+    if spec in ("calculator", "labels"):
         return Spec(spec, spec)
     scheme, colon, name = spec.partition(":")
     if not colon or Path(spec).exists():
         scheme, name = "", spec
     elif scheme in ("http", "https"):
-        raise GenprmError("A server is named with its model: openai:MODEL@URL.")
+        return Spec("server", _plain_url(spec), _plain_url(spec))
     elif scheme not in _SCHEMES:
         raise GenprmError(f"A model cannot start with '{scheme}:'. {suggest(scheme, _SCHEMES)}")
     if not name:
@@ -45,16 +45,22 @@ def parse_spec(spec: str) -> Spec:
     if scheme != "openai":
         return Spec(scheme, os.path.expanduser(name))
     name, *given = re.split(r"@(?=https?://|localhost|[\w.]+:\d)", name, maxsplit=1)
-    url = (given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1").rstrip("/")
+    url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+    return Spec(scheme, name, _plain_url(url))
+
+
+def _plain_url(url: str) -> str:
     if "@" in url or "?" in url:
         raise GenprmError("An endpoint's URL is stored with the run, so it may hold no credentials: use api_key_env.")
     if urlsplit(url).scheme not in ("http", "https"):
         raise GenprmError(f"The endpoint '{url}' must start with http:// or https://.")
-    return Spec(scheme, name, url)
+    return url.rstrip("/")
 
 
 def check_model(spec: Spec, engine: Engine) -> None:
     """Fail now, and cheaply, for what would fail when the model is first needed."""
+    if spec.scheme == "server":
+        raise GenprmError("A bare URL names a genprm judge. A chat endpoint is named openai:MODEL@URL.")
     if spec.scheme == "openai":
         if spec.url.startswith("https:") and not os.environ.get(engine.api_key_env):
             raise GenprmError(f"{spec.url} needs a key. Set the environment variable {engine.api_key_env}.")

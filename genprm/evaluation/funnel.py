@@ -31,15 +31,15 @@ class Funnel:
         self._cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}
         self._statuses: Counter[str] = Counter()
         self._audit: Counter[str] = Counter()
-        self._kept: set[str] = set()
+        self._kept, self._last_kept = 0, ""
 
     def add(self, solution: Solution, critique: Critique, drop: Drop | None) -> None:
         cell = f"{_OUTCOMES[solution.correct]} {_VERDICTS[critique.found_error]}"
         self._cells["critiques"][cell] += 1
         self._cells[drop or "kept"][cell] += 1
         self._statuses[critique.status] += 1
-        if not drop:
-            self._kept.add(solution.id)
+        if not drop and solution.id != self._last_kept:  # a solution's critiques come together
+            self._kept, self._last_kept = self._kept + 1, solution.id
         if solution.first_error is not None and critique.status == "ok":
             right = critique.first_error == solution.first_error
             self._audit[f"{'rejected' if drop else 'kept'}_{'right' if right else 'wrong'}"] += 1
@@ -53,7 +53,7 @@ class Funnel:
             "rows": rows,
             "statuses": dict(self._statuses),
             "critiques_kept": self._cells["kept"].total(),
-            "labels_kept": len(self._kept),
+            "labels_kept": self._kept,
             "audit": audit if self._audit else None,
         }
 

@@ -3,39 +3,49 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from typing import Protocol, Self
 
 from genprm import loop
 from genprm.backends.client import Client, Usage
 from genprm.errors import GenprmError
 from genprm.records import Critique, Solution
-from genprm.sources.steps import split_steps
+from genprm.sources.steps import MAX_STEPS, split_steps
 
 Steps = str | Sequence[str]
+
+
+class Resource(Protocol):
+    """A model in memory, or a connection."""
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None: ...
 
 
 class Judge(ABC):
     """Says which step of a solution is the first wrong one, and why. Get one from `genprm.load_judge`."""
 
     _client: Client | None = None
+    _compares = False  # whether its "steps" are whole responses, which it ranks
+    _reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
 
     def critique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
         """Judge one solution, given as steps or as a text to split. It stops at the first error unless `all_steps`."""
-        return loop.wait(self._judge(_solution("0", problem, steps), all_steps))
+        return loop.wait(self._judge(as_solution("0", problem, steps), all_steps))
 
     def critique_many(self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False) -> list[Critique]:
         """Judge (problem, steps) pairs in shared batches. Critiques come in the same order."""
-        records = [_solution(str(index), *pair) for index, pair in enumerate(solutions)]
-        return [critique for _, critique in self._stream(records, all_steps)]
+        records = [as_solution(str(index), *pair) for index, pair in enumerate(solutions)]
+        return self._judge_all(records, all_steps)
 
     async def acritique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
         """`critique` for any event loop. Concurrent calls share batches."""
-        return await asyncio.wrap_future(loop.submit(self._judge(_solution("0", problem, steps), all_steps)))
+        return await asyncio.wrap_future(loop.submit(self._judge(as_solution("0", problem, steps), all_steps)))
 
     def close(self) -> None:
         """Free the model's memory or the connection."""
-        if self._client:
-            loop.wait(self._client.close())
+        if self._engine:
+            loop.wait(self._engine.close())
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +59,14 @@ class Judge(ABC):
     async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique: ...
 
     @property
+    def _engine(self) -> Resource | None:
+        return self._client
+
+    def _require_steps(self, user: str) -> None:
+        if self._compares:
+            raise GenprmError(f"{user} needs a judge of steps. This one compares whole responses.")
+
+    @property
     def _concurrency(self) -> int:
         return self._client.backend.concurrency if self._client else 64
 
@@ -59,16 +77,38 @@ class Judge(ABC):
     def _bill(self, share_done: float) -> str:
         return self._client.bill(share_done) if self._client else ""
 
+    async def _contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
+        """The index of the best of several solutions to one problem, and a critique of each."""
+        critiques = await asyncio.gather(*(self._judge(candidate, False) for candidate in candidates))
+        return max(range(len(critiques)), key=lambda index: rank_of(critiques[index])), critiques
+
     def _stream(
-        self, solutions: Iterable[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
+        self, solutions: Iterable[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None, samples: int = 1
     ) -> Iterator[tuple[Solution, Critique]]:
-        return loop.in_order(lambda one: self._judge(one, all_steps), solutions, self._concurrency, on_done)
+        jobs = ((solution, sample) for solution in solutions for sample in range(samples))
+        done = loop.in_order(lambda job: self._judge(job[0], all_steps, job[1]), jobs, self._concurrency, on_done)
+        return ((solution, critique) for (solution, _), critique in done)
+
+    def _judge_all(
+        self, solutions: Sequence[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
+    ) -> list[Critique]:
+        """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
+        order = sorted(range(len(solutions)), key=lambda n: -len(solutions[n].problem) - len(solutions[n].text))
+        found = dict(zip(order, self._stream([solutions[n] for n in order], all_steps, on_done), strict=True))
+        return [found[n][1] for n in range(len(solutions))]
 
 
-def _solution(name: str, problem: str, steps: Steps) -> Solution:
+def rank_of(critique: Critique) -> float:
+    """For sorting only: a failed critique comes last."""
+    return -1.0 if critique.score is None else critique.score
+
+
+def as_solution(name: str, problem: str, steps: Steps) -> Solution:
     parts = split_steps(steps) if isinstance(steps, str) else tuple(steps)
     if not isinstance(problem, str) or not all(isinstance(step, str) for step in parts):
         raise GenprmError("The problem must be a string, and the steps a string or a list of strings.")
-    if not problem.strip() or not parts:
+    if not problem.strip() or not any(map(str.strip, parts)):
         raise GenprmError("There is nothing to judge: the problem or the solution is empty.")
+    if len(parts) > MAX_STEPS:
+        raise GenprmError(f"The solution has over {MAX_STEPS:,} steps, which is the limit.")
     return Solution(name, problem, parts)

@@ -1,6 +1,6 @@
 """The teacher that needs no model: it checks each step's arithmetic, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from genprm.formats.base import shown
 from genprm.judges.base import Judge
@@ -25,16 +25,29 @@ def account_of(checks: Sequence[Check]) -> str:
     return " ".join(sentences) or "No arithmetic was found to check."
 
 
+def _critique(solution: Solution, all_steps: bool) -> Critique:
+    steps = []
+    for step in solution.steps:
+        checks, verdict = [], True
+        for claim in find_claims(shown(step)):
+            checks.append(Check("expression", claim, calculator.run(claim)))
+            if not (verdict := checks[-1].output == calculator.HOLDS):
+                break
+        steps.append(StepCritique(verdict, float(verdict), "calculator", account_of(checks), tuple(checks)))
+        if not verdict and not all_steps:
+            break
+    return conclude(solution, steps)
+
+
 class CalculatorJudge(Judge):
     async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        steps = []
-        for step in solution.steps:
-            checks, verdict = [], True
-            for claim in find_claims(shown(step)):
-                checks.append(Check("expression", claim, calculator.run(claim)))
-                if not (verdict := checks[-1].output == calculator.HOLDS):
-                    break
-            steps.append(StepCritique(verdict, float(verdict), "calculator", account_of(checks), tuple(checks)))
-            if not verdict and not all_steps:
-                break
-        return conclude(solution, steps)
+        return _critique(solution, all_steps)
+
+    def _stream(
+        self, solutions: Iterable[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None, samples: int = 1
+    ) -> Iterator[tuple[Solution, Critique]]:
+        """It waits for nothing, so a trip to the event loop would only cost time."""
+        for solution in solutions:
+            for critique in [_critique(solution, all_steps)] * samples:
+                on_done()
+                yield solution, critique

@@ -1,5 +1,7 @@
 """genprm.json: what turns a plain PEFT adapter into a judge."""
 
+import re
+from functools import cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -7,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from genprm.config import FormatName, Prompts, ToolName
 from genprm.errors import GenprmError, first_line
+from genprm.models import quiet_libraries
 from genprm.store.folders import read_versioned, write_json
 
 JUDGE_VERSION = 1
@@ -38,10 +41,25 @@ class JudgeCard(BaseModel):
 
 
 def judge_folder(name: str) -> Path | None:
-    """The trained judge that a name stands for: a judge's folder, or a run's."""
+    """The trained judge that a name stands for: a judge's folder, a run's, or a judge on the hub."""
     for folder in (Path(name), Path(name) / "judge"):
         if (folder / "genprm.json").is_file():
             return folder
     if (Path(name) / ".lock").exists() or (Path(name) / "data").is_dir():
         raise GenprmError(f"{name} holds no trained judge yet. Run the sft stage first.")
-    return None
+    return _from_hub(name) if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists() else None
+
+
+@cache
+def _from_hub(name: str) -> Path | None:
+    quiet_libraries()
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    try:
+        hf_hub_download(name, "genprm.json")
+    except Exception:  # an ordinary model, or none; the hub's errors share no base
+        return None
+    try:
+        return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.txt"]))
+    except (OSError, ValueError) as error:
+        raise GenprmError(f"Cannot fetch the judge {name}: {first_line(error)}") from error

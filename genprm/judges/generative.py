@@ -3,14 +3,15 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 from genprm import progress
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.config import Judging
 from genprm.formats.base import WORDS, Format
-from genprm.judges.base import Judge
-from genprm.judges.votes import average
+from genprm.judges.base import Judge, rank_of
+from genprm.judges.votes import average, still_needed
 from genprm.records import Critique, Message, Solution, Status, StepCritique
 from genprm.tools.sandbox import Sandbox, find_sandbox
 
@@ -64,8 +65,32 @@ class GenerativeJudge(Judge):
         count = self._settings.votes
         if count == 1:
             return await self._once(solution, all_steps, sample)
-        votes = await asyncio.gather(*(self._once(solution, all_steps, sample * count + k) for k in range(count)))
+        votes: list[Critique] = []
+        while more := count - len(votes) if all_steps else still_needed(solution, votes, count, self._threshold):
+            numbers = range(sample * count + len(votes), sample * count + len(votes) + more)
+            votes += await asyncio.gather(*(self._once(solution, all_steps, number) for number in numbers))
         return average(solution, votes, self._threshold, all_steps)
+
+    async def _contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
+        """Successive halving: each round doubles the votes, and casts them on the better half only."""
+        if self._settings.votes == 1:
+            return await super()._contest(candidates)
+        votes: dict[str, list[Critique]] = {candidate.key: [] for candidate in candidates}
+        field, count = list({candidate.key: candidate for candidate in candidates}.values()), 1
+
+        async def cast(candidate: Solution) -> None:
+            own = votes[candidate.key]
+            own += await asyncio.gather(*(self._once(candidate, False, k) for k in range(len(own), count)))
+
+        def result(candidate: Solution) -> Critique:
+            return replace(average(candidate, votes[candidate.key], self._threshold, False), id=candidate.id)
+
+        while True:
+            await asyncio.gather(*map(cast, field))
+            field.sort(key=lambda candidate: -rank_of(result(candidate)))
+            if count == self._settings.votes or len(field) == 1:
+                return candidates.index(field[0]), list(map(result, candidates))
+            field, count = field[: max(2, len(field) // 2)], min(2 * count, self._settings.votes)
 
     @abstractmethod
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...

@@ -43,7 +43,11 @@ def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
     spec = parse_spec(name)
     if spec.scheme == "replay":
         files_of(spec.name)
-    elif spec.scheme != "calculator":
+    elif spec.scheme == "server":
+        if settings.votes > 1:
+            raise GenprmError("A server's judge has its own settings: give votes to `genprm serve`.")
+        return
+    elif spec.scheme not in ("calculator", "labels"):
         check_model(_weights(spec)[0], settings)
     elif tool == "python":
         raise GenprmError("The calculator writes no Python. Leave the tool out, or use a language model.")
@@ -66,6 +70,10 @@ def open_judge(
     spec = parse_spec(name)
     if spec.scheme == "calculator":
         return CalculatorJudge()
+    if spec.scheme == "server":
+        from genprm.judges.remote import RemoteJudge
+
+        return RemoteJudge(spec.url, settings)
     if spec.scheme == "replay":
         return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
     threshold = 0.5

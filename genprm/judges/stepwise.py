@@ -21,6 +21,8 @@ class _Failed(Exception):
 
 
 class StepJudge(GenerativeJudge):
+    _reuses_prefixes = True
+
     def __init__(self, client: Client, style: StepFormat, settings: Judging, threshold: float = 0.5) -> None:
         super().__init__(client, style, settings, threshold)
         self._format = style

@@ -71,6 +71,11 @@ def _subsets(pool: list[Candidate], size: int) -> list[Sequence[Candidate]]:
     return [rng.sample(pool, size) for _ in range(_SUBSETS)]
 
 
+def majority_rate(pool: list[Candidate], size: int) -> float:
+    """How often a vote among `size` of these is right."""
+    return fmean(map(_PICKS["majority_vote"], _subsets(pool, size)))
+
+
 def best_of_n(
     problems: Problems, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str
 ) -> tuple[dict[str, Figure], list[Json]]:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -18,9 +17,9 @@ from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text,
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
 from genprm.sources.locate import files_of, hub_rows
-from genprm.sources.steps import split_steps
+from genprm.sources.steps import MAX_STEPS, split_steps
+from genprm.store.tally import Tally
 
-MAX_STEPS = 2000
 _column_name = lru_cache(maxsize=1024)(column_name)
 
 
@@ -57,8 +56,12 @@ class Reader:
         self._mapping = {ours: column_name(theirs) for ours, theirs in reading.columns.items()}
 
     def __iter__(self) -> Iterator[Solution]:
+        return self.rows(named=True)
+
+    def rows(self, named: bool) -> Iterator[Solution]:
+        """Unless `named`, ids may repeat, which saves keeping track of them."""
         self.skipped, count = 0, 0
-        ids: Counter[str] = Counter()
+        ids = Tally()
         headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), "messages", "conversations"])
         for source in self.sources:
             before, bare_labels = count, set()
@@ -79,10 +82,10 @@ class Reader:
                     bare_labels.add(solutions[0].first_error)
                 for solution in solutions:
                     name = own = solution.id or str(count)
-                    while ids[name]:
-                        ids[own] += 1
-                        name = f"{own}#{ids[own]}"
-                    ids[name] = 1
+                    if named and (repeat := ids.add(own)) > 1:
+                        while ids[name := f"{own}#{repeat}"]:
+                            repeat = ids.add(own)
+                        ids.add(name)
                     count += 1
                     yield solution if name == solution.id else replace(solution, id=name)
             if bare_labels == {0, 1}:

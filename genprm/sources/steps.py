@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+MAX_STEPS = 2000
 _WHOLE = re.compile(
     r"```.*?```|\$\$.*?\$\$|\\\[.*?\\\]|\\\(.*?\\\)|\\begin\{([a-z]+\*?)\}.*?\\end\{\1\}"
     r"|(?<!\\)\$(?=[^\s\d$])[^$\n]*[^\s$\\]\$(?!\d)",

@@ -37,16 +37,20 @@ def _with_steps(source: str, solutions: Iterable[Solution]) -> list[Solution]:
     return rows
 
 
+def warn_of_overlap(spec: str, solutions: Sequence[Solution]) -> None:
+    if folder := trained_folder(parse_spec(spec)):
+        trained = set(JudgeCard.read(folder).training_problems)
+        if overlap := sum(not trained.isdisjoint(keys_of(solution)) for solution in solutions):
+            progress.warn(f"{overlap} of {len(solutions)} solutions are to problems that this judge was trained on.")
+
+
 def judge_file(
     source: str, reading: Reading, spec: str, format_name: str | None, overrides: Sequence[str], all_steps: bool
 ) -> None:
     settings = settle(JudgeSettings, {}, overrides)
     solutions = _with_steps(source, Reader([source], reading))  # a bad row is found before any call is paid
     all_steps = all_steps or any(map(is_prmbench, solutions))
-    if folder := trained_folder(parse_spec(spec)):
-        trained = set(JudgeCard.read(folder).training_problems)
-        if overlap := sum(not trained.isdisjoint(keys_of(solution)) for solution in solutions):
-            progress.warn(f"{overlap} of {len(solutions)} solutions are to problems that this judge was trained on.")
+    warn_of_overlap(spec, solutions)
     failures: Counter[str] = Counter()
     with (
         open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge,

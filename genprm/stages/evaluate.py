@@ -26,8 +26,7 @@ def run_eval(run: Run) -> None:
     if not run.eval.done:
         _evaluate(run)
     metrics = read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
-    publish(run, metrics["threshold"])
-    write_json(run.out / "metrics.json", metrics)
+    publish(run, metrics)
     show_metrics(metrics)
     if failed := run.eval.manifest["failed_requests"]:
         progress.warn(f"{failed} requests failed, and count as wrong. Run the stage again to send only those.")
@@ -58,11 +57,8 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
 
 
 def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Critique]:
-    """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
-    order = sorted(solutions, key=lambda solution: -len(solution.problem) - len(solution.text))
-    with progress.track(title, len(order), judge._bill) as advance:
-        found = {solution.id: critique for solution, critique in judge._stream(order, all_steps, advance)}
-    return [found[solution.id] for solution in solutions]
+    with progress.track(title, len(solutions), judge._bill) as advance:
+        return judge._judge_all(solutions, all_steps, advance)
 
 
 def _fit(run: Run, target: float) -> tuple[float, Json]:

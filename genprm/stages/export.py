@@ -22,7 +22,9 @@ def export_run(run: Run, what: str, target: Path | None) -> Path:
         raise GenprmError(f"{target} exists. Remove it, or name another place with --to.")
     target = target or run.out / "export" / _DEFAULTS[what]
     if what == "merged":
-        _merge(run, target)
+        if (folder := judge_folder(str(run.out))) is None:
+            raise GenprmError(f"{run.out} holds no trained judge. Run `sft` first.")
+        merge_judge(folder, target)
     else:
         if not run.filter.exists:
             raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
@@ -42,13 +44,11 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
             yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
 
 
-def _merge(run: Run, target: Path) -> None:
+def merge_judge(folder: Path, target: Path) -> None:
     models.quiet_libraries()
-    if (folder := judge_folder(str(run.out))) is None:
-        raise GenprmError(f"{run.out} holds no trained judge. Run `sft` first.")
     card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)
-    models.load_model(card.base_model, "auto", folder).save_pretrained(draft)
+    models.load_model(card.base_model, models.placement()[1], folder).save_pretrained(draft)
     models.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
     card.model_copy(update={"merged": True}).write(draft)
     shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export

@@ -13,6 +13,7 @@ from genprm.errors import GenprmError
 from genprm.records import Solution, digest, problem_key
 from genprm.sources.layouts import REFERENCE
 from genprm.sources.reader import Reader
+from genprm.store.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Slot:
 def keys_of(row: Solution) -> set[str]:
     """PRMBench rewrites some problems; the original leaks just the same."""
     return {problem_key(text) for text in (row.problem, row.extra.get("original_problem")) if isinstance(text, str)}
+
+
+def unsolved(row: Solution) -> Solution:
+    extra = {name: value for name, value in row.extra.items() if name not in (REFERENCE, "unfinished")}
+    return replace(row, steps=(), correct=None, step_labels=None, first_error=None, extra=extra)
 
 
 class Plan:
@@ -58,14 +64,13 @@ class Plan:
         self.counts["skipped_bad_rows"] = self._pool.skipped
 
     def train(self) -> Iterator[Slot]:
-        return (slot for slot, chosen in zip(self._candidates(Counter()), self._chosen, strict=True) if chosen)
+        return (slot for slot, chosen in zip(self._candidates(Counter(), True), self._chosen, strict=True) if chosen)
 
     def _slots(self, row: Solution, samples: int) -> list[Slot]:
         if row.steps and not row.extra.get(REFERENCE) and not self.recipe.data.resample:
             return [Slot(row)]
         self.samples = True
-        extra = {name: value for name, value in row.extra.items() if name not in (REFERENCE, "unfinished")}
-        problem = replace(row, steps=(), correct=None, step_labels=None, first_error=None, extra=extra)
+        problem = unsolved(row)
         return [Slot(problem, sample) for sample in range(samples)]
 
     def _hold_out(self, sources: list[str], count: int, taken: set[str]) -> list[Slot]:
@@ -74,7 +79,12 @@ class Plan:
             return []
         data = self.recipe.data
         reader = Reader(sources, data) if sources else self._pool
-        problems = {problem_key(row.problem) for row in reader if taken.isdisjoint(keys_of(row))}
+        problems: set[str] = set()  # the first of the order, and at least one more
+        for row in reader.rows(named=False):
+            if not taken or taken.isdisjoint(keys_of(row)):
+                problems.add(problem_key(row.problem))
+                if len(problems) > 2 * count + 1000:
+                    problems = set(heapq.nsmallest(count + 1, problems))
         if sources and not problems:
             raise GenprmError(f"Every problem of {', '.join(sources)} is a test or benchmark problem.")
         if not sources and count >= len(problems):
@@ -92,29 +102,25 @@ class Plan:
         draws = (sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots))
         return [slot for own in draws for slot in islice(own, data.test_samples)]
 
-    def _candidates(self, counts: Counter[str]) -> Iterator[Slot]:
-        sampled: set[str] = set()
+    def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
+        sampled = Tally()
         leaked: set[str] = set()
-        for row in self._pool:
+        for row in self._pool.rows(named):
             key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
             keys = keys_of(row) if "original_problem" in row.extra else {key}
             if keys & self._benchmark:
                 leaked.add(key)
             elif row.extra.get("not_for_training"):
                 counts["marked_not_for_training"] += 1
-            elif not keys & self._held and (slots[0].sample is None or key not in sampled):
-                if slots[0].sample is not None:
-                    sampled.add(key)
+            elif not keys & self._held and (slots[0].sample is None or sampled.add(key) == 1):
                 yield from slots
         counts["benchmark_problems_removed"] = len(leaked)
 
     def _choose_labels(self) -> None:
         """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
         data, seed = self.recipe.data, self.recipe.seed
-        ranks = np.fromiter(
-            (int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in self._candidates(self.counts)),
-            dtype=np.int64,
-        )
+        slots = self._candidates(self.counts, named=False)
+        ranks = np.fromiter((int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in slots), np.int64)
         if not len(ranks):
             raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
         size = round(min(data.label_count or len(ranks), len(ranks)) * data.label_fraction)

@@ -9,9 +9,11 @@ from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
+from genprm.records import Json
+from genprm.report.model_card import MARK, model_card
 from genprm.stages.checks import base_model
 from genprm.stages.run import Run, pairs_in
-from genprm.store.folders import read_rows, replacing, writing_rows
+from genprm.store.folders import read_rows, replacing, write_json, writing_rows
 from genprm.training.launch import launch
 from genprm.training.rows import RowMaker, preview
 
@@ -82,7 +84,7 @@ def _check_room(target: Path) -> None:
         raise GenprmError(f"{target} exists and is not a genprm judge. Move it, or use another --out.")
 
 
-def publish(run: Run, threshold: float | None = None) -> None:
+def publish(run: Run, metrics: Json | None = None) -> None:
     """Copy the judge to `judge/`. The one that it replaces stays in its own stage folder."""
     source, target = run.sft.path / "judge", run.out / "judge"
     _check_room(target)
@@ -99,5 +101,11 @@ def publish(run: Run, threshold: float | None = None) -> None:
             target.rename(old)
         draft.rename(target)
         shutil.rmtree(old, ignore_errors=True)
-    if threshold is not None:
-        card.model_copy(update={"threshold": threshold}).write(target)
+    if metrics:
+        card = card.model_copy(update={"threshold": metrics["threshold"]})
+        card.write(target)
+        write_json(run.out / "metrics.json", metrics)
+    readme = target / "README.md"
+    if not readme.exists() or (metrics and MARK in readme.read_text(encoding="utf-8")):
+        with replacing(readme) as file:
+            file.write(model_card(card, run.recipe, metrics))

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from genprm import loop, models, progress
+from genprm import models, progress
 from genprm.config import Teacher
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
 from genprm.filters import reasons
@@ -45,15 +45,13 @@ def run_teacher(run: Run) -> None:
 def _critique(run: Run) -> None:
     settings, folder = run.recipe.teacher, run.teacher
     total = run.data.manifest["counts"]["labels_consulted"] * settings.samples
-    jobs = ((solution, k) for solution in solutions_in(run.data.path / "train.jsonl") for k in range(settings.samples))
+    solutions = solutions_in(run.data.path / "train.jsonl")
     with (
         open_teacher(run, teaching=True) as teacher,
         progress.track("Critiques", total, teacher._bill) as advance,
         writing_rows(folder.path / "critiques.jsonl") as write,
     ):
-        for (solution, _), critique in loop.in_order(
-            lambda job: teacher._judge(job[0], settings.all_steps, job[1]), jobs, teacher._concurrency, advance
-        ):
+        for solution, critique in teacher._stream(solutions, settings.all_steps, advance, settings.samples):
             write(pair_row(solution, critique))
     output = {"critiques": models.file_hash(folder.path / "critiques.jsonl")}
     usage = teacher._usage

@@ -1,0 +1,56 @@
+"""What the benchmarks share: their options, their result rows, and running each side in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    run: Path  # a finished quickstart run
+    rows: str | None
+    scale: float
+    scratch: Path
+
+    def count(self, full: int) -> int:
+        return max(1, round(full * self.scale))
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    baseline: str
+    ours: str
+    result: str
+    target: str
+    met: bool | None  # None: not measured
+
+
+def skipped(work: str, reason: str, target: str) -> Row:
+    return Row(work, reason, "", "not run", target, None)
+
+
+def side(module: str, name: str, job: Json, python: Path | None = None, env: Mapping[str, str] | None = None) -> Json:
+    """Run one function of a benchmark's module, with an empty request cache, and return what it returns."""
+    print(f"{module}: {name}", file=sys.stderr, flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "result.json"
+        environment = os.environ | {"GENPRM_CACHE": folder, "PYTHONPATH": str(ROOT), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        command = [python or sys.executable, "-m", f"benchmarks.{module}", name, json.dumps(job), result]
+        subprocess.run(list(map(str, command)), env=environment | dict(env or {}), stdout=sys.stderr, check=True)
+        return dict(json.loads(result.read_text()))
+
+
+def serve_sides(*sides: Callable[[Json], Json]) -> None:
+    """The other end of `side`."""
+    name, job, result = sys.argv[1:]
+    Path(result).write_text(json.dumps({each.__name__: each for each in sides}[name](json.loads(job))))

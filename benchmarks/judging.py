@@ -1,0 +1,194 @@
+"""One judge on the same solutions: our way, the published way, on vLLM, and at the machine's limit.
+
+Every side gets the same merged weights and precision, and is timed from its first request to its last reply.
+"""
+
+import os
+import random
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skipped
+from genprm import loop, models, progress
+from genprm.backends.base import Completion, Request
+from genprm.backends.client import Client
+from genprm.config import Engine, Judging, Reading
+from genprm.judges.resolve import open_judge
+from genprm.records import Solution, first_false
+from genprm.sources.reader import Reader
+from genprm.stages.export import merge_judge
+from genprm.store.folders import read_rows, writing_rows
+
+_VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
+_VLLM_ON_CPU |= {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{(os.cpu_count() or 1) - 1}"}
+
+
+def rows_of(run: Path, source: str | None, count: int) -> list[Solution]:
+    held_out = max(run.glob("data/*/test.jsonl"), key=lambda path: path.stat().st_mtime)
+    rows = list(Reader([source or str(held_out)], Reading()))
+    return random.Random(0).sample(rows, min(len(rows), count))
+
+
+def _vllm_arguments() -> Json:
+    return {"max_model_len": 4096, "enforce_eager": models.placement()[0] == "cpu"}
+
+
+def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
+    settings = Judging(dtype=models.placement()[1], engine_args=_vllm_arguments() if scheme == "vllm" else {})
+    solutions, calls = list(map(Solution.from_dict, read_rows(Path(job["rows"])))), []
+    with open_judge(f"{scheme}:{job['model']}", settings) as judge:
+        if name == "published":
+            from benchmarks.published import PlainGenerate
+
+            judge._client = Client(PlainGenerate(job["model"]), Engine())
+        assert judge._client
+        loop.wait(judge._client.start())
+        judge.critique("To warm up.", ["2 * 3 = 6"])
+        backend: Any = judge._client.backend
+        complete = backend.complete
+
+        async def recorded(request: Request) -> Completion:
+            reply: Completion = await complete(request)
+            calls.append((request, reply.completion_tokens))
+            return reply
+
+        backend.complete = recorded
+        began = time.perf_counter()
+        with progress.track(name, len(solutions)) as advance:
+            if name == "published":  # a sample index for each row, so that no reply is shared
+                done = loop.in_order(lambda row: judge._judge(row[1], True, row[0]), enumerate(solutions), 1, advance)
+                critiques = [critique for _, critique in done]
+            else:
+                critiques = judge._judge_all(solutions, False, advance)
+        seconds = time.perf_counter() - began
+        with writing_rows(Path(job["rows"]).with_name(f"{name}.jsonl")) as write:
+            for request, written in calls:
+                prompt = backend.encoder.prompt(request.messages)
+                write({"prompt": prompt, "written": written, "stop": request.stop, "limit": request.max_tokens})
+    errors = [first_false([step.verdict for step in critique.steps]) for critique in critiques]
+    return {"seconds": seconds, "first_errors": errors, "written": sum(written for _, written in calls)}
+
+
+def ours(job: Json) -> Json:
+    return _timed(job, "ours")
+
+
+def published(job: Json) -> Json:
+    return _timed(job, "published")
+
+
+def vllm(job: Json) -> Json:
+    return _timed(job, "vllm", "vllm")
+
+
+def raw_vllm(job: Json) -> Json:
+    """The requests that our vLLM path sent, all at once, with no judge between them."""
+    from vllm import LLM, SamplingParams
+
+    engine = LLM(job["model"], dtype=models.placement()[1], enable_prefix_caching=True, **_vllm_arguments())
+    engine.generate("To warm up.", SamplingParams(max_tokens=8), use_tqdm=False)
+    calls = list(read_rows(Path(job["rows"]).with_name("vllm.jsonl")))
+    settings = [SamplingParams(temperature=0, max_tokens=call["limit"], stop=call["stop"]) for call in calls]
+    began = time.perf_counter()
+    engine.generate([{"prompt_token_ids": call["prompt"]} for call in calls], settings, use_tqdm=False)
+    return {"seconds": time.perf_counter() - began}
+
+
+def limit(job: Json) -> Json:
+    """Each distinct prefix read once and each token written once, at the best rates of any batch, on short contexts."""
+    import torch
+
+    from genprm.backends.slots import shared_length, slots_for
+
+    calls = sorted(read_rows(Path(job["rows"]).with_name("ours.jsonl")), key=lambda call: call["prompt"])
+    read, before = 0, {"prompt": [], "written": 0}
+    for call in calls:  # in sorted order, a prompt's longest known prefix is in the one before it
+        known = shared_length(before["prompt"], call["prompt"])
+        if known == len(before["prompt"]):  # it goes on from that reply, whose tokens count as written
+            known += before["written"]
+        read, before = read + max(0, len(call["prompt"]) - known), call
+    device, dtype = models.placement()
+    model = models.load_model(job["model"], dtype, None, device).eval()
+    models.prepack(model)
+    slots = slots_for(model, 256, 2_000_000_000)
+    usable = slots.fit(128, set())
+
+    def rate(batch: int, length: int) -> float:
+        best, batch = 0.0, min(batch, usable)
+        for _ in range(4):
+            for slot in range(batch):
+                slots.reuse(slot, slot, 0)
+            began = time.perf_counter()
+            with torch.inference_mode():
+                slots.forward({n: [n] * length for n in range(batch)}, dict.fromkeys(range(batch), 1)).sum().item()
+            best = max(best, batch * length / (time.perf_counter() - began))
+        return best
+
+    reading = max(rate(batch, 128) for batch in (2, 4, 8, 16))
+    writing = max(rate(batch, 1) for batch in (32, 64, 128, 256))
+    seconds = read / reading + sum(call["written"] for call in calls) / writing
+    return {"seconds": seconds, "read": read, "reading": reading, "writing": writing}
+
+
+def measure(options: Options) -> list[Row]:
+    solutions = rows_of(options.run, options.rows, options.count(100))
+    job = {"model": str(options.scratch / "merged"), "rows": str(options.scratch / "rows.jsonl")}
+    merge_judge(options.run / "judge", Path(job["model"]))
+    with writing_rows(Path(job["rows"])) as write:
+        for solution in solutions:
+            write(solution.to_dict())
+    own, floor, old = (side("judging", name, job) for name in ("ours", "limit", "published"))
+
+    def pace(result: Json) -> str:
+        return f"{len(solutions) / result['seconds']:.3f} a second"
+
+    pairs = list(zip(own["first_errors"], old["first_errors"], strict=True))
+    flagged = [pair for pair in pairs if any(error not in (None, -1) for error in pair)]
+    same, same_flagged = (sum(a == b for a, b in some) for some in (pairs, flagged))
+    gain, share = old["seconds"] / own["seconds"], floor["seconds"] / own["seconds"]
+    source = Path(options.rows).parent.name if options.rows else "held-out"
+    rows = [
+        Row(
+            f"Judging {len(solutions)} {source} solutions",
+            f"the published way, {pace(old)}, writing {old['written']:,} tokens",
+            f"{pace(own)}, writing {own['written']:,}",
+            f"{gain:.1f}x",
+            "7x",
+            gain >= 7,
+        ),
+        Row(
+            "The same first error",
+            "the published way",
+            f"{same} of {len(pairs)}; {same_flagged} of the {len(flagged)} that either flags; "
+            f"{own['first_errors'].count(None)} failed",
+            f"{same / len(pairs):.0%}",
+            "98%",
+            same / len(pairs) >= 0.98,
+        ),
+        Row(
+            "The limit",
+            f"{floor['read']:,} tokens read at {floor['reading']:.0f} a second, and written at {floor['writing']:.0f}: "
+            f"{floor['seconds']:.0f} s",
+            f"{own['seconds']:.0f} s",
+            f"{share:.0%}",
+            "60%",
+            share >= 0.6,
+        ),
+    ]
+    python = Path(sys.executable) if find_spec("vllm") else ROOT / ".venv-engines/bin/python"
+    if not python.exists():
+        return [*rows, skipped("vLLM", "install it, or run tests/engines/setup.sh", "1x")]
+    engine = side("judging", "vllm", job, python, _VLLM_ON_CPU)
+    if models.placement()[0] == "cpu":
+        lead = engine["seconds"] / own["seconds"]
+        return [*rows, Row("vLLM's CPU build", pace(engine), pace(own), f"{lead:.2f}x", "1x", lead >= 1)]
+    raw = side("judging", "raw_vllm", job, python)
+    share = raw["seconds"] / engine["seconds"]
+    return [*rows, Row("Our vLLM path", f"raw vLLM, {pace(raw)}", pace(engine), f"{share:.0%}", "90%", share >= 0.9)]
+
+
+if __name__ == "__main__":
+    serve_sides(ours, published, vllm, raw_vllm, limit)

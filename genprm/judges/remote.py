@@ -1,0 +1,99 @@
+"""A judge that `genprm serve` runs elsewhere."""
+
+import asyncio
+import os
+from dataclasses import fields, replace
+
+import aiohttp
+
+from genprm.config import Engine
+from genprm.errors import GenprmError, Stopped
+from genprm.judges.base import Judge
+from genprm.records import Critique, Json, Solution, conclude
+
+KEY_VARIABLE = "GENPRM_API_KEY"
+_GIVE_UP_AFTER = 20  # solutions in a row that used up their retries
+
+
+class _Connection:
+    def __init__(self, url: str, settings: Engine) -> None:
+        self.url, self._timeout = url, settings.timeout
+        self.variable = settings.api_key_env if "api_key_env" in settings.model_fields_set else KEY_VARIABLE
+        self._session: aiohttp.ClientSession | None = None
+        self._closed = False
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._closed:
+            raise GenprmError("This judge is closed.")
+        if self._session is None:
+            key = os.environ.get(self.variable, "").strip()
+            self._session = aiohttp.ClientSession(
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                timeout=aiohttp.ClientTimeout(self._timeout),
+                connector=aiohttp.TCPConnector(limit=0),
+            )
+        return self._session
+
+    async def start(self) -> None:
+        try:
+            async with self.session.get(f"{self.url}/health", timeout=aiohttp.ClientTimeout(10)) as reply:
+                ours = reply.ok and "genprm" in await reply.text()
+        except (aiohttp.ClientError, TimeoutError):
+            raise Stopped(f"Nothing answers at {self.url}. Start `genprm serve`, or correct the address.") from None
+        if not ours:
+            raise GenprmError(f"{self.url} is no genprm server. A chat endpoint is named openai:MODEL@URL.")
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._session:
+            await self._session.close()
+
+
+class RemoteJudge(Judge):
+    """Its replies are not stored here: the server keeps a cache, and may be restarted with another judge."""
+
+    def __init__(self, url: str, settings: Engine) -> None:
+        self._connection, self._settings = _Connection(url, settings), settings
+        self._gate = asyncio.Semaphore(self._concurrency)
+        self._started: asyncio.Task[None] | None = None
+        self._failures_in_a_row = 0
+
+    @property
+    def _engine(self) -> _Connection:
+        return self._connection
+
+    @property
+    def _concurrency(self) -> int:
+        return self._settings.concurrency or 64
+
+    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        self._started = self._started or asyncio.create_task(self._connection.start())
+        await asyncio.shield(self._started)
+        body = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
+        async with self._gate:
+            for attempt in range(self._settings.retries + 1):
+                await asyncio.sleep(min(30, 0.25 * 2**attempt) if attempt else 0)
+                status, row = await self._post(body)
+                if 0 < status < 500 and status != 429:
+                    break
+            else:
+                self._failures_in_a_row += 1
+                if self._failures_in_a_row >= _GIVE_UP_AFTER:
+                    raise Stopped(f"{_GIVE_UP_AFTER} requests in a row to {self._connection.url} failed.")
+                return conclude(solution, [], failure=("error", f"HTTP {status}" if status else "no reply came"))
+        self._failures_in_a_row = 0
+        if status == 401:
+            raise Stopped(f"{self._connection.url} wants its key. Set {self._connection.variable}.")
+        if status != 200:
+            return conclude(solution, [], failure=("too_long" if status == 413 else "error", str(row.get("detail"))))
+        known = {field.name: row[field.name] for field in fields(Critique) if field.name in row}
+        return replace(Critique.from_dict(known), id=solution.id)
+
+    async def _post(self, body: Json) -> tuple[int, Json]:
+        """The status, or 0 with no whole reply."""
+        try:
+            async with self._connection.session.post(f"{self._connection.url}/v1/judge", json=body) as reply:
+                return reply.status, await reply.json() if reply.content_type == "application/json" or reply.ok else {}
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            return 0, {}

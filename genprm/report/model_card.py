@@ -1,0 +1,54 @@
+"""judge/README.md: the model card that the Hugging Face hub shows."""
+
+import json
+import re
+from pathlib import Path
+
+from genprm.config import Recipe
+from genprm.evaluation.tables import set_table
+from genprm.judges.card import JudgeCard
+from genprm.records import Json
+
+MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
+
+
+def _public(name: str) -> str:
+    """A hub name as it is; nothing of the trainer's disk or network."""
+    name = re.sub(r"@.*|(?<=^http)s?://.*", "", name)
+    return name if re.fullmatch(r"(\w+:)?\w[\w.-]*(/[\w.:-]+)?", name) else Path(name).name
+
+
+def _plain(text: object) -> str:
+    return re.sub(r"([\\`*_<>|])", r"\\\1", " ".join(str(text).split()))
+
+
+def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
+    base, teacher = _public(card.base_model), _public(recipe.teacher.model)
+    header = ["library_name: peft", "tags: [genprm, lora, reward-model]"]
+    header += [f"base_model: {json.dumps(base)}"] * (not Path(card.base_model).is_absolute())
+    facts = {
+        "Base model": base,
+        "Kind": f"{card.kind}, format {card.format}, tool {card.tool}, threshold {card.threshold:.4g}",
+        "Data": ", ".join(map(_public, recipe.data.source)),
+        "Teacher": teacher,
+        "Labels consulted": card.labels_consulted,
+        "Labels kept": card.labels_kept,
+    }
+    job = "which response to a prompt is better" if card.kind == "response" else "which step of a solution is wrong"
+    lines = ["---", *header, "---", MARK, "", "# A genprm judge", "", f"A LoRA adapter that says {job}.", ""]
+    lines += [f"- {name}: {_plain(value)}" for name, value in facts.items()]
+    lines += ["", "## Use", "", "```python", "import genprm", "", 'judge = genprm.load_judge("OWNER/NAME")']
+    lines += ["print(judge.critique(problem, steps))", "```", ""]
+    lines += ["The weights also load with plain peft; `genprm.json` holds the prompts that they were trained with."]
+    lines += ["", "## Results", ""]
+    for name, result in (metrics or {}).get("sets", {}).items():
+        grid = set_table(_public(name), result)
+        rows = [grid["header"], ["---"] * len(grid["header"]), *grid["rows"]]
+        lines += [_plain(grid["title"]), "", *(f"| {' | '.join(map(_plain, row))} |" for row in rows), ""]
+        lines += [f"{_plain(note)}\n" for note in grid["notes"]]
+    lines += [] if metrics else ["It has not been evaluated.", ""]
+    lines += ["## Limits", "", "- It is no better than its teacher, and was measured only on the sets above."]
+    lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."] * (teacher == "calculator")
+    lines += ["- It judges what is written: omitted reasoning can score well. In RL, add an outcome reward."]
+    lines += ["- The licences of the base model, the data and the teacher's output apply."]
+    return "\n".join(lines) + "\n"

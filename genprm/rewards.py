@@ -1,0 +1,94 @@
+"""A judge as the reward of TRL's GRPOTrainer, or of verl."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from genprm import loop
+from genprm.answers.grading import Grader
+from genprm.api import load_judge
+from genprm.config import settle
+from genprm.errors import GenprmError
+from genprm.judges.base import Judge
+from genprm.scoring import OnFailure, RewardSettings, Scorer, reference_in
+
+JudgeOrSpec = Judge | str | os.PathLike[str]
+_scorers: dict[str, Scorer] = {}
+_lock = threading.Lock()
+
+
+def _scorer(judge: JudgeOrSpec, settings: RewardSettings) -> Scorer:
+    opened = judge if isinstance(judge, Judge) else load_judge(judge)
+    opened._require_steps("A reward")
+    return Scorer(opened, Grader(settings.grader), settings.outcome_weight, settings.splitter)
+
+
+def _text(value: Any, role: str) -> str:
+    """A string as it is, or the last turn of a role in a chat."""
+    if not isinstance(value, str):
+        value = next((turn.get("content") for turn in reversed(value) if turn["role"] == role), None) or ""
+    return value if isinstance(value, str) else "".join(part.get("text", "") for part in value)
+
+
+def _reference(value: object, weight: float, name: str) -> str | None:
+    if weight and value is None:
+        raise GenprmError(f"outcome_weight needs each problem's reference answer, in {name}.")
+    return reference_in(value) if weight else None
+
+
+def trl_reward(
+    judge: JudgeOrSpec, *, outcome_weight: float = 0.0, grader: str = "math", splitter: str = "auto"
+) -> Callable[..., list[float | None]]:
+    """A reward function for `GRPOTrainer(reward_funcs=...)`, between 0 and 1, and None where the judge failed.
+
+    The problem is the data set's `problem` column, else the prompt's last user turn. With `outcome_weight`, that share
+    of the reward is for a final answer that matches the `answer` column.
+    """
+    settings = settle(RewardSettings, {"outcome_weight": outcome_weight, "grader": grader, "splitter": splitter})
+    scorer = _scorer(judge, settings)
+
+    def genprm_judge(prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        problems = columns.get("problem") or [_text(prompt, "user") for prompt in prompts]
+        answers = columns.get("answer") or [None] * len(completions)
+        references = [_reference(answer, outcome_weight, "the column 'answer'") for answer in answers]
+        rows = list(zip(problems, (_text(each, "assistant") for each in completions), references, strict=True))
+        rewards = [scored.reward for scored in loop.wait(scorer.many(rows))]
+        if rewards and (log := columns.get("log_metric")):
+            log("genprm/judge_failed", rewards.count(None) / len(rewards))
+        return rewards
+
+    return genprm_judge
+
+
+def compute_score(
+    data_source: object,
+    solution_str: str,
+    ground_truth: object,
+    extra_info: Mapping[str, Any] | None = None,
+    *,
+    judge: JudgeOrSpec | None = None,
+    outcome_weight: float = 0.0,
+    on_failure: OnFailure = "lowest",
+    grader: str = "math",
+    splitter: str = "auto",
+    **_: Any,
+) -> dict[str, float]:
+    """verl's reward function. The keywords come from `reward_kwargs`; `judge` defaults to $GENPRM_JUDGE.
+
+    verl passes no prompt, so `extra_info` must hold `problem` or `question`. It has no missing reward either: where
+    the judge fails, `on_failure="lowest"` gives 0 with `judge_failed` 1, and "error" raises.
+    """
+    given = {"outcome_weight": outcome_weight, "on_failure": on_failure, "grader": grader, "splitter": splitter}
+    if not (judge := judge or os.environ.get("GENPRM_JUDGE")):
+        raise GenprmError("Name the judge, with judge=SPEC in reward_kwargs or with GENPRM_JUDGE.")
+    if not (problem := (extra_info or {}).get("problem") or (extra_info or {}).get("question")):
+        raise GenprmError("verl passes no prompt to a reward. Put it in each row's extra_info, as 'problem'.")
+    with _lock:  # verl calls from several threads, and a judge is loaded once
+        if (key := json.dumps([judge, given], default=repr)) not in _scorers:
+            _scorers[key] = _scorer(judge, settle(RewardSettings, given))
+    scored = loop.wait(_scorers[key](problem, solution_str, _reference(ground_truth, outcome_weight, "ground_truth")))
+    if scored.reward is None and on_failure == "error":
+        raise GenprmError(f"The judge failed: {scored.critique and scored.critique.detail}")
+    return {"score": scored.reward or 0.0, "judge_failed": float(scored.reward is None)}

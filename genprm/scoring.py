@@ -1,0 +1,69 @@
+"""From a policy's completion to a reward between 0 and 1. The trainers' and the server's protocols all come here."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from genprm import progress
+from genprm.answers.extract import stated_answer
+from genprm.answers.grading import Grader
+from genprm.config import Reading
+from genprm.formats.base import shown, split_thinking
+from genprm.judges.base import Judge
+from genprm.records import Critique, Solution
+from genprm.sources.steps import split_steps
+
+OnFailure = Literal["lowest", "error"]
+
+
+class RewardSettings(Reading):
+    outcome_weight: Annotated[float, Field(ge=0, le=1)] = 0.0
+    on_failure: OnFailure = "lowest"
+
+
+@dataclass(frozen=True)
+class Scored:
+    reward: float | None  # None when the judge failed
+    correct: bool | None = None
+    critique: Critique | None = None  # None when there was no final answer, or the judge has no weight
+
+
+def reference_in(label: object) -> str:
+    """Trainers' data sets often carry GSM8K's whole worked answer."""
+    return str(label).rpartition("####")[2].strip()
+
+
+def steps_of(completion: str, splitter: str = "auto") -> tuple[str, ...]:
+    """Without thinking, and without empty steps. Those could also merge real ones, by changing how the text splits."""
+    steps = split_steps(completion[split_thinking(completion)[1] :], splitter)
+    real = tuple(step for step in steps if re.search(r"[^\W_]", shown(step)))
+    return steps_of(real[0], splitter) if len(real) == 1 < len(steps) else real
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """(1 - outcome_weight) times the judge's score, plus outcome_weight for a right final answer."""
+
+    judge: Judge
+    grader: Grader
+    outcome_weight: float = 0.0
+    splitter: str = "auto"
+
+    async def many(self, rows: Iterable[tuple[str, str, str | None]]) -> list[Scored]:
+        return await asyncio.gather(*(self(*row) for row in rows))
+
+    async def __call__(self, problem: str, completion: str, reference: str | None) -> Scored:
+        solution = Solution("0", problem, steps_of(completion, self.splitter))
+        if not stated_answer(solution.text):
+            return Scored(0.0, None if reference is None else False)
+        correct = None if reference is None else await asyncio.to_thread(self.grader, solution.text, reference)
+        critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None
+        if critique and critique.score is None:
+            progress.warn(f"The judge failed on some completions ({critique.status}).")
+            return Scored(None, correct, critique)
+        score = critique.score if critique and critique.score else 0.0
+        return Scored((1 - self.outcome_weight) * score + self.outcome_weight * bool(correct), correct, critique)

@@ -1,0 +1,1 @@
+"""Answering problems with a policy and a judge."""

@@ -1,0 +1,158 @@
+"""The routes. Every solution goes to the judge as it arrives, so concurrent requests share its batches."""
+
+import asyncio
+import base64
+import hashlib
+import re
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from genprm import loop, progress
+from genprm.errors import GenprmError
+from genprm.judges.base import as_solution
+from genprm.records import Critique
+from genprm.scoring import OnFailure, Scorer, reference_in
+from genprm.serving.chat_text import problem_in, response_in
+from genprm.serving.guard import Guard
+
+R = TypeVar("R")
+Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]  # no lone surrogates
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "The body cannot be read"},
+    401: {"description": "The key is missing or wrong"},
+    413: {"description": "The body, or the number of solutions in it, is over the limit"},
+    429: {"description": "The queue is full; try again after Retry-After seconds"},
+    503: {"description": "The judge cannot work now"},
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    key: str = field(default="", repr=False)
+    max_body: int = 1 << 20
+    max_queue: int = 1024  # solutions that are waiting or being judged
+    local_only: bool = True
+    on_failure: OnFailure = "lowest"
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+    problem: Text = Field(examples=["Ann has 6 boxes of 17 pens. How many pens?"])
+    steps: list[Text] | Text = Field(examples=[["6 * 17 = 112", "The answer is 112."]], description="Or a text to split")
+    all_steps: bool = False
+    id: Text = "0"
+
+
+@dataclass(frozen=True)
+class Answer(Critique):
+    step_texts: tuple[str, ...] = ()
+
+
+class Completions(BaseModel):
+    query: list[Text] = Field(description="Each prompt with its response")
+    prompts: list[Text]
+    labels: list[Text | int | float | None] | None = None
+
+
+class Rewards(BaseModel):
+    rewards: list[float]
+    scores: list[float]
+    extra_logs: dict[str, list[float]]
+
+
+def _page() -> tuple[str, dict[str, str]]:
+    html = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    html = html.replace("/* shared style */", (Path(__file__).parents[1] / "report/page.css").read_text("utf-8"))
+    script = re.findall(r"<script>(.*)</script>", html, re.DOTALL)[0]
+    fingerprint = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; connect-src 'self'; script-src 'sha256-{fingerprint}'"
+    return html, {"Content-Security-Policy": policy}
+
+
+async def _done(work: Coroutine[Any, Any, R]) -> R:
+    try:
+        return await asyncio.wrap_future(loop.submit(work))
+    except GenprmError as error:
+        progress.warn(str(error))
+        raise HTTPException(503, str(error)) from None
+
+
+def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
+    app = FastAPI(title="genprm", version=metadata.version("genprm"), redoc_url=None)
+    app.add_middleware(Guard, limits.key, limits.max_body, limits.local_only)
+    keyed = [Depends(HTTPBearer(auto_error=False))] if limits.key else []  # for the docs; `Guard` enforces it
+    page, queued = _page(), 0
+
+    @contextmanager
+    def admitted(count: int) -> Iterator[None]:
+        nonlocal queued
+        if count > limits.max_queue:
+            raise HTTPException(413, f"{count} solutions are more than the queue of {limits.max_queue} (--max-queue).")
+        if queued + count > limits.max_queue:
+            raise HTTPException(429, "The queue is full (--max-queue).", {"Retry-After": "1"})
+        queued += count
+        try:
+            yield
+        finally:
+            queued -= count
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        """FastAPI's own repeats the input, and fails on some that JSON cannot hold."""
+        faults = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in error.errors()]
+        return JSONResponse({"detail": faults}, 422)
+
+    def refusal(message: str) -> RequestValidationError:
+        return RequestValidationError([{"loc": ["body"], "msg": message, "type": "value_error"}])
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page[0], headers=page[1])
+
+    @app.get("/health")
+    async def health() -> dict[str, str | int]:
+        return {"status": "ok", "genprm": app.version, "queued": queued}
+
+    @app.post("/v1/judge", responses=_REFUSALS, dependencies=keyed)
+    async def judge(question: Question) -> Answer:
+        """A critique. Unless its status is `ok`, `first_error` and `score` are null."""
+        try:
+            solution = as_solution(question.id, question.problem, question.steps)
+        except GenprmError as error:
+            raise refusal(str(error)) from None
+        with admitted(1):
+            critique = await _done(scorer.judge._judge(solution, question.all_steps))
+        return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
+
+    @app.post("/get_reward", responses=_REFUSALS, dependencies=keyed)
+    async def get_reward(given: Completions) -> Rewards:
+        """OpenRLHF's remote reward. `extra_logs.judge_failed` marks rewards that stand in for a failed critique."""
+        labels = given.labels or [None] * len(given.query)
+        if not len(given.query) == len(given.prompts) == len(labels):
+            raise refusal("query, prompts and labels must have the same length.")
+        if scorer.outcome_weight and any(label in (None, "") for label in labels):
+            raise refusal("--outcome-weight needs a label, the reference answer, for every query.")
+        rows = []
+        for number, (query, prompt, label) in enumerate(zip(given.query, given.prompts, labels, strict=True)):
+            if (response := response_in(query, prompt)) is None or not problem_in(prompt):
+                raise refusal(f"Query {number} does not start with its prompt, or that prompt is empty.")
+            rows.append((problem_in(prompt), response, reference_in(label) if scorer.outcome_weight else None))
+        with admitted(len(rows)):
+            found = [scored.reward for scored in await _done(scorer.many(rows))]
+        if None in found and limits.on_failure == "error":
+            raise HTTPException(503, f"The judge failed on query {found.index(None)}.")
+        rewards = [reward or 0.0 for reward in found]
+        failed = [float(reward is None) for reward in found]
+        return Rewards(rewards=rewards, scores=rewards, extra_logs={"judge_failed": failed})
+
+    return app
