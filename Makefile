@@ -1,4 +1,4 @@
-# make [data teacher sft eval] [RECIPE=name] [TEACHER=SPEC] [SET="section.key=value ..."] [OUT=folder] [EXTRAS=vllm]
+# make [data teacher sft eval ablate] [RECIPE=name] [TEACHER=SPEC] [SET="section.key=value ..."] [OUT=folder] [EXTRAS=vllm]
 RECIPE ?= quickstart
 PYTHON ?= python3
 comma := ,
@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint $(PINS) --editable
 ARGUMENTS = '$(RECIPE)' $(if $(TEACHER),'teacher.model=$(TEACHER)') $(SET) $(if $(OUT),--out '$(OUT)')
 
-.PHONY: all data teacher sft eval report install test lint engines pins
+.PHONY: all data teacher sft eval report ablate bench peers install test lint engines pins
 .NOTPARALLEL:
 
 all: $(INSTALLED)
@@ -18,6 +18,18 @@ all: $(INSTALLED)
 
 data teacher sft eval report: $(INSTALLED)
 	@$(VENV)/bin/genprm $@ $(ARGUMENTS)
+
+ablate: $(INSTALLED)
+	@$(VENV)/bin/genprm ablate $(ARGUMENTS) $(if $(PLAN),--plan '$(PLAN)')
+
+# [BENCH="judging teacher"] [ROWS=file]. The peers are optional: a row says how to install one that is missing.
+bench: $(VENV)/.dev
+	@$(VENV)/bin/genprm run quickstart
+	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)')
+
+peers:
+	PYTHON=$(PYTHON) benchmarks/peers.sh
+	PYTHON=$(PYTHON) tests/engines/setup.sh
 
 install: $(INSTALLED)
 

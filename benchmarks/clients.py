@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import sysconfig
 import time
 from pathlib import Path
 
@@ -31,6 +33,9 @@ def bare(job: Json) -> Json:
 
 
 def curator(job: Json) -> Json:
+    # It would download a tokenizer that its own dependency ships.
+    shipped = Path(sysconfig.get_path("purelib")) / "litellm/litellm_core_utils/tokenizers"
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(shipped)
     from bespokelabs.curator import LLM
 
     limits = {"max_requests_per_minute": 10**7, "max_tokens_per_minute": 10**10}

@@ -1,4 +1,4 @@
-"""The published way to judge: one solution at a time, every step, and `generate` on the whole conversation each turn."""
+"""The published way to judge: one solution at a time, every step, `generate` on the whole conversation each turn."""
 
 from typing import Any
 

@@ -8,12 +8,13 @@ import urllib.request
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skipped
-from genprm.config import Prompts, load_recipe
+from genprm.config import Prompts
 from genprm.formats.whole import WholeFormat
+from genprm.recipes import load_recipe
 from genprm.records import Solution
-from genprm.stages.data import run_data
+from genprm.stages.data import make_data
 from genprm.stages.run import Run
-from genprm.stages.teacher import run_teacher
+from genprm.stages.teacher import make_teacher
 from genprm.store.folders import writing_rows
 
 _QUIET_PEERS = {
@@ -40,8 +41,8 @@ def ours(job: Json) -> Json:
     settings = [f"data.source={job['rows']}", "data.label_count=", "data.test_problems=0"]
     settings += [f"teacher.model=openai:teacher@{job['url']}", f"teacher.concurrency={job['at_once']}"]
     run = Run(load_recipe("smoke", settings), Path(job["folder"]))
-    run_data(run)
-    run_teacher(run)
+    make_data(run)
+    make_teacher(run)
     assert set(run.filter.manifest["funnel"]["statuses"]) == {"ok"}
     return {"ended": time.time()}
 

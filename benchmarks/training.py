@@ -1,4 +1,4 @@
-"""LoRA training beside TRL's SFTTrainer: the same token rows, adapter, batch size, learning rate and one epoch."""
+"""LoRA training beside TRL's SFTTrainer: the same token rows, adapter, batch size, learning rates and seed."""
 
 import json
 import time
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, serve_sides, side
 from genprm import models
-from genprm.config import Sft, load_recipe
-from genprm.store.folders import read_rows, write_json, writing_rows
+from genprm.config import Sft
+from genprm.recipes import load_recipe
+from genprm.store.folders import read_rows, writing_rows
 
 
 def _settings() -> Sft:
@@ -28,12 +29,10 @@ def _held_out_loss(job: Json, adapter: Path) -> float:
 
 
 def ours(job: Json) -> Json:
-    from genprm.training.launch import batch_plan
+    from genprm.training.launch import write_job
     from genprm.training.worker import train
 
-    folder, settings = Path(job["folder"]), _settings()
-    plan = batch_plan(settings.batch_size, settings.micro_batch_size, 1)
-    write_json(folder / "job.json", {"base": settings.model, "settings": settings.model_dump(), "seed": 0, "plan": plan})
+    write_job(folder := Path(job["folder"]), _settings().model, load_recipe("quickstart"))
     train(folder)
     seconds = json.loads((folder / "training.json").read_text())["seconds"]
     return {"seconds": seconds, "loss": _held_out_loss(job, folder / "judge")}
@@ -42,6 +41,7 @@ def ours(job: Json) -> Json:
 def trl(job: Json) -> Json:
     from datasets import Dataset
     from peft import LoraConfig
+    from transformers import set_seed
     from trl import SFTConfig, SFTTrainer
 
     folder, settings, (device, dtype) = Path(job["folder"]), _settings(), models.placement()
@@ -53,10 +53,13 @@ def trl(job: Json) -> Json:
         per_device_train_batch_size=settings.batch_size,
         learning_rate=settings.learning_rate,
         num_train_epochs=1,
+        warmup_steps=0.05,
+        seed=0,
         save_strategy="no",
     )
     lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear", task_type="CAUSAL_LM")
     rows = Dataset.from_list(list(read_rows(folder / "rows.jsonl")))
+    set_seed(0)
     trainer = SFTTrainer(settings.model, arguments, train_dataset=rows, peft_config=lora)
     began = time.perf_counter()
     trainer.train()
@@ -67,8 +70,8 @@ def trl(job: Json) -> Json:
 
 def measure(options: Options) -> list[Row]:
     rows = list(read_rows(max(options.run.glob("sft/*/rows.jsonl"), key=lambda path: path.stat().st_mtime)))
-    count = min(options.count(96), len(rows) // 2)
-    for name, part in (("rows", rows[:count]), ("held", rows[-min(count, 48) :])):
+    count = min(options.count(64), len(rows) // 2)
+    for name, part in (("rows", rows[:count]), ("held", rows[-min(count, 32) :])):
         with writing_rows(options.scratch / f"{name}.jsonl") as write:
             for row in part:
                 write(row)

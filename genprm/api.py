@@ -7,9 +7,10 @@ import weakref
 from typing import Any
 
 from genprm import loop
-from genprm.config import Judging, Prompts, ToolName, settle
+from genprm.config import Judging, Prompts, ToolName
 from genprm.judges.base import Judge, Resource
 from genprm.judges.resolve import open_judge
+from genprm.recipes import settle
 
 
 class JudgeSettings(Judging):
@@ -25,7 +26,7 @@ def _release(engine: Resource) -> None:
 
 
 def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **settings: Any) -> Judge:
-    """Start a judge: a run's folder, a hub name, a genprm server's URL, `calculator`, or a model such as `openai:MODEL`.
+    """Start a judge: a run's folder, a hub name, a server's URL, `calculator`, or a model such as `openai:MODEL`.
 
     `format` says how to ask a model that genprm did not train. `settings` are a recipe's model settings, such as
     `votes=4`, `dtype="float32"` or `tool="python"`. Raises `GenprmError` if the judge cannot start.

@@ -1,5 +1,6 @@
 """Arguments in, exit code out. Each command imports what it needs, so that --help and a recipe error are quick."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,19 +49,20 @@ def _around_every_command(context: typer.Context) -> None:
     context.with_resource(explained())  # inside Typer, which would swallow Ctrl-C
 
 
-def _run(words: list[str] | None, out: Path | None) -> "Run":
-    from genprm.config import load_recipe
+def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":
+    from genprm.recipes import load_recipe
 
     words = list(words or [])
-    name = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).is_file()) else "quickstart"
-    recipe = load_recipe(name, words)
+    name = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).is_file()) else default
+    recipe = load_recipe(name, words, plan)
     from genprm.stages.run import Run
 
     return Run(recipe, out or Path("data/runs") / Path(name).stem)
 
 
 def _reading(columns: list[str] | None, grader: str, splitter: str, skip: bool) -> "Reading":
-    from genprm.config import Reading, settle
+    from genprm.config import Reading
+    from genprm.recipes import settle
 
     mapping = dict(column.partition("=")[::2] for column in columns or [])
     return settle(Reading, {"columns": mapping, "grader": grader, "splitter": splitter, "skip_bad_rows": skip})
@@ -114,6 +116,32 @@ def export(
     from genprm.stages.export import export_run
 
     print(export_run(run, what, to))
+
+
+@app.command()
+def ablate(
+    words: RecipeWords = None,
+    out: Out = None,
+    plan: Annotated[
+        str | None, Option(help="Overrides with a grid: a path or a bundled name. [default: labels]")
+    ] = None,
+) -> None:
+    """Train and score a judge for each cell of a grid."""
+    run = _run(words, out, plan=plan)
+    if not plan and not (run.recipe.ablate.grid or run.recipe.ablate.arms):
+        run = _run(words, out, plan="labels")
+    from genprm.stages.ablate import ablate as run_cells
+
+    run_cells(run)
+
+
+@app.command("train-policy")
+def train_policy(words: RecipeWords = None, out: Out = None) -> None:
+    """Train the policy on a judge's rewards and critiques. The default recipe is grpo."""
+    run = _run(words, out, default="grpo")
+    from genprm.stages.learn import train_policy as learn
+
+    learn(run)
 
 
 @app.command()
@@ -199,4 +227,5 @@ def score(
 
 
 def main() -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     app(prog_name="genprm")

@@ -1,14 +1,10 @@
-"""Recipes: a typed section a stage, read from TOML and `section.key=value` overrides."""
+"""Every setting of a recipe, in typed sections."""
 
 import re
-import tomllib
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from genprm.errors import GenprmError, suggest
 from genprm.records import Json
 
 RECIPE_VERSION = 1
@@ -18,9 +14,11 @@ Size = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 NotNegative = Annotated[float, Field(ge=0, strict=True)]
 Share = Annotated[float, Field(gt=0, le=1, strict=True)]
+Weight = Annotated[float, Field(ge=0, le=1, strict=True)]
 Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], Listed]
 FormatName = Literal["compact", "genprm", "thinkprm", "direct"]
+ResponseMethod = Literal["rrm", "rm-r1", "grm", "plus"]
 ToolName = Literal["none", "calculator", "python"]
 
 
@@ -83,6 +81,7 @@ class Judging(Generation):
 
     votes: Count = 1
     logprobs: bool = True
+    rechecks: Size = 0
 
 
 class Prompts(Section):
@@ -100,6 +99,7 @@ class Reading(Section):
     grader: Annotated[str, Field(pattern=r"^(math|exact|choice|[\w.]+:\w+)$")] = "math"
     splitter: Literal["auto", "paragraph", "line", "sentence"] = "auto"
     skip_bad_rows: bool = False
+    pairs: bool = False  # read a preference row as one comparison, not as two solutions
 
 
 class Data(Reading):
@@ -112,6 +112,7 @@ class Data(Reading):
     validation_problems: Size = 0
     test_samples: Count = 4
     resample: bool = False
+    balance: bool = False
 
 
 class Example(Section):
@@ -126,6 +127,7 @@ class Policy(Generation):
     system: str | None = None
     prompt: str = "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}."
     examples: list[Example] = []
+    separator: Annotated[str, Field(min_length=1)] = "\n\n"
 
 
 class Teacher(Judging):
@@ -133,15 +135,16 @@ class Teacher(Judging):
     samples: Count = 1
     tool: Literal["none", "python"] = "none"
     all_steps: bool = False
-    prompts: Prompts = Prompts()
+    prompts: Prompts = Field(default_factory=Prompts)
 
 
 class Filter(Section):
-    agreement: Literal["outcome", "steps", "none"] = "outcome"
+    agreement: Literal["outcome", "steps", "consensus", "none"] = "outcome"
     drop_reference: bool = True
     max_words: Count | None = None
     per_solution: Count = 1
     balance: Annotated[float, Field(ge=1, strict=True)] | None = None
+    max_kept: Count | None = None
     min_kept: Count = 8
 
     operational = frozenset({"min_kept"})
@@ -149,9 +152,11 @@ class Filter(Section):
 
 class Sft(Section):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    objective: Literal["generative", "discriminative", "prism", "grpo"] = "generative"
+    pairs: Count | None = None
     format: FormatName = "compact"
     tool: Literal["auto", "none", "calculator", "python"] = "auto"
-    prompts: Prompts = Prompts()
+    prompts: Prompts = Field(default_factory=Prompts)
     rank: Count = 16
     alpha: Count = 32
     target_modules: Names = ["all-linear"]
@@ -178,6 +183,10 @@ class Eval(Judging):
     ]
     aggregate: Literal["min", "last", "mean", "product"] = "min"
     target_fpr: Share | None = None
+    tune_threshold: bool = False
+    sets: Names = []
+    scale_votes: list[Count] = []
+    scale_rechecks: list[Count] = []
 
 
 class Solve(Section):
@@ -196,123 +205,171 @@ class Solve(Section):
     attempts: Count = 5
     revisions: Count = 3
     max_steps: Count = 20
-    separator: Annotated[str, Field(min_length=1)] = "\n\n"
     revise_prompt: str = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
+
+
+class Chunks(Generation):
+    model: str | None = None
+    tries: Count = 4
+    prompt: str = (
+        "Copy this solution exactly, and put each run of text that serves one purpose inside <chunk></chunk>. "
+        "Change, add and leave out nothing.\n\n{{ solution_text }}"
+    )
+
+
+class Labels(Section):
+    rule: Literal["none", "abs_q", "relative_progress", "rel_ratio", "rel_effective"] = "none"
+    rollouts: Count = 8
+    search: Literal["full", "binary", "both"] = "full"
+    ratio: Positive = 0.8
+    alpha: NotNegative = 0.4
+    best_of: Count = 4
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
+        if self.search != "full" and self.rule != "abs_q":
+            raise ValueError("a binary search needs rule = 'abs_q'; the other rules compare each step with the last")
+        return self
+
+
+class Prism(Section):
+    warm_up: Weight = 0.25
+    reward: Literal["logit", "probability"] = "logit"
+    lookahead: NotNegative = 1.0
+    offsets: list[Count] = [1, 2, 3]
+    bins: list[Positive] = [75, 23.5, 23.5, 10]
+
+
+class Grpo(Section):
+    steps: Count = 100
+    prompts: Count = 8
+    group: Annotated[int, Field(ge=2, strict=True)] = 4
+    micro_batch_size: Count = 32
+    learning_rate: Positive = 1e-5
+    temperature: Positive = 1.0
+    max_tokens: Count = 512
+    clip: Positive = 0.2
+    clip_high: Positive = 0.28
+    beta: NotNegative = 0.0
+    warm_up: Size | None = None
+    held_out: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.1
+
+
+class Responses(Section):
+    method: ResponseMethod | None = None
+    repair: bool = False
+    drop_easy: bool = False
+    tournament: Literal["knockout", "elo"] = "knockout"
+    elo_k: Positive = 4
+    meta_samples: Size = 0
+    meta_share: Share = 0.5
+
+
+class SdpoSettings(Section):
+    weight: Weight = 0.1
+    top_k: Count = 20
+    alpha: Weight = 1.0
+    teacher_rate: Weight = 0.05
+    use_sibling: bool = True
+    directive: bool = False
+    directive_weights: tuple[NotNegative, NotNegative] = (1.0, 1.0)
+
+
+class DroSettings(Section):
+    reference: str = " The answer is {answer}."
+    rubrics: Names = ["answered", "judge"]
+    omega: NotNegative = 1.0
+    floor: Weight = 0.05
+    ceiling: Weight = 0.85
+    coverage: Size = 1
+    top_share: Share = 0.25
+    consistency: Weight = 0.6
+    min_spread: NotNegative = 0.0
+
+
+class PclSettings(Section):
+    reasoning_weight: NotNegative = 0.5
+    assessment_weight: NotNegative = 0.5
+    max_tokens: Count = 128
+
+
+class Learn(Section):
+    method: Literal["grpo", "critique-grpo", "sdpo", "dro", "pcl"] = "grpo"
+    judge: str = "calculator"
+    outcome_weight: Weight = 0.5
+    success: Share = 0.75
+    refinements: Count = 1
+    gamma: Positive = 0.1
+    sdpo: SdpoSettings = Field(default_factory=SdpoSettings)
+    dro: DroSettings = Field(default_factory=DroSettings)
+    pcl: PclSettings = Field(default_factory=PclSettings)
+
+
+class Ablate(Section):
+    grid: Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)] = []
+    arms: dict[str, Json] = {}
+    tune: Json = {}
+    tune_metric: str | None = None
+    metric: str | None = None
+    reference: str | None = None
+    equal_kept: bool = False
 
 
 class Recipe(Section):
     version: Literal[1] = 1
     seed: int = 0
-    data: Data = Data()
-    policy: Policy = Policy()
-    teacher: Teacher = Teacher()
-    filter: Filter = Filter()
-    sft: Sft = Sft()
-    eval: Eval = Eval()
-    solve: Solve = Solve()
+    data: Data = Field(default_factory=Data)
+    policy: Policy = Field(default_factory=Policy)
+    teacher: Teacher = Field(default_factory=Teacher)
+    filter: Filter = Field(default_factory=Filter)
+    sft: Sft = Field(default_factory=Sft)
+    eval: Eval = Field(default_factory=Eval)
+    solve: Solve = Field(default_factory=Solve)
+    chunks: Chunks = Field(default_factory=Chunks)
+    labels: Labels = Field(default_factory=Labels)
+    prism: Prism = Field(default_factory=Prism)
+    grpo: Grpo = Field(default_factory=Grpo)
+    responses: Responses = Field(default_factory=Responses)
+    learn: Learn = Field(default_factory=Learn)
+    ablate: Ablate = Field(default_factory=Ablate)
 
     @model_validator(mode="after")
-    def _threshold_has_data(self) -> Self:
+    def _sections_fit(self) -> Self:
+        sft, method = self.sft, self.responses.method
+        rechecks = self.eval.rechecks or self.eval.scale_rechecks
+        for holds, fault in (
+            (
+                sft.pairs and sft.objective not in ("discriminative", "prism"),
+                "sft.pairs needs an objective with a head",
+            ),
+            (method and sft.objective in ("discriminative", "prism"), "responses.method trains no step head"),
+            (method and not self.data.pairs, "responses.method needs data.pairs=true"),
+            (self.data.pairs and not method, "data.pairs needs a responses.method"),
+            (method == "plus" and self.teacher.model != "labels", "plus needs teacher.model=labels"),
+            (
+                method and self.teacher.model == "labels" and sft.objective != "grpo",
+                "with teacher.model=labels there is no text to distil: set sft.objective=grpo",
+            ),
+            (
+                sft.objective == "grpo" and not method and (sft.format == "thinkprm" or self.teacher.tool == "python"),
+                "sft.objective=grpo needs a format with one turn a step, and no Python tool",
+            ),
+            (rechecks and sft.format != "thinkprm", "rechecks need sft.format=thinkprm"),
+            (
+                sft.objective in ("discriminative", "prism") and self.eval.scale_votes,
+                "a head gives the same score each time, so it has no eval.scale_votes",
+            ),
+            (self.learn.refinements >= self.grpo.group, "learn.refinements must be less than grpo.group"),
+            (self.eval.tune_threshold and self.eval.target_fpr, "choose eval.tune_threshold or eval.target_fpr"),
+            (
+                self.eval.tune_threshold and not self.data.validation_problems,
+                "eval.tune_threshold is fitted on validation data: set data.validation_problems above 0",
+            ),
+        ):
+            if holds:
+                raise ValueError(fault)
         if self.eval.target_fpr and not self.data.validation_problems:
             raise ValueError("eval.target_fpr is fitted on validation data: set data.validation_problems above 0")
         if self.eval.target_fpr and not self.eval.logprobs:
             raise ValueError("eval.target_fpr needs scores between 0 and 1: leave eval.logprobs on")
         return self
-
-
-S = TypeVar("S", bound=Section)
-
-
-def bundled(relative: str) -> Path:
-    """A file that ships with genprm: inside the package when it is installed, beside it in a checkout."""
-    package = Path(__file__).parent
-    return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
-
-
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
-    path = Path(name)
-    if not path.is_file():
-        names = [recipe.stem for recipe in bundled("pipelines").glob("*.toml")]
-        if name not in names:
-            raise GenprmError(f"Recipe '{name}' is neither a file nor a bundled recipe. {suggest(name, names)}")
-        path = bundled(f"pipelines/{name}.toml")
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", text))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise GenprmError(f"{path}, line {line}: this is not UTF-8 text. Save the recipe as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise GenprmError(f"{path} is not valid TOML: {error}") from error
-    if not values:
-        raise GenprmError(f"{path} holds no settings. Start from a copy of {bundled('pipelines/quickstart.toml')}.")
-    if isinstance(values.get("version"), int) and values["version"] != RECIPE_VERSION:
-        raise GenprmError(f"{path} has version {values['version']!r}; this genprm reads version {RECIPE_VERSION}.")
-    return settle(Recipe, values, overrides, origin=(path, text))
-
-
-def settle(kind: type[S], values: Json, overrides: Sequence[str] = (), origin: tuple[Path, str] | None = None) -> S:
-    """Apply `key=value` overrides and validate, naming the place of each fault."""
-    overridden = [_override(values, override) for override in overrides]
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            keys = [key for key in fault["loc"] if isinstance(key, str)]
-            name, place = ".".join(keys), ""
-            if origin and keys and not any(f"{key}.".startswith(f"{name}.") for key in overridden):
-                line = _line_of(keys, origin[1])
-                place = f"{origin[0]}, line {line}: " if line else f"{origin[0]}: "
-            if fault["type"] == "extra_forbidden":  # the value is not shown: it may be a key typed in the wrong place
-                faults.append(f"{place}Unknown setting '{name}'. {suggest(name, _setting_names(kind, keys))}")
-            else:
-                reason = fault["msg"].removeprefix("Value error, ")
-                hidden = isinstance(fault["input"], dict) or name.endswith("api_key_env")
-                given = "" if hidden else f", not {fault['input']!r}"
-                faults.append(f"{place}{name or 'recipe'}: {reason}{given}.")
-        raise GenprmError("\n".join(faults)) from None
-
-
-def _override(values: Json, override: str) -> str:
-    name, equals, text = override.partition("=")
-    if not equals or not name:
-        raise GenprmError(f"'{override}' is not a setting. Write section.key=value, such as sft.epochs=2.")
-    *sections, key = name.split(".")
-    for section in sections:
-        values = values.setdefault(section, {})
-        if not isinstance(values, dict):
-            raise GenprmError(f"Cannot set '{name}': '{section}' is a value, not a section.")
-    try:
-        values[key] = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:  # a shell strips quotes, so bare words are text
-        listed = text.startswith("[") and text.endswith("]")
-        values[key] = [item.strip() for item in text[1:-1].split(",")] if listed else text
-    if not text:  # back to the default
-        del values[key]
-    return name
-
-
-def _setting_names(kind: Any, keys: list[str]) -> list[str]:
-    """The settings beside a misspelt one, or the same name in another section."""
-    for section, field in kind.model_fields.items():
-        if keys[-1] in getattr(field.annotation, "model_fields", {}) and len(keys) == 1:
-            return [f"{section}.{keys[-1]}"]
-    for key in keys[:-1]:
-        kind = kind.model_fields[key].annotation
-        kind = getattr(kind, "__args__", [kind])[0]
-    return [".".join([*keys[:-1], name]) for name in kind.model_fields]
-
-
-def _line_of(keys: list[str], text: str) -> int | None:
-    section: list[str] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        found: list[str] = []
-        if header := re.match(r"\s*\[+\s*([\w.-]+)\s*\]", line):
-            found = section = header[1].split(".")
-        elif setting := re.match(r"\s*([\w.-]+)\s*=", line):
-            found = section + setting[1].split(".")
-        if found[: len(keys)] == keys:
-            return number
-    return None

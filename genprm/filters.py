@@ -4,10 +4,12 @@ import re
 from array import array
 from collections.abc import Callable, Iterable
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
 from genprm.config import Filter
+from genprm.judges.responses import TOO_EASY
 from genprm.records import Critique, Solution, digest
 from genprm.store.tally import Tally
 
@@ -20,10 +22,13 @@ class Drop(StrEnum):
     CITES_REFERENCE = "cites_reference"
     OUTCOME_UNKNOWN = "outcome_unknown"
     DISAGREES_WITH_OUTCOME = "disagrees_with_outcome"
+    STEPS_UNKNOWN = "steps_unknown"
     DISAGREES_WITH_STEPS = "disagrees_with_steps"
+    TOO_EASY = "too_easy"
     TOO_LONG = "too_long"
     DUPLICATE = "duplicate"
     SURPLUS_CLASS = "surplus_class"
+    OVER_LIMIT = "over_limit"
 
 
 _REFERENCE = re.compile(
@@ -54,6 +59,8 @@ def no_reference(solution: Solution, critique: Critique) -> Drop | None:
 
 def outcome_agreement(solution: Solution, critique: Critique) -> Drop | None:
     """The critique must find an error exactly when the final answer is wrong."""
+    if solution.compares:
+        return step_agreement(solution, critique)
     if solution.correct is None:
         return Drop.OUTCOME_UNKNOWN
     return Drop.DISAGREES_WITH_OUTCOME if critique.found_error == solution.correct else None
@@ -67,11 +74,23 @@ def step_agreement(solution: Solution, critique: Critique) -> Drop | None:
     return outcome_agreement(solution, critique) if solution.first_error is None else None
 
 
+def consensus(solution: Solution, critique: Critique) -> Drop | None:
+    """The critique and the step labels must put the first error in the same place."""
+    if solution.first_error is None:
+        return Drop.STEPS_UNKNOWN
+    return None if critique.first_error == solution.first_error else Drop.DISAGREES_WITH_STEPS
+
+
+def not_too_easy(solution: Solution, critique: Critique) -> Drop | None:
+    return Drop.TOO_EASY if critique.detail == TOO_EASY else None
+
+
 def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: int) -> list[Drop | None]:
     """Why each critique is dropped, or None for one that is kept."""
     filters: list[Callable[[Solution, Critique], Drop | None]] = [well_formed, code_agreement]
     filters += [no_reference] * settings.drop_reference
-    filters += {"outcome": [outcome_agreement], "steps": [step_agreement], "none": []}[settings.agreement]
+    agreements = {"outcome": [outcome_agreement], "steps": [step_agreement], "consensus": [consensus], "none": []}
+    filters += [*agreements[settings.agreement], not_too_easy]
     drops: list[Drop | None] = []
     copies = Tally()
     classes = {flagged: array("Q") for flagged in (True, False)}  # a seeded rank and a row number for each member
@@ -84,13 +103,17 @@ def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: 
             text = digest(key, _words_of(critique), critique.first_error) if settings.per_solution > 1 else key
             if copies.add(text) > 1 or (text != key and copies.add(key) > settings.per_solution):
                 drop = Drop.DUPLICATE
-            elif settings.balance:
+            elif settings.balance or settings.max_kept:
                 classes[bool(critique.found_error)].extend((int(digest(seed, text)[:16], 16), len(drops)))
         drops.append(drop)
-    if settings.balance:
-        limit = int(settings.balance * min(map(len, classes.values())) / 2)
-        for members in classes.values():
-            ranks, rows = np.frombuffer(members, np.uint64).reshape(-1, 2).T
-            for index in rows[ranks.argsort()[limit:]]:
-                drops[index] = Drop.SURPLUS_CLASS
+
+    def cut(members: Any, limit: int | None, reason: Drop) -> Any:
+        order = members[:, 0].argsort()
+        for index in members[order[len(order) if limit is None else limit :], 1]:
+            drops[index] = reason
+        return members[order[:limit]] if settings.max_kept else members[:0]
+
+    sides = [np.frombuffer(members, np.uint64).reshape(-1, 2) for members in classes.values()]
+    limit = int(settings.balance * min(map(len, sides))) if settings.balance else None
+    cut(np.concatenate([cut(side, limit, Drop.SURPLUS_CLASS) for side in sides]), settings.max_kept, Drop.OVER_LIMIT)
     return drops

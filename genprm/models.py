@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import shutil
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -108,23 +109,46 @@ def load_encoder(name: str) -> Encoder:
     return Encoder(AutoTokenizer.from_pretrained(name))
 
 
-def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu") -> Any:
-    """Load a causal language model, with the adapter, if any, merged into its weights."""
-    from transformers import AutoModelForCausalLM
+def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False) -> Any:
+    """Load a causal language model, with the adapter, if any, merged into its weights.
+
+    With `head` it gives one number for each token, in float32. A new head starts at 0, which is a score of one half.
+    """
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     _keep_freed_memory()
+    kind = AutoModelForTokenClassification if head else AutoModelForCausalLM
+    options = {"num_labels": 1, "classifier_dropout": 0.0} if head else {}
     try:
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)
+        config = AutoConfig.from_pretrained(name)
+        config.update(options)
+        model, report = kind.from_pretrained(
+            name, config=config, dtype=dtype, device_map=device, output_loading_info=True
+        )
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
+    if head:
+        layer = model.score if hasattr(model, "score") else model.classifier
+        layer.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        for weight in layer.parameters() if report["missing_keys"] else ():
+            weight.data.zero_()
     if adapter:
         from peft import PeftModel
 
         check_adapter(name, adapter)
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
+
+
+def head_logits(model: Any, rows: Sequence[list[int]]) -> Any:
+    """(rows, tokens). Padding goes on the right, where causal attention never looks."""
+    import torch
+
+    width = max(map(len, rows))
+    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=next(model.parameters()).device)
+    return model(input_ids=ids, use_cache=False).logits[..., 0].float()
 
 
 def prepack(model: Any) -> None:

@@ -4,10 +4,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal, Self
 
 Json = dict[str, Any]
 Status = Literal["ok", "incomplete", "truncated", "unparsed", "refused", "too_long", "error"]
+COMPARISON = "genprm_comparison"
 _encode = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -56,6 +58,11 @@ class Solution:
     @property
     def text(self) -> str:
         return "\n\n".join(self.steps)
+
+    @property
+    def compares(self) -> bool:
+        """Whether its steps are whole responses, to be ranked."""
+        return self.extra.get(COMPARISON) is True
 
     def to_dict(self) -> Json:
         row = {name: getattr(self, name) for name in self.__slots__}
@@ -109,6 +116,11 @@ class Critique:
     feedback: str = ""  # the first wrong step and what is wrong with it, worded for its author
 
     @property
+    def verdicts(self) -> list[bool]:
+        """Up to the first step that was not judged."""
+        return [bool(step.verdict) for step in takewhile(lambda step: step.verdict is not None, self.steps)]
+
+    @property
     def found_error(self) -> bool | None:
         return None if self.first_error is None else self.first_error >= 0
 
@@ -142,7 +154,7 @@ def conclude(
         return Critique(solution.id, failure[0], None, None, padded, reasoning, failure[1], tokens)
     score = min(step.score for step in padded if step.score is not None)
     feedback = ""
-    if first_error is not None and first_error >= 0:
+    if first_error is not None and first_error >= 0 and not solution.compares:
         quoted, reason = solution.steps[first_error], padded[first_error].rationale
         feedback = f'Step {first_error + 1} is wrong: "{quoted}"\n{reason}'.strip()
     return Critique(solution.id, "ok", first_error, score, padded, reasoning, tokens=tokens, feedback=feedback)

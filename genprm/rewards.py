@@ -9,9 +9,9 @@ from typing import Any
 from genprm import loop
 from genprm.answers.grading import Grader
 from genprm.api import load_judge
-from genprm.config import settle
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge
+from genprm.recipes import settle
 from genprm.scoring import OnFailure, RewardSettings, Scorer, reference_in
 
 JudgeOrSpec = Judge | str | os.PathLike[str]

@@ -28,7 +28,7 @@ class RewardSettings(Reading):
 @dataclass(frozen=True)
 class Scored:
     reward: float | None  # None when the judge failed
-    correct: bool | None = None
+    answered: bool = True
     critique: Critique | None = None  # None when there was no final answer, or the judge has no weight
 
 
@@ -59,11 +59,11 @@ class Scorer:
     async def __call__(self, problem: str, completion: str, reference: str | None) -> Scored:
         solution = Solution("0", problem, steps_of(completion, self.splitter))
         if not stated_answer(solution.text):
-            return Scored(0.0, None if reference is None else False)
-        correct = None if reference is None else await asyncio.to_thread(self.grader, solution.text, reference)
+            return Scored(0.0, answered=False)
+        correct = reference is not None and await asyncio.to_thread(self.grader, solution.text, reference)
         critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:
             progress.warn(f"The judge failed on some completions ({critique.status}).")
-            return Scored(None, correct, critique)
+            return Scored(None, critique=critique)
         score = critique.score if critique and critique.score else 0.0
-        return Scored((1 - self.outcome_weight) * score + self.outcome_weight * bool(correct), correct, critique)
+        return Scored((1 - self.outcome_weight) * score + self.outcome_weight * bool(correct), critique=critique)

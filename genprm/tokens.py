@@ -7,6 +7,7 @@ or rewrites earlier thinking cannot change a row, and each prompt is a token pre
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from genprm.errors import GenprmError, first_line
@@ -38,6 +39,14 @@ class Encoder:
     def training_row(self, messages: Sequence[Message]) -> tuple[list[int], list[int]]:
         """Ids and labels. Only the assistant's own text and its end-of-turn tokens are trained."""
         return self._ids(messages, close=True)
+
+    def marked(self, messages: Sequence[Message]) -> tuple[list[int], list[int]]:
+        """Ids, and the place of the last token of each part that is the assistant's own."""
+        ids, labels = self._ids(messages, close=False)
+        return ids, [n for n, pair in enumerate(pairwise([*labels, IGNORE])) if pair[0] != IGNORE == pair[1]]
+
+    def text(self, text: str) -> list[int]:
+        return list(self._encode(text, False))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))

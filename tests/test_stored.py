@@ -9,7 +9,8 @@ import pytest
 import genprm
 from genprm.backends.base import Request
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config import Engine, load_recipe
+from genprm.config import Engine
+from genprm.recipes import load_recipe
 from genprm.records import say
 from genprm.stages.run import Run
 from genprm.store.cache import Cache

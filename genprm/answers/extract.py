@@ -33,6 +33,12 @@ def stated_answer(text: str) -> str | None:
     return None
 
 
+def answer_start(text: str) -> int:
+    """Where the final answer begins to be stated; the end of the text if it never is."""
+    cues = list(_CUE.finditer(text)) or list(re.finditer(r"\$*\\boxed", text))
+    return cues[-1].start() if cues else len(text)
+
+
 def _numbers(text: str) -> list[str]:
     return re.findall(_NUMBER, re.sub(r"\\?\$", "", text))
 

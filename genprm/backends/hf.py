@@ -13,7 +13,7 @@ import torch
 
 from genprm import models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
-from genprm.backends.drafts import draft
+from genprm.backends.drafts import Habits, draft
 from genprm.backends.local import completion_of, too_long, verdict_pair
 from genprm.backends.slots import shared_length, slots_for
 from genprm.config import Engine
@@ -44,6 +44,7 @@ class TransformersBackend(Backend):
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
         self._free = list(range(self.concurrency))  # the longest idle first
+        self._habits = Habits()
         self._driver: asyncio.Task[None] | None = None
 
     def identity(self) -> Json:
@@ -155,10 +156,11 @@ class TransformersBackend(Backend):
                 room -= len(new[slot])
         if not new:
             return []
-        spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new) if self._slots.rewinds else 0
-        for slot in new if spare > 0 else ():
+        spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new)
+        for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
-            guesses = draft(sequence.prompt + sequence.new, min(spare, 6, sequence.limit - len(sequence.new) - 1))
+            ids, most = sequence.prompt + sequence.new, min(6, sequence.limit - len(sequence.new) - 1)
+            guesses = self._habits.guess(ids, most) or (draft(ids, min(spare, most)) if spare > 0 else [])
             new[slot] += guesses
             wanted[slot] += len(guesses)
         logits = self._slots.forward(new, wanted).float()
@@ -183,6 +185,7 @@ class TransformersBackend(Backend):
         if pair := verdict_pair(request, sequence.pairs, token):
             yes, no = logits.softmax(-1)[list(pair)].tolist()
             sequence.odds[len(sequence.new)] = yes, no
+        self._habits.note(sequence.prompt[-3:] + sequence.new[-3:], token)
         sequence.new.append(token)
         ended = token in self._ends
         tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""

@@ -77,7 +77,9 @@ class PackedSlots(SeparateSlots):
     def _zeros(self, tokens: int) -> torch.Tensor:
         size = 2 * tokens * self._heads * self._width
         if self.model.device.type == "cpu" and size:  # the system supplies each page only when it is first written
-            return torch.frombuffer(mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE), dtype=self.model.dtype)
+            return torch.frombuffer(
+                mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE), dtype=self.model.dtype
+            )
         return torch.zeros(size, dtype=self.model.dtype, device=self.model.device)
 
     def fit(self, length: int, busy: set[int]) -> int:
@@ -85,8 +87,8 @@ class PackedSlots(SeparateSlots):
         # Longer slots mean fewer of them. They shrink back once long sequences have left, if that is worth the copy.
         if length > room or (2 * length < room > 256 and (self._by_products or len(busy) == slots < self.count)):
             room = -(-length // 128) * 128
-            if not self._by_products:  # unused room costs no time, so leave some to grow into
-                room = max(room, min(2 * room, self._budget // self.count))
+            if self._on_cpu and not self._by_products:  # unused room costs neither time nor memory
+                room = max(room, self._budget // self.count)
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
                 return 0

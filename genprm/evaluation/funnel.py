@@ -4,6 +4,7 @@ from collections import Counter
 
 from genprm import progress
 from genprm.filters import Drop
+from genprm.formats.comparing import letter
 from genprm.records import Critique, Json, Solution
 
 _OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
@@ -19,6 +20,9 @@ _ADVICE = {
     "give it more tries with teacher.samples.",
     Drop.DISAGREES_WITH_STEPS: "The teacher mostly disagrees with the step labels. Use a stronger teacher.model, or "
     "give it more tries with teacher.samples.",
+    Drop.STEPS_UNKNOWN: "Most solutions have no step labels. Set labels.rule, or use data that has them.",
+    Drop.TOO_EASY: "The teacher is always right on most rows. Use harder ones, or set responses.drop_easy=false.",
+    Drop.OVER_LIMIT: "Raise filter.max_kept.",
     Drop.TOO_LONG: "Most critiques are too long. Raise filter.max_words.",
     Drop.DUPLICATE: "Most critiques repeat another. Use more problems, or raise policy.temperature.",
     Drop.SURPLUS_CLASS: "Balancing dropped most, since one verdict is rare. Use a stronger teacher.model, or raise "
@@ -35,12 +39,16 @@ class Funnel:
 
     def add(self, solution: Solution, critique: Critique, drop: Drop | None) -> None:
         cell = f"{_OUTCOMES[solution.correct]} {_VERDICTS[critique.found_error]}"
+        if solution.compares and critique.status == "ok":
+            cell = (
+                f"ungraded {f'chose-{letter(critique.verdicts.index(True))}' if True in critique.verdicts else 'tied'}"
+            )
         self._cells["critiques"][cell] += 1
         self._cells[drop or "kept"][cell] += 1
         self._statuses[critique.status] += 1
         if not drop and solution.id != self._last_kept:  # a solution's critiques come together
             self._kept, self._last_kept = self._kept + 1, solution.id
-        if solution.first_error is not None and critique.status == "ok":
+        if solution.first_error is not None and not solution.compares and critique.status == "ok":
             right = critique.first_error == solution.first_error
             self._audit[f"{'rejected' if drop else 'kept'}_{'right' if right else 'wrong'}"] += 1
 

@@ -4,6 +4,10 @@ from genprm import progress
 from genprm.records import Json
 
 _NAMES = {
+    "preference_accuracy": "Better response picked",
+    "first_position_rate": "First response picked",
+    "order_consistency": "Same pick in both orders",
+    "step_macro_f1": "Macro F1, steps",
     "f1": "First-error F1",
     "error_accuracy": "Errors located",
     "clean_accuracy": "Clean solutions passed",
@@ -68,7 +72,9 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
 
 def headline(metrics: Json) -> list[str]:
     lines = [f"Labels consulted: {metrics['labels_consulted']}. Labels kept: {metrics['labels_kept']}."]
-    if fit := metrics.get("threshold_fit"):
+    if (fit := metrics.get("threshold_fit")) and "target" not in fit:
+        lines.append(f"Threshold {metrics['threshold']:.4g} was chosen on {fit['scored']} validation solutions.")
+    elif fit:
         lines.append(
             f"Threshold {metrics['threshold']:.4g} passes at most {fit['target']:.1%} of the {fit['wrong']} wrong "
             f"{fit['level']} in the validation split; the rates reached on test data are in the tables."

@@ -3,13 +3,16 @@
 from genprm.config import Prompts, ToolName
 from genprm.errors import GenprmError, suggest
 from genprm.formats.base import Format
+from genprm.formats.comparing import Grm, RmR1, Rrm, Summary
+from genprm.formats.marked import Marked
 from genprm.formats.stepwise import Compact, Direct, GenPrm
 from genprm.formats.whole import WholeFormat
 
-_FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (Compact, GenPrm, WholeFormat, Direct)}
+_OF_STEPS: tuple[type[Format], ...] = Compact, GenPrm, WholeFormat, Direct
+_FORMATS = {kind.name: kind for kind in (*_OF_STEPS, Marked, Rrm, RmR1, Grm, Summary)}
 
 
 def make_format(name: str, prompts: Prompts | None = None, tool: ToolName = "none") -> Format:
     if name not in _FORMATS:
-        raise GenprmError(f"There is no format '{name}'. {suggest(name, _FORMATS)}")
+        raise GenprmError(f"There is no format '{name}'. {suggest(name, [kind.name for kind in _OF_STEPS])}")
     return _FORMATS[name](prompts or Prompts(), tool)

@@ -43,6 +43,7 @@ class Format(ABC):
     stop: tuple[str, ...] = ()  # where the model hands over to its tool
     defaults: Prompts
     shows: str  # the template variable that holds the solution
+    needs_problem = True
 
     def __init__(self, prompts: Prompts, tool: ToolName = "none") -> None:
         if tool not in self.tools:
@@ -52,7 +53,7 @@ class Format(ABC):
         self.tool = tool
         self.prompts = self.defaults.model_copy(update=prompts.model_dump(exclude_none=True))
         compiled(self.prompts.system or "")
-        compiled(self.prompts.first or "", ("problem", self.shows))
+        compiled(self.prompts.first or "", ("problem",) * self.needs_problem + (self.shows,))
         if self.prompts.next:
             compiled(self.prompts.next, (self.shows,))
 

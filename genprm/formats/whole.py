@@ -40,6 +40,20 @@ Judge all {{ steps | length }} steps, but stop after the first incorrect one.
 End with the line "Is the solution correct?" followed by Yes or No."""
 
 
+_RECHECKS = (
+    "Wait. I should go through the steps again.",
+    "Before I answer, I will test each step once more.",
+    "I may have missed something, so here is another pass.",
+    "One last look at every step.",
+)
+
+
+def rechecking(said: str, number: int) -> str:
+    """A reply with its ending taken off and its thinking left open, so that the model reviews the steps again."""
+    body = said.rpartition(QUESTION)[0] or said
+    return f"{body.replace('</think>', '').rstrip()}\n\n{_RECHECKS[number % len(_RECHECKS)]}\n\n"
+
+
 class WholeFormat(Format):
     name = "thinkprm"
     tools = ("none", "python")  # Python is for teachers; a student in this format is trained without a tool

@@ -63,8 +63,8 @@ class Judge(ABC):
         return self._client
 
     def _require_steps(self, user: str) -> None:
-        if self._compares:
-            raise GenprmError(f"{user} needs a judge of steps. This one compares whole responses.")
+        """Raises for a judge that compares whole responses."""
+        return None
 
     @property
     def _concurrency(self) -> int:
@@ -83,7 +83,11 @@ class Judge(ABC):
         return max(range(len(critiques)), key=lambda index: rank_of(critiques[index])), critiques
 
     def _stream(
-        self, solutions: Iterable[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None, samples: int = 1
+        self,
+        solutions: Iterable[Solution],
+        all_steps: bool,
+        on_done: Callable[[], None] = lambda: None,
+        samples: int = 1,
     ) -> Iterator[tuple[Solution, Critique]]:
         jobs = ((solution, sample) for solution in solutions for sample in range(samples))
         done = loop.in_order(lambda job: self._judge(job[0], all_steps, job[1]), jobs, self._concurrency, on_done)

@@ -44,7 +44,11 @@ class CalculatorJudge(Judge):
         return _critique(solution, all_steps)
 
     def _stream(
-        self, solutions: Iterable[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None, samples: int = 1
+        self,
+        solutions: Iterable[Solution],
+        all_steps: bool,
+        on_done: Callable[[], None] = lambda: None,
+        samples: int = 1,
     ) -> Iterator[tuple[Solution, Critique]]:
         """It waits for nothing, so a trip to the event loop would only cost time."""
         for solution in solutions:

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from genprm.config import FormatName, Prompts, ToolName
+from genprm.config import FormatName, Prompts, ResponseMethod, Responses, ToolName
 from genprm.errors import GenprmError, first_line
 from genprm.models import quiet_libraries
 from genprm.store.folders import read_versioned, write_json
@@ -17,13 +17,14 @@ JUDGE_VERSION = 1
 
 class JudgeCard(BaseModel):
     version: int = JUDGE_VERSION
-    kind: Literal["generative"] = "generative"
+    kind: Literal["generative", "discriminative", "response"] = "generative"
     base_model: str
     merged: bool = False  # the folder holds the whole model, not an adapter
-    format: FormatName
+    format: FormatName | ResponseMethod | Literal["marked"]
     prompts: Prompts
     tool: ToolName
     threshold: float = 0.5
+    responses: Responses | None = None
     max_tokens: int
     labels_consulted: int
     labels_kept: int

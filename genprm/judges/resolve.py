@@ -4,17 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from genprm.backends.spec import Spec, check_model, open_client, parse_spec
-from genprm.config import Judging, Prompts, ToolName
+from genprm.config import Judging, Prompts, Responses, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.formats.comparing import Comparing, Summary
+from genprm.formats.marked import Marked
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.whole import WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
-from genprm.judges.generative import GenerativeJudge
+from genprm.judges.head import Head, HeadJudge
 from genprm.judges.replay import ReplayJudge
+from genprm.judges.responses import ComparingJudge, ProfileJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
 from genprm.sources.locate import files_of
@@ -76,25 +79,41 @@ def open_judge(
         return RemoteJudge(spec.url, settings)
     if spec.scheme == "replay":
         return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
-    threshold = 0.5
+    if spec.scheme == "labels":
+        raise GenprmError("'labels' repeats the answers, so it can be a teacher but no judge.")
+    card = None
     if folder := trained_folder(spec) or (judge_folder(format_name) if format_name else None):
         card = JudgeCard.read(folder)
         if format_name not in (None, card.format) and not judge_folder(format_name or ""):
             raise GenprmError(f"{name} was trained in the format '{card.format}', not '{format_name}'.")
         if card.tool == "python" and tool != "python":
             raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
-        style, threshold = make_format(card.format, card.prompts, card.tool), card.threshold
+        style = make_format(card.format, card.prompts, card.tool)
         settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
     else:
         style = make_format(format_name or "thinkprm", prompts, tool)
-    model, adapter = _weights(spec)
-    return generative_judge(model, adapter, style, settings, threshold)
+    if isinstance(style, Marked | Summary) and not trained_folder(spec):
+        raise GenprmError(f"The format '{style.name}' needs its trained head, so name the judge's own folder.")
+    return judge_from(*_weights(spec), style, settings, card)
 
 
-def generative_judge(
-    model: Spec, adapter: Path | None, style: Format, settings: Judging, threshold: float = 0.5
-) -> GenerativeJudge:
+def judge_from(
+    model: Spec, adapter: Path | None, style: Format, settings: Judging, card: JudgeCard | None = None
+) -> Judge:
+    threshold, method = card.threshold if card else 0.5, (card and card.responses) or Responses()
+    if settings.rechecks and not isinstance(style, WholeFormat):
+        raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
+    if isinstance(style, Marked):
+        return HeadJudge(Head(model.name, adapter, settings), style, threshold)
     client = open_client(model, settings, adapter)
+    scorer = adapter / "scorer" if adapter and (adapter / "scorer").is_dir() else None
+    if isinstance(style, Summary):
+        if not scorer:
+            raise GenprmError(f"The judge in {adapter} lacks scorer/. Copy the whole folder, or run sft again.")
+        return ProfileJudge(client, style, settings, Head(model.name, scorer, settings))
+    if isinstance(style, Comparing):
+        meta = Head(model.name, scorer, settings) if scorer and settings.votes > 1 else None
+        return ComparingJudge(client, style, settings, method, meta)
     if isinstance(style, StepFormat):
         return StepJudge(client, style, settings, threshold)
     assert isinstance(style, WholeFormat)

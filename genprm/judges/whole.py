@@ -8,9 +8,10 @@ from genprm import progress
 from genprm.backends.base import Request
 from genprm.backends.client import Client
 from genprm.config import Judging
+from genprm.errors import GenprmError
 from genprm.formats.base import left_open, split_thinking
 from genprm.formats.sections import Parsed, parse_critique
-from genprm.formats.whole import CODE, WholeFormat
+from genprm.formats.whole import CODE, WholeFormat, rechecking
 from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, request_for
 from genprm.records import Check, Critique, Solution, StepCritique, conclude, say
 from genprm.tools.sandbox import Sandbox
@@ -86,6 +87,18 @@ class WholeJudge(GenerativeJudge):
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         request = first_request(self._format, self._settings, self._client.backend.remote, solution, all_steps, sample)
+        critique, said = await self._ask(solution, all_steps, request)
+        if self._settings.rechecks and not await self._client.can_prefill():
+            raise GenprmError("rechecks need a model that continues a reply, such as a local one or vLLM's server.")
+        for number in range(self._settings.rechecks):  # the last pass that can be read counts
+            begun = say("assistant", rechecking(said, number))
+            again, more = await self._ask(solution, all_steps, replace(request, messages=(*request.messages, begun)))
+            critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
+            said = begun.text + more
+        return critique
+
+    async def _ask(self, solution: Solution, all_steps: bool, request: Request) -> tuple[Critique, str]:
+        """The critique, and the text of the last reply."""
         thoughts, said, tokens = [], "", 0
         checks: list[tuple[int, Check]] = []
         while True:
@@ -113,7 +126,7 @@ class WholeJudge(GenerativeJudge):
         if reply.hidden_tokens:
             progress.warn("The provider bills reasoning that it does not return; a thinkprm student cannot learn it.")
         if failure := failure or (LEFT_OPEN if left_open(reply.text) else None):
-            return conclude(solution, [], failure=failure, reasoning=reasoning, tokens=tokens)
+            return conclude(solution, [], failure=failure, reasoning=reasoning, tokens=tokens), reply.text
         parsed, in_body = best_reading(reasoning, said + body, solution.steps)
         instructions = (self._format.prompts.first or "").casefold()
         lines = (section.rationale.partition("\n")[0] for section in parsed.steps)
@@ -129,4 +142,5 @@ class WholeJudge(GenerativeJudge):
             probability = self._probability(reply, offset + shift) if located and offset >= 0 else None
             return self._scored(verdict, probability, rationale)
 
-        return replace(critique_from(solution, parsed, checks, all_steps, score), reasoning=reasoning, tokens=tokens)
+        critique = critique_from(solution, parsed, checks, all_steps, score)
+        return replace(critique, reasoning=reasoning, tokens=tokens), reply.text

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genprm.metrics.bootstrap import Array, Figure, Problems
+from genprm.metrics.bootstrap import Array, Figure, Problems, mean_of
+from genprm.metrics.first_error import f1_of
 from genprm.records import Critique, Json, Solution
 
 _BINS = 10
@@ -36,8 +37,9 @@ def scored_steps(solutions: Sequence[Solution], critiques: Sequence[Critique]) -
             (row, label, bool(step.verdict), step.score)
             for row, (solution, critique) in enumerate(zip(solutions, critiques, strict=True))
             if critique.status == "ok"
-            for label, step in zip(solution.step_labels or (), critique.steps, strict=False)
-            if label is not None and step.score is not None
+            for index, (label, step) in enumerate(zip(solution.step_labels or (), critique.steps, strict=False))
+            # In PRM800K's one-step rows, the steps before the rated one come again in many other rows.
+            if label is not None and step.score is not None and solution.extra.get("rated_step", index) == index
         ]
     )
 
@@ -78,6 +80,26 @@ def pass_figures(problems: Problems, items: Scored, prefix: str) -> dict[str, Fi
         f"{prefix}auroc": auroc,
         f"{prefix}calibration_error": calibration_error,
     }
+
+
+def macro_f1(problems: Problems, items: Scored) -> Figure:
+    """The mean of the F1 for right steps and the F1 for wrong ones."""
+
+    def count(marked: Array) -> Array:
+        return np.bincount(items.row.astype(int), marked, len(problems.of))
+
+    agree = items.label == items.passed
+    return mean_of(
+        [f1_of(problems, count(agree * side), count(1.0 - agree)) for side in (items.label, 1 - items.label)]
+    )
+
+
+def best_threshold(items: Scored) -> float:
+    """The one with the highest true minus false positive rate, midway between two scores; 0.5 if none does better."""
+    wrong, right, scores = items.score[items.label == 0], items.score[items.label == 1], np.unique(items.score)
+    if not (len(wrong) and len(right)):
+        return 0.5
+    return float(max([0.5, *(scores[1:] + scores[:-1]) / 2], key=lambda t: np.mean(right >= t) - np.mean(wrong >= t)))
 
 
 def threshold_curve(items: Scored) -> list[Json]:

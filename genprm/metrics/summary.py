@@ -1,35 +1,48 @@
 """All the figures that a set of rows supports, for one judge or for the difference between two."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Problems, difference, estimate
 from genprm.metrics.first_error import first_error_figures, outcome_figures
-from genprm.metrics.passes import pass_figures, scored_solutions, scored_steps, threshold_curve
+from genprm.metrics.passes import macro_f1, pass_figures, scored_solutions, scored_steps, threshold_curve
+from genprm.metrics.preferences import preference_figures
 from genprm.metrics.prmbench import prmbench_figures
-from genprm.records import Critique, Json, Solution
+from genprm.records import Critique, Json, Solution, digest
 
 MANY_FAILURES = 0.02
-_COMPARED = ("f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc")
+_COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
+_COMPARED += ["preference_accuracy", "step_macro_f1"]
 
 
 class Measured:
     """One judge's critiques of some solutions, in the same order."""
 
     def __init__(self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str = "min") -> None:
-        self._problems = problems = Problems(solutions)
-        steps, wholes = scored_steps(solutions, critiques), scored_solutions(solutions, critiques)
-        picks, curve = best_of_n(problems, solutions, critiques, aggregate)
-        self._figures = (
-            first_error_figures(problems, solutions, critiques)
-            | prmbench_figures(problems, solutions, critiques)
-            | outcome_figures(problems, solutions, critiques)
-            | pass_figures(problems, steps, "")
-            | pass_figures(problems, wholes, "solution_")
-            | picks
-        )
+        self.problems = problems = Problems(solutions)
+        self.rows = digest([solution.key for solution in solutions])
+        judged = ([], []) if solutions[0].compares else (solutions, critiques)
+        self._steps = steps = scored_steps(*judged)
+        wholes = scored_solutions(*judged)
+        if solutions[0].compares:
+            self.figures, curve = preference_figures(problems, solutions, critiques), list[Json]()
+        else:
+            picks, curve = best_of_n(problems, solutions, critiques, aggregate)
+            self.figures = (
+                first_error_figures(problems, solutions, critiques)
+                | prmbench_figures(problems, solutions, critiques)
+                | outcome_figures(problems, solutions, critiques)
+                | pass_figures(problems, steps, "")
+                | pass_figures(problems, wholes, "solution_")
+                | picks
+            )
+        if len(steps.row) and "rated_step" in solutions[0].extra:
+            self.figures["step_macro_f1"] = macro_f1(problems, steps)
         failures = Counter(critique.status for critique in critiques if critique.status != "ok")
         self.failure_rate = failures.total() / len(critiques)
         self._counts = {
@@ -50,11 +63,18 @@ class Measured:
         }
 
     def summary(self) -> Json:
-        return self._counts | estimate(self._figures, self._problems.count) | self._curves
+        return self._counts | estimate(self.figures, self.problems.count) | self._curves
+
+    def false_positive_rate_at(self, other: Json) -> float | None:
+        """With the threshold moved, on these very steps, until as many right ones pass as in the other's summary."""
+        right, wrong = (np.sort(self._steps.score[self._steps.label == side])[::-1] for side in (1, 0))
+        if not (other.get("true_positive_rate") and len(right) and len(wrong)):
+            return None
+        return float(np.mean(wrong >= right[math.ceil(other["true_positive_rate"] * len(right) - 1e-9) - 1]))
 
     def minus(self, other: "Measured") -> Json:
         """Paired differences on the same rows. Failures count as wrong, so many of them make a difference suspect."""
-        shared = [name for name in _COMPARED if name in self._figures and name in other._figures]
-        gaps = {name: difference(self._figures[name], other._figures[name]) for name in shared}
+        shared = [name for name in _COMPARED if name in self.figures and name in other.figures]
+        gaps = {name: difference(self.figures[name], other.figures[name]) for name in shared}
         flagged = max(self.failure_rate, other.failure_rate) > MANY_FAILURES
-        return estimate(gaps, self._problems.count) | {"many_failures": flagged}
+        return estimate(gaps, self.problems.count) | {"many_failures": flagged}

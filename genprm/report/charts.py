@@ -17,10 +17,12 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def line_chart(
-    title: str, x_label: str, lines: Mapping[str, Sequence[tuple[float, float]]], doubling: bool = False
+    title: str, x_label: str, lines: Mapping[str, Sequence[Sequence[float]]], doubling: bool = False
 ) -> Json:
-    """`doubling` spaces the x axis by powers of two and marks each point."""
-    xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
+    """A point is x and y, and perhaps the ends of a bar. `doubling` spaces the x axis by powers of two."""
+    xs = [point[0] for line in lines.values() for point in line]
+    ys = [y for line in lines.values() for point in line for y in point[1:]]
+    doubling = doubling and len(set(xs)) > 1
     x_ticks = sorted(set(xs)) if doubling else _ticks(0, max(xs))
     y_ticks = _ticks(min(ys), max(ys))
     scale = math.log2 if doubling else float
@@ -39,6 +41,7 @@ def line_chart(
         "size": (WIDTH, HEIGHT),
         "x_ticks": [(x_of(x), f"{x:g}") for x in x_ticks],
         "y_ticks": [(y_of(y), f"{y:g}") for y in y_ticks],
-        "dots": doubling,
-        "lines": [(name, [(x_of(x), y_of(y)) for x, y in line]) for name, line in lines.items()],
+        "dots": max(map(len, lines.values())) <= 12,
+        "lines": [(name, [(x_of(x), y_of(y)) for x, y, *_ in line]) for name, line in lines.items()],
+        "bars": [[(x_of(x), *map(y_of, ends)) for x, _, *ends in line if ends] for line in lines.values()],
     }

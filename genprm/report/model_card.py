@@ -48,7 +48,9 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
         lines += [f"{_plain(note)}\n" for note in grid["notes"]]
     lines += [] if metrics else ["It has not been evaluated.", ""]
     lines += ["## Limits", "", "- It is no better than its teacher, and was measured only on the sets above."]
-    lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."] * (teacher == "calculator")
+    lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."] * (
+        teacher == "calculator"
+    )
     lines += ["- It judges what is written: omitted reasoning can score well. In RL, add an outcome reward."]
     lines += ["- The licences of the base model, the data and the teacher's output apply."]
     return "\n".join(lines) + "\n"

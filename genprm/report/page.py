@@ -2,12 +2,13 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from genprm.evaluation.ablation import curve_table, headline_metric
 from genprm.evaluation.funnel import audit_sentence
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
@@ -39,7 +40,7 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
     return {
         "id": solution.id,
         "kinds": [kind for kind, holds in kinds.items() if holds],
-        "conclusion": conclusion(critique),
+        "conclusion": conclusion(solution, critique),
         "facts": list(
             filter(None, [outcome, solution.answer and f"reference {solution.answer}", drop and f"rejected: {drop}"])
         ),
@@ -59,10 +60,34 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
     }
 
 
+def _ablation_charts(curve: Json) -> Iterator[Json]:
+    """The bar at a point spans its seeds."""
+    points = [point for point in curve["points"] if point["value"] is not None]
+    for key in ("labels_consulted", "teacher_tokens"):
+        lines: dict[str, list[list[float]]] = {}
+        for point in points:
+            lines.setdefault(point["line"], []).append(
+                [point[key], *(100 * y for y in (point["value"], *point["spread"]))]
+            )
+        if any(point[key] for point in points):
+            title = f"{curve['metric']} on {short_name(curve['set'])} (%)"
+            yield line_chart(title, key.replace("_", " "), lines, key == "labels_consulted")
+
+
+def _scaling_chart(name: str, judges: Json) -> Json:
+    key, lines = headline_metric(judges["judge"], None), {}
+    for kind in ("votes", "rechecks"):
+        if scaled := [own for role, own in judges.items() if role.startswith(f"{kind}=")]:
+            lines[kind] = sorted((own["tokens_per_solution"], 100 * own[key]) for own in (judges["judge"], *scaled))
+    return line_chart(f"{key} on {name}, by test-time effort (%)", "tokens a solution", lines)
+
+
 def _charts(metrics: Json | None, loss: Sequence[Sequence[float]]) -> list[Json]:
     charts = []
     for name, result in (metrics or {}).get("sets", {}).items():
         name, own = short_name(name), result["judges"]["judge"]
+        if any("=" in role for role in result["judges"]) and own["with_first_error"] + own["with_outcome"]:
+            charts.append(_scaling_chart(name, result["judges"]))
         if curve := own["best_of_n_curve"]:
             keys = {"judge": "best_of_n", "weighted vote": "weighted_vote", "majority vote": "majority_vote"}
             keys |= {"random choice": "random_choice", "oracle": "oracle"}
@@ -89,6 +114,7 @@ def render_page(
     loss: Sequence[Sequence[float]],
     metrics: Json | None,
     groups: Mapping[str, Iterable[Entry]],
+    ablation: Sequence[Json] = (),
 ) -> str:
     formulas, browsed = Formulas(), []
     for name, entries in groups.items():
@@ -102,10 +128,13 @@ def render_page(
         stamp=stamp,
         facts=facts,
         headline=headline(metrics) if metrics else [],
-        tables=[set_table(name, result, details=True) for name, result in (metrics or {}).get("sets", {}).items()],
+        tables=[
+            *map(curve_table, ablation),
+            *(set_table(name, own, details=True) for name, own in (metrics or {}).get("sets", {}).items()),
+        ],
         funnel=funnel,
         audit=audit_sentence(funnel),
-        charts=_charts(metrics, loss),
+        charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics, loss)],
         data={"groups": browsed, "formulas": formulas.trees},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),
         script=script,

@@ -14,9 +14,11 @@ from genprm.records import Critique, Solution
 _LOOKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("·", "dim")}
 
 
-def conclusion(critique: Critique) -> str:
+def conclusion(solution: Solution, critique: Critique) -> str:
     if critique.first_error is None:
         return f"not judged ({critique.status}){': ' if critique.detail else ''}{critique.detail}"
+    if solution.compares:
+        return f"response {critique.verdicts.index(True) + 1} is the best" if True in critique.verdicts else "a tie"
     return "no error found" if critique.first_error < 0 else f"first error in step {critique.first_error + 1}"
 
 
@@ -30,7 +32,7 @@ def show_critique(solution: Solution, critique: Critique) -> None:
         if reason := "\n".join(filter(None, [step.rationale, *code])):
             grid.add_row("", "", Text(printable(reason), "italic"))
     colour = {True: "red", False: "green", None: "yellow"}[critique.found_error]
-    title = Text(printable(f"{solution.id}: {conclusion(critique)}"), colour)
+    title = Text(printable(f"{solution.id}: {conclusion(solution, critique)}"), colour)
     body = Group(Padding(Text(printable(solution.problem)), (0, 0, 1, 0)), grid)
     # Through the progress display's console, when that shares the terminal, so neither overwrites the other.
     (progress.console if progress.console.is_terminal else Console()).print(

@@ -108,7 +108,7 @@ class Attempt:
         return reply
 
     async def _grow(self, path: _Path, number: int, past_errors: bool = False) -> _Path:
-        separator = self.settings.separator
+        separator = self.policy.separator
         written = "".join(step + separator for step in path.steps)
         for blank in ("", separator):  # a policy may leave a blank line before its next step
             begun = [say("assistant", written + blank)] if written + blank else []

@@ -48,7 +48,9 @@ class Limits:
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
     problem: Text = Field(examples=["Ann has 6 boxes of 17 pens. How many pens?"])
-    steps: list[Text] | Text = Field(examples=[["6 * 17 = 112", "The answer is 112."]], description="Or a text to split")
+    steps: list[Text] | Text = Field(
+        examples=[["6 * 17 = 112", "The answer is 112."]], description="Or a text to split"
+    )
     all_steps: bool = False
     id: Text = "0"
 

@@ -84,6 +84,7 @@ def _prm800k_step(row: Json) -> Iterator[Json]:
         "problem": row["instruction"],
         "steps": [*before, row["next_response"]],
         "step_labels": [True] * len(before) + [None if rating is None else rating >= 0],
+        "rated_step": len(before),
     }
 
 
@@ -150,9 +151,20 @@ def _genrm(row: Json) -> Iterator[Json]:
 
 
 def _preference_pair(row: Json) -> Iterator[Json]:
+    if as_index(row.get("label"), "label") not in (1, 2):
+        raise BadRow("'label' must be 1 or 2, for the better output")
     for side in (1, 2):
         preferred = as_index(row.get("label"), "label") == side
         yield {"problem": row["input"], "solution": row[f"output_{side}"], "preferred": preferred}
+
+
+def _chosen_rejected(row: Json) -> Iterator[Json]:
+    rest = _without(row, "chosen", "rejected")
+    for side in ("chosen", "rejected"):
+        own = rest | ({"completion": row[side]} if _is_chat(row[side]) else {"solution": row[side]})
+        chats = _is_chat(row[side]) or _is_chat(rest.get("prompt"))
+        plain = next(_chat(_without(own, "messages"))) if chats else own
+        yield plain | {"preferred": side == "chosen"}
 
 
 def _chat(row: Json) -> Iterator[Json]:
@@ -177,7 +189,8 @@ def _is_chat(value: Any) -> bool:
 
 
 def _has(*names: str) -> Callable[[Json], bool]:
-    return lambda row: all(name in row for name in names)
+    needed = frozenset(names)
+    return lambda row: row.keys() >= needed
 
 
 _LAYOUTS: list[tuple[str, Callable[[Json], object], Callable[[Json], Iterator[Json]]]] = [
@@ -197,6 +210,7 @@ _LAYOUTS: list[tuple[str, Callable[[Json], object], Callable[[Json], Iterator[Js
     ("MATH", lambda row: "solution" in row and re.fullmatch(r"Level .|\d", str(row.get("level"))), _math),
     ("GenRM", _has("model_output", "verifier_output"), _genrm),
     ("LLMBar", _has("input", "output_1", "output_2"), _preference_pair),
+    ("preference", _has("chosen", "rejected"), _chosen_rejected),
     ("chat", lambda row: any(_is_chat(row.get(name)) for name in ("messages", "conversations", "prompt")), _chat),
 ]
 

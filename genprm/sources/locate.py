@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from genprm import models
-from genprm.config import bundled
 from genprm.errors import GenprmError, first_line, suggest
+from genprm.recipes import bundled
 from genprm.records import Json
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")

@@ -17,6 +17,7 @@ from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text,
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
 from genprm.sources.locate import files_of, hub_rows
+from genprm.sources.pairs import comparison
 from genprm.sources.steps import MAX_STEPS, split_steps
 from genprm.store.tally import Tally
 
@@ -69,7 +70,7 @@ class Reader:
                 try:
                     if isinstance(row, BadRow):
                         raise row
-                    solutions = [self._solution(plain) for plain in self._plain(row)]
+                    solutions = self._solutions(self._plain(row))
                 except BadRow as fault:
                     if not self.reading.skip_bad_rows:
                         hint = "Mend the row, or leave such rows out with --skip-bad-rows (data.skip_bad_rows=true)."
@@ -109,12 +110,22 @@ class Reader:
             row = {name: value for name, value in row.items() if name not in gone} | mapped
         return plain_rows(row)
 
+    def _solutions(self, rows: list[Json]) -> list[Solution]:
+        if not (self.reading.pairs and len(rows) == 2 and "preferred" in rows[0]):
+            return list(map(self._solution, rows))
+        sides = [self._solution(row | {"steps": [row.get("solution")]}) for row in rows]  # a response is not split
+        if not all(side.text for side in sides) or sides[0].text == sides[1].text:
+            raise BadRow("its two responses must differ, and neither may be empty")
+        return [comparison(sides, [row["preferred"] for row in rows])]
+
     def _solution(self, row: Json) -> Solution:
         rest = dict(row)
 
         def take(column: str) -> Any:
-            value = next((rest.pop(name) for name in COLUMNS[column] if name in rest), None)
-            return None if is_blank(value) else value
+            for name in COLUMNS[column]:
+                if name in rest:
+                    return None if is_blank(value := rest.pop(name)) else value
+            return None
 
         problem, name, answer = take("problem"), take("id"), take("answer")
         if (

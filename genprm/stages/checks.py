@@ -8,7 +8,6 @@ from genprm import loop, models, progress
 from genprm.backends.spec import Spec, check_model, open_client, parse_spec
 from genprm.errors import GenprmError
 from genprm.formats.templates import compiled
-from genprm.formats.whole import WholeFormat
 from genprm.judges.resolve import check_judge
 from genprm.records import Solution, StepCritique, conclude
 from genprm.stages.run import Run
@@ -42,9 +41,13 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
     if "data" in ahead:
         with _about("policy.prompt"):
             compiled(recipe.policy.prompt, ("problem",))
+        if recipe.chunks.model:
+            with _about("chunks"):
+                compiled(recipe.chunks.prompt, ("solution_text",))
+                check_model(parse_spec(recipe.chunks.model), recipe.chunks)
     if "teacher" in ahead or "teacher" in recipe.eval.baselines:
         with _about("teacher.prompts"):
-            WholeFormat(recipe.teacher.prompts, recipe.teacher.tool)
+            _ = run.teacher_format
         with _about("teacher.model"):
             check_judge(recipe.teacher.model, recipe.teacher, recipe.teacher.tool)
         if (spec := parse_spec(recipe.teacher.model)).scheme == "openai" and stage != "sft":
@@ -74,7 +77,8 @@ def check_prompts(run: Run, rows: Sequence[Solution]) -> None:
     """Render every template on real rows, to find a column that one names and a file lacks."""
     for row in rows:
         trial = replace(row, steps=("one", "two"))
+        critique = conclude(trial, [StepCritique(True, 1.0), StepCritique(False, 0.0)])
         with _about("teacher.prompts"):
-            WholeFormat(run.recipe.teacher.prompts, run.recipe.teacher.tool).ask(trial, False)
+            run.teacher_format.conversation(trial, critique)
         with _about("sft.prompts"):
-            run.student_format.conversation(trial, conclude(trial, [StepCritique(True, 1.0)] * 2))
+            run.student_format.conversation(trial, critique)

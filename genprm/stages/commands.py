@@ -4,11 +4,13 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import get_args
 
 from genprm import progress
 from genprm.api import JudgeSettings
 from genprm.backends.spec import parse_spec
-from genprm.config import Reading, settle
+from genprm.config import Reading, ResponseMethod
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.predictions import read_predictions
 from genprm.judges.card import JudgeCard
@@ -16,7 +18,8 @@ from genprm.judges.resolve import open_judge, trained_folder
 from genprm.metrics.best_of_n import AGGREGATES
 from genprm.metrics.prmbench import is_prmbench
 from genprm.metrics.summary import Measured
-from genprm.records import Solution
+from genprm.recipes import settle
+from genprm.records import COMPARISON, Solution
 from genprm.report.terminal import show_critique
 from genprm.sources.reader import Reader, read_solutions
 from genprm.stages.plan import keys_of
@@ -48,7 +51,12 @@ def judge_file(
     source: str, reading: Reading, spec: str, format_name: str | None, overrides: Sequence[str], all_steps: bool
 ) -> None:
     settings = settle(JudgeSettings, {}, overrides)
+    folder = trained_folder(parse_spec(spec))
+    compares = JudgeCard.read(folder).kind == "response" if folder else format_name in get_args(ResponseMethod)
+    reading = reading.model_copy(update={"pairs": compares})
     solutions = _with_steps(source, Reader([source], reading))  # a bad row is found before any call is paid
+    if compares:
+        solutions = [replace(row, extra=row.extra | {COMPARISON: True}) for row in solutions]
     all_steps = all_steps or any(map(is_prmbench, solutions))
     warn_of_overlap(spec, solutions)
     failures: Counter[str] = Counter()

@@ -16,6 +16,7 @@ from genprm.records import Json, Solution
 from genprm.sources.reader import graded
 from genprm.stages.checks import check_prompts
 from genprm.stages.plan import Plan, Slot, piloted
+from genprm.stages.refine import refine, show_passes
 from genprm.stages.run import Run
 from genprm.store.folders import writing_rows
 
@@ -24,9 +25,7 @@ def set_file(run: Run, name: str) -> Path:
     return run.data.path / run.data.manifest["sets"][name]["file"]
 
 
-def run_data(run: Run) -> None:
-    if not run.data.done:
-        _make(run)
+def show_data(run: Run) -> None:
     manifest = run.data.manifest
     counts = manifest["counts"]
     rows = [
@@ -43,11 +42,12 @@ def run_data(run: Run) -> None:
     ):
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
+    show_passes(manifest.get("passes", {}), counts["labels_consulted"])
     if manifest["failed_requests"]:
         progress.warn(f"{manifest['failed_requests']} policy requests failed. Run the stage again to send only those.")
 
 
-def _make(run: Run) -> None:
+def make_data(run: Run) -> None:
     recipe, plan = run.recipe, Plan(run.recipe)
     splits: dict[str, Iterable[Slot]] = {"train": plan.train(), **{name: own for name, own in plan.sets.items() if own}}
     sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
@@ -79,13 +79,15 @@ def _make(run: Run) -> None:
             plan.counts["samples_with_no_solution"] += sizes[name] - outcomes.total()
             sets[name] = {"file": file, "planned": planned[name], "solutions": outcomes.total()}
             sets[name] |= {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
+    passes = refine(run, sets)
     run.data.finish(
+        passes=passes,
         output={name: models.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
         sets=sets,
         seconds=progress.seconds_tracked(),
         counts=dict(plan.counts, labels_consulted=sets["train"]["solutions"]),
         usage=asdict(client.usage) if client else None,
-        failed_requests=client.usage.failed if client else 0,
+        failed_requests=(client.usage.failed if client else 0) + sum(own["usage"]["failed"] for own in passes.values()),
     )
 
 

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from genprm import progress
-from genprm.errors import GenprmError
+from genprm.errors import GenprmError, suggest
 from genprm.evaluation.tables import short_name, show_metrics
 from genprm.formats import make_format
+from genprm.formats.marked import Marked
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
-from genprm.judges.resolve import generative_judge
-from genprm.metrics.passes import fit_threshold, scored_solutions, scored_steps
+from genprm.judges.generative import GenerativeJudge
+from genprm.judges.resolve import judge_from
+from genprm.metrics.passes import best_threshold, fit_threshold, scored_solutions, scored_steps
 from genprm.metrics.prmbench import is_prmbench
 from genprm.metrics.summary import Measured
 from genprm.records import Critique, Json, Solution
@@ -22,9 +24,7 @@ from genprm.stages.teacher import open_teacher
 from genprm.store.folders import RUN_VERSION, read_versioned, write_json, writing_rows
 
 
-def run_eval(run: Run) -> None:
-    if not run.eval.done:
-        _evaluate(run)
+def show_eval(run: Run) -> None:
     metrics = read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
     publish(run, metrics)
     show_metrics(metrics)
@@ -33,7 +33,19 @@ def run_eval(run: Run) -> None:
 
 
 def needs_all_steps(run: Run, solutions: Sequence[Solution]) -> bool:
-    return run.recipe.eval.aggregate != "min" or any(map(is_prmbench, solutions))
+    return run.recipe.eval.aggregate != "min" or any(is_prmbench(row) or "rated_step" in row.extra for row in solutions)
+
+
+def _roles(run: Run) -> list[str]:
+    """The judge, its baselines where they apply, and the judge again with more votes or rechecks."""
+    recipe, settings = run.recipe, run.recipe.eval
+    absent = {
+        "teacher": recipe.teacher.model == "labels",
+        "untrained": isinstance(run.student_format, Marked),
+        "untrained_direct": recipe.responses.method is not None,
+    }
+    scaled = [f"{name}={count}" for name in ("votes", "rechecks") for count in getattr(settings, f"scale_{name}")]
+    return list(dict.fromkeys(["judge", *(role for role in settings.baselines if not absent[role]), *scaled]))
 
 
 def _open(run: Run, role: str, threshold: float) -> Judge:
@@ -43,16 +55,19 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
             teacher._client.spent_before = teacher._client.price(spent["prompt_tokens"], spent["completion_tokens"])
         return teacher
     folder = run.sft.path / "judge"
-    card, settings = JudgeCard.read(folder), run.recipe.eval
+    card, settings = JudgeCard.read(folder).model_copy(update={"threshold": threshold}), run.recipe.eval
     settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
     model = student_spec(run, card.base_model)
     style = make_format(card.format, card.prompts, card.tool)
-    if role == "judge":
-        return generative_judge(model, folder, style, settings, threshold)
+    if not role.startswith("untrained"):
+        name, _, count = role.partition("=")
+        return judge_from(model, folder, style, settings.model_copy(update={name: int(count)} if count else {}), card)
     if role == "untrained_direct":
-        style, settings = make_format("direct"), settings.model_copy(update={"votes": 1})
-    baseline = generative_judge(model, None, style, settings)
-    baseline._untrained = True
+        style, settings = make_format("direct"), settings.model_copy(update={"votes": 1, "rechecks": 0})
+    # PLUS has no untrained form, so there the base model compares, and is shown the history.
+    baseline = judge_from(model, None, make_format("rrm") if style.name == "plus" else style, settings)
+    if isinstance(baseline, GenerativeJudge):
+        baseline._untrained = True
     return baseline
 
 
@@ -61,10 +76,14 @@ def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_step
         return judge._judge_all(solutions, all_steps, advance)
 
 
-def _fit(run: Run, target: float) -> tuple[float, Json]:
+def _fit(run: Run, target: float | None) -> tuple[float, Json]:
+    """To pass `target` of the wrong work or, with none, to tell sound solutions from faulty ones best."""
     solutions = list(solutions_in(set_file(run, "validation")))
     with _open(run, "judge", 0.5) as judge:
         critiques = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
+    if target is None:
+        items = scored_solutions(solutions, critiques)
+        return best_threshold(items), {"level": "solutions", "scored": len(items.row)}
     level, items = "steps", scored_steps(solutions, critiques)
     if not len(items.row):
         level, items = "solutions", scored_solutions(solutions, critiques)
@@ -82,16 +101,19 @@ def _fit(run: Run, target: float) -> tuple[float, Json]:
     return threshold, {"target": target, "level": level, "wrong": wrong}
 
 
-def _evaluate(run: Run) -> None:
+def make_eval(run: Run) -> None:
     settings, folder = run.recipe.eval, run.eval
     names = [name for name in run.data.manifest["sets"] if name not in ("train", "validation")]
-    if not names:
+    for name in settings.sets:
+        if name not in (known := [*names, *["validation"] * ("validation" in run.data.manifest["sets"])]):
+            raise GenprmError(f"eval.sets: there is no set '{name}'. {suggest(name, known)}")
+    if not (names := settings.sets or names):
         raise GenprmError("There is nothing to evaluate on. Set data.test_problems above 0, or name eval.benchmarks.")
     sets = {name: list(solutions_in(set_file(run, name))) for name in names}
-    threshold, fit = _fit(run, settings.target_fpr) if settings.target_fpr else (0.5, None)
+    threshold, fit = _fit(run, settings.target_fpr) if settings.target_fpr or settings.tune_threshold else (0.5, None)
     measured: dict[str, dict[str, Measured]] = {name: {} for name in sets}
     usage = {}
-    for role in dict.fromkeys(["judge", *settings.baselines]):
+    for role in _roles(run):
         with _open(run, role, threshold) as judge:
             for name, solutions in sets.items():
                 critiques = _judge_all(
@@ -105,7 +127,9 @@ def _evaluate(run: Run) -> None:
     results = {
         name: {
             "judges": {role: each.summary() for role, each in roles.items()},
-            "differences": {role: roles["judge"].minus(each) for role, each in roles.items() if role != "judge"},
+            "differences": {
+                role: roles["judge"].minus(each) for role, each in roles.items() if role in settings.baselines
+            },
         }
         for name, roles in measured.items()
     }

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
 from genprm import models
@@ -40,15 +39,19 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
         if what == "chat":
             yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
         else:  # TRL has no unknown label, so a row ends with its last judged step
-            labels = [step.verdict for step in takewhile(lambda step: step.verdict is not None, critique.steps)]
+            labels = critique.verdicts
             yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
 
 
 def merge_judge(folder: Path, target: Path) -> None:
     models.quiet_libraries()
     card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
+    if (folder / "scorer").is_dir():
+        raise GenprmError("This judge has two adapters, so it cannot become one model.")
     shutil.rmtree(draft, ignore_errors=True)
-    models.load_model(card.base_model, models.placement()[1], folder).save_pretrained(draft)
+    models.load_model(
+        card.base_model, models.placement()[1], folder, head=card.kind == "discriminative"
+    ).save_pretrained(draft)
     models.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
     card.model_copy(update={"merged": True}).write(draft)
     shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export

@@ -85,7 +85,9 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
             wanted = ((slot.row, slot.sample) for own in slots.values() for slot in own if slot.sample is not None)
             requests = ((policy_request(recipe.policy, *job, remote), _SOLUTION_TOKENS) for job in wanted)
             rows["policy"] = _estimate(recipe.policy.model, recipe.policy, requests)
-    if parse_spec(recipe.teacher.model).scheme not in ("calculator", "replay"):
+    if recipe.labels.rule != "none" or recipe.chunks.model or recipe.responses.method:
+        progress.warn("Rollouts, chunking and comparisons are not counted here. --pilot measures what they cost.")
+    if parse_spec(recipe.teacher.model).scheme in ("", "hf", "vllm", "openai") and not recipe.responses.method:
         if "teacher" in stages:
             rows["teacher"] = _estimate(
                 recipe.teacher.model, recipe.teacher, _teacher_requests(run, [sets["train"]], True)
@@ -165,6 +167,7 @@ def _projection(small: Run, stage: str) -> Json:
     manifest = getattr(small, stage).manifest
     usage = manifest.get("usage") or {}
     usages = list(usage.values()) if stage == "eval" else [usage]
+    usages += [own["usage"] for own in manifest.get("passes", {}).values()]
     costs = [each["cost"] for each in usages if each.get("cost") is not None]
     return {
         "requests": sum(each.get("requests", 0) for each in usages),

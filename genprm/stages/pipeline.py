@@ -1,57 +1,76 @@
 """Run stages in order, one command at a time in a folder."""
 
 import multiprocessing
-import sys
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 
 from genprm import models, progress
-from genprm.errors import Stopped, explained
+from genprm.errors import GenprmError, Stopped, explained
 from genprm.stages.checks import check_ahead
-from genprm.stages.data import run_data
-from genprm.stages.evaluate import run_eval
+from genprm.stages.data import make_data, show_data
+from genprm.stages.evaluate import make_eval, show_eval
 from genprm.stages.report import write_report
 from genprm.stages.run import Run
-from genprm.stages.sft import run_sft
-from genprm.stages.teacher import run_teacher
+from genprm.stages.sft import make_sft, show_sft
+from genprm.stages.teacher import make_teacher, show_teacher
 from genprm.store.folders import exclusive
 
-_STAGES = {"data": run_data, "teacher": run_teacher, "sft": run_sft, "eval": run_eval}
+_STAGES = {"data": make_data, "teacher": make_teacher, "sft": make_sft, "eval": make_eval}
+_SHOWS = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": show_eval}
 
 
 def run_stages(run: Run, stages: Sequence[str]) -> None:
     models.quiet_libraries()
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
+
+    def show(stage: str) -> None:
+        _SHOWS[stage](run)
+        if stage != "data":
+            write_report(run, unless_current=True)
+
     with exclusive(run.out):
-        checked = False
-        for stage in stages:
-            has_work = not getattr(run, stage).done
-            if has_work and not checked:
-                check_ahead(run, stage, stages)
-                checked = True
-            if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
-                _in_child(run, stage)
-            else:
-                _STAGES[stage](run)
-            if stage != "data":
-                write_report(run, unless_current=True)
+        make_stages(run, stages, show)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")
 
 
+def make_stages(run: Run, stages: Sequence[str], then: Callable[[str], None] = lambda stage: None) -> None:
+    """Fill the stages' own folders. Nothing at the top of the run's folder changes."""
+    checked = False
+    for stage in stages:
+        has_work = not getattr(run, stage).done
+        if has_work and not checked:
+            check_ahead(run, stage, stages)
+            checked = True
+        if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
+            _in_child(run, stage)
+        elif has_work or stage == "teacher":  # whose filter has a folder of its own
+            _STAGES[stage](run)
+        then(stage)
+
+
 def _in_child(run: Run, stage: str) -> None:
     """Only the end of a process frees a GPU for certain. Training has processes of its own anyway."""
-    child = multiprocessing.get_context("spawn").Process(target=_child, args=(run, stage))
+    context = multiprocessing.get_context("spawn")
+    faults, report = context.Pipe(duplex=False)
+    child = context.Process(target=_child, args=(run, stage, report))
     child.start()
     try:
         child.join()
     finally:
         child.join()  # Ctrl-C reaches the child too; it stores what it has before the lock is let go
-    if child.exitcode in (1, 2, 130):  # it has said why
-        sys.exit(child.exitcode)
+    if faults.poll():
+        raise Stopped(faults.recv())
+    if child.exitcode in (130, -signal.SIGINT):
+        raise KeyboardInterrupt
     if child.exitcode:
         raise Stopped(f"The {stage} stage ended with code {child.exitcode}. The same command resumes it.")
 
 
-def _child(run: Run, stage: str) -> None:
+def _child(run: Run, stage: str, report: Connection) -> None:
     with explained():
-        _STAGES[stage](run)
+        try:
+            _STAGES[stage](run)
+        except GenprmError as error:
+            report.send(str(error)[:2000])

@@ -1,18 +1,19 @@
 """Which rows go into which split. It is settled from the sources alone, before any model is called."""
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
+from genprm.answers.grading import Grader
 from genprm.config import Reading, Recipe
 from genprm.errors import GenprmError
 from genprm.records import Solution, digest, problem_key
 from genprm.sources.layouts import REFERENCE
-from genprm.sources.reader import Reader
+from genprm.sources.reader import Reader, graded
 from genprm.store.tally import Tally
 
 
@@ -46,7 +47,7 @@ class Plan:
         self._benchmark: set[str] = set()
         for source in recipe.eval.benchmarks:
             rows = list(
-                Reader([source], Reading(grader=data.grader, splitter=data.splitter, skip_bad_rows=data.skip_bad_rows))
+                Reader([source], Reading(**data.model_dump(include={"grader", "splitter", "skip_bad_rows", "pairs"})))
             )
             self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
             if unsolved := next((row for row in rows if not row.steps), None):
@@ -79,12 +80,14 @@ class Plan:
             return []
         data = self.recipe.data
         reader = Reader(sources, data) if sources else self._pool
-        problems: set[str] = set()  # the first of the order, and at least one more
-        for row in reader.rows(named=False):
-            if not taken or taken.isdisjoint(keys_of(row)):
-                problems.add(problem_key(row.problem))
-                if len(problems) > 2 * count + 1000:
-                    problems = set(heapq.nsmallest(count + 1, problems))
+        problems: dict[str, list[Solution]] = defaultdict(list)  # the first of the order, and at least one more
+        last = "~"
+        for row in reader:
+            if (key := problem_key(row.problem)) <= last and taken.isdisjoint(keys_of(row)):
+                problems[key].append(row)
+                if len(problems) > count + 1:
+                    del problems[max(problems)]
+                    last = max(problems)
         if sources and not problems:
             raise GenprmError(f"Every problem of {', '.join(sources)} is a test or benchmark problem.")
         if not sources and count >= len(problems):
@@ -92,10 +95,9 @@ class Plan:
                 f"{', '.join(data.source)} has {len(problems)} usable problems, too few to hold out {count}. "
                 "Lower data.test_problems or data.validation_problems, or name a data.test_source."
             )
-        wanted = set(heapq.nsmallest(count, problems))
         slots: dict[str, list[Slot]] = defaultdict(list)
-        for row in reader:
-            if (key := problem_key(row.problem)) in wanted:
+        for key in sorted(problems)[:count]:
+            for row in problems[key]:
                 self._held |= keys_of(row)
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
@@ -123,10 +125,23 @@ class Plan:
         ranks = np.fromiter((int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in slots), np.int64)
         if not len(ranks):
             raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
-        size = round(min(data.label_count or len(ranks), len(ranks)) * data.label_fraction)
+        order = (
+            self._alternating(np.argsort(ranks, kind="stable")) if data.balance else np.argsort(ranks, kind="stable")
+        )
+        size = round(min(data.label_count or len(order), len(order)) * data.label_fraction)
         self._chosen = np.zeros(len(ranks), dtype=bool)
-        self._chosen[np.argsort(ranks, kind="stable")[: max(1, size)]] = True
+        self._chosen[order[: max(1, size)]] = True
         self.counts.update(pool=len(ranks), chosen=max(1, size))
+
+    def _alternating(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Right and wrong solutions in turn, until the rarer kind runs out."""
+        with Grader(self.recipe.data.grader) as grader:
+            slots = self._candidates(Counter(), named=False)
+            outcomes = np.array([graded(slot.row, grader).correct for slot in slots], dtype=float)[order]
+        sides = [order[outcomes == side] for side in (1, 0)]
+        if not (count := min(map(len, sides))):
+            raise GenprmError("data.balance needs right and wrong solutions in data.source; it cannot steer sampling.")
+        return np.stack([side[:count] for side in sides], axis=1).ravel()
 
 
 def piloted(slots: list[Slot], problems: int) -> list[Slot]:

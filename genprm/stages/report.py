@@ -29,7 +29,9 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
     sft = run.sft if run.sft.exists else None
     evaluation = run.eval if sft and run.eval.exists else None
     target = run.out / "report.html"
-    stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder])
+    grid = run.out / "ablation.json"
+    curves = read_versioned(grid, RUN_VERSION)["curves"] if grid.is_file() else []
+    stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder], curves)
     if unless_current and target.is_file():
         with target.open("rb") as file:
             if stamp.encode() in file.read(400):
@@ -48,11 +50,11 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
     facts = {
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,
-        "Format": run.recipe.sft.format,
+        "Format": run.student_format.name,
         "Labels consulted": str(run.data.manifest["counts"]["labels_consulted"]),
         "Labels kept": str(metrics["labels_kept"] if metrics else funnel["labels_kept"]),
     }
     loss = sft.manifest["loss"] if sft else []
     with replacing(target) as page:
-        page.write(render_page(run.out.resolve().name, stamp, facts, funnel, loss, metrics, groups))
+        page.write(render_page(run.out.resolve().name, stamp, facts, funnel, loss, metrics, groups, curves))
     return target

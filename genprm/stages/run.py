@@ -20,7 +20,7 @@ from genprm.sources.locate import source_stamp
 from genprm.store.folders import StageFolder, read_rows
 
 # Raise a stage's number when a change to the code changes what it writes.
-CODE = {"data": 1, "teacher": 1, "filter": 1, "sft": 1, "eval": 1}
+CODE = {"data": 1, "teacher": 1, "filter": 1, "sft": 1, "eval": 1, "learn": 1}
 
 
 def solutions_in(path: Path) -> Iterator[Solution]:
@@ -53,11 +53,14 @@ class Run:
             files=[*map(source_stamp, sources), *grader_stamp(data.grader)],
             seed=self.recipe.seed,
             pilot=self.pilot,
+            **self._set("chunks", "labels"),
+            **({"comparisons": True} if self.recipe.responses.method else {}),
         )
 
     @property
     def teacher(self) -> StageFolder:
-        return self._folder("teacher", teacher=self._teacher, solutions=self._output(self.data)["train"])
+        solutions = self._output(self.data)["train"]
+        return self._folder("teacher", teacher=self._teacher, solutions=solutions, **self._set("responses"))
 
     @property
     def filter(self) -> StageFolder:
@@ -74,6 +77,7 @@ class Run:
             kept=self._output(self.filter),
             consulted=self.data.manifest["counts"]["labels_consulted"],
             seed=self.recipe.seed,
+            **self._set("responses", *[sft.objective] * (sft.objective in ("prism", "grpo"))),
         )
 
     @property
@@ -90,6 +94,8 @@ class Run:
     @property
     def student_format(self) -> Format:
         sft, teacher = self.recipe.sft, self.recipe.teacher
+        if self.recipe.responses.method or sft.objective in ("discriminative", "prism"):
+            return make_format(self.recipe.responses.method or "marked", sft.prompts)
         offered: ToolName = "calculator" if teacher.model == "calculator" else teacher.tool
         usable = make_format(sft.format).tools if sft.format != "thinkprm" else ("none",)
         if sft.tool == "auto":
@@ -105,11 +111,20 @@ class Run:
             raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher does not write. Set {remedy}.")
         return make_format(sft.format, sft.prompts, sft.tool)
 
+    @property
+    def teacher_format(self) -> Format:
+        teacher = self.recipe.teacher
+        return make_format(self.recipe.responses.method or "thinkprm", teacher.prompts, teacher.tool)
+
+    def _set(self, *sections: str) -> Json:
+        """Sections that most recipes leave out count only where they are set."""
+        return {name: own for name in sections if (own := getattr(self.recipe, name).essence())}
+
     @cached_property
     def _teacher(self) -> Json:
         teacher = self.recipe.teacher
         spec = parse_spec(teacher.model)
-        prompts = make_format("thinkprm", teacher.prompts, teacher.tool).prompts.model_dump()
+        prompts = self.teacher_format.prompts.model_dump()
         replayed = source_stamp(spec.name) if spec.scheme == "replay" else None
         return teacher.essence() | spec.stamp() | {"prompts": prompts, "replayed": replayed}
 

@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from genprm import loop, progress
 from genprm.answers.grading import Grader
 from genprm.api import JudgeSettings
-from genprm.config import settle
 from genprm.errors import GenprmError, missing_extra
 from genprm.judges.remote import KEY_VARIABLE
 from genprm.judges.resolve import open_judge
+from genprm.recipes import settle
 from genprm.records import Json
 from genprm.scoring import RewardSettings, Scorer
 

@@ -2,46 +2,47 @@
 
 import json
 import shutil
+from itertools import islice
 from pathlib import Path
 
 from genprm import models, progress
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
+from genprm.formats.marked import Marked
+from genprm.formats.stepwise import StepFormat
+from genprm.formats.whole import WholeFormat
 from genprm.judges.card import JudgeCard
 from genprm.records import Json
 from genprm.report.model_card import MARK, model_card
 from genprm.stages.checks import base_model
-from genprm.stages.run import Run, pairs_in
-from genprm.store.folders import read_rows, replacing, write_json, writing_rows
+from genprm.stages.rows import write_training_rows
+from genprm.stages.run import Run
+from genprm.store.folders import read_rows, replacing, write_json
 from genprm.training.launch import launch
 from genprm.training.rows import RowMaker, preview
 
 
-def run_sft(run: Run) -> None:
-    if not run.sft.done:
-        _train(run)
+def show_sft(run: Run) -> None:
     publish(run)
     facts = run.sft.manifest
     progress.note(
-        f"\nTrained on {facts['rows']} critiques for {facts['optimizer_steps']} steps; loss {facts['loss'][0][1]:.3f} "
+        f"\nTrained on {facts['rows']} rows for {facts['optimizer_steps']} steps; loss {facts['loss'][0][1]:.3f} "
         f"to {facts['loss'][-1][1]:.3f}. The judge is in {run.out / 'judge'}."
     )
 
 
-def _train(run: Run) -> None:
+def make_sft(run: Run) -> None:
     settings, folder, style, base = run.recipe.sft, run.sft, run.student_format, base_model(run)
     funnel = run.filter.manifest["funnel"]
     if (message := shortfall(funnel, run.recipe.filter.min_kept)) and not (run.pilot and funnel["critiques_kept"]):
         raise GenprmError(message)
     _check_room(run.out / "judge")
     encoder = models.load_encoder(base)
-    if run.recipe.eval.logprobs:
+    if run.recipe.eval.logprobs and isinstance(style, StepFormat | WholeFormat):
         encoder.verdict_ids(WORDS)
     maker = RowMaker(encoder, style, settings.max_length)
-    with writing_rows(folder.path / "rows.jsonl") as write:
-        for row in maker(pairs_in(run.filter.path / "kept.jsonl")):
-            write(row)
+    write_training_rows(run, maker)
     if not maker.rows:
         raise GenprmError(
             f"All {maker.too_long} training rows are longer than sft.max_length ({settings.max_length}), and rows are "
@@ -50,24 +51,26 @@ def _train(run: Run) -> None:
     if maker.too_long:
         progress.warn(f"{maker.too_long} rows are over sft.max_length ({settings.max_length}) and are left out.")
     with replacing(folder.path / "preview.txt") as file:
-        file.write(preview(encoder, next(read_rows(folder.path / "rows.jsonl"))) + "\n")
+        file.writelines(preview(encoder, row) + "\n" for row in islice(read_rows(folder.path / "rows.jsonl"), 1))
     progress.note(
         f"\n{maker.rows} rows, {maker.tokens} tokens, {maker.trained_tokens} of them trained "
         f"(marked in {folder.path / 'preview.txt'})."
     )
     base = str(Path(base).resolve()) if Path(base).is_dir() else base
-    launch(folder.path, base, settings, run.recipe.seed)
+    launch(folder.path, base, run.recipe)
+    responses, longest = run.recipe.responses, max(style.max_tokens, round(1.5 * maker.longest_reply))
     JudgeCard(
         base_model=base,
-        format=settings.format,
+        kind="response" if responses.method else "discriminative" if isinstance(style, Marked) else "generative",
+        responses=responses if responses.method else None,
+        format=style.name,
         prompts=style.prompts,
         tool=style.tool,
-        max_tokens=max(style.max_tokens, round(1.5 * maker.longest_reply)),
+        max_tokens=run.recipe.grpo.max_tokens if responses.method and settings.objective == "grpo" else longest,
         labels_consulted=run.data.manifest["counts"]["labels_consulted"],
         labels_kept=len(maker.labelled),
         training_problems=sorted(maker.problems),
     ).write(folder.path / "judge")
-    (folder.path / "judge" / "README.md").unlink(missing_ok=True)  # peft's blank form
     folder.finish(
         output={"adapter": models.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
         rows=maker.rows,

@@ -3,12 +3,16 @@
 from dataclasses import asdict
 
 from genprm import models, progress
+from genprm.backends.spec import open_client, parse_spec
 from genprm.config import Teacher
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
 from genprm.filters import reasons
+from genprm.formats.comparing import Comparing
 from genprm.judges.base import Judge
 from genprm.judges.generative import VOTING_TEMPERATURE
-from genprm.judges.resolve import open_judge
+from genprm.judges.given import LabelJudge
+from genprm.judges.resolve import open_judge, trained_folder
+from genprm.judges.responses import CoachedTeacher, ComparingJudge, EachResponse
 from genprm.stages.run import Run, pair_row, pairs_in, solutions_in
 from genprm.store.folders import writing_rows
 
@@ -24,14 +28,34 @@ def teacher_settings(run: Run, teaching: bool) -> Teacher:
 
 def open_teacher(run: Run, teaching: bool) -> Judge:
     teacher = teacher_settings(run, teaching)
-    return open_judge(teacher.model, teacher, None, teacher.prompts, teacher.tool)
+    if teacher.model == "labels":
+        return LabelJudge()
+    if not _asks_to_compare(run):
+        judge = open_judge(teacher.model, teacher, None, teacher.prompts, teacher.tool)
+        return EachResponse(judge) if run.recipe.responses.method and not judge._compares else judge
+    style, client = run.teacher_format, open_client(parse_spec(teacher.model), teacher)
+    assert isinstance(style, Comparing)
+    if teaching:
+        return CoachedTeacher(client, style, teacher, run.recipe.responses, teacher.samples)
+    return ComparingJudge(client, style, teacher, run.recipe.responses)
 
 
-def run_teacher(run: Run) -> None:
+def _asks_to_compare(run: Run) -> bool:
+    """A language model is asked in the method's format. A judge of steps rates each response alone."""
+    spec = parse_spec(run.recipe.teacher.model)
+    return (
+        bool(run.recipe.responses.method) and spec.scheme in ("", "hf", "vllm", "openai") and not trained_folder(spec)
+    )
+
+
+def make_teacher(run: Run) -> None:
     if not run.teacher.done:
         _critique(run)
     if not run.filter.done:
         _filter(run)
+
+
+def show_teacher(run: Run) -> None:
     funnel, consulted = run.filter.manifest["funnel"], run.data.manifest["counts"]["labels_consulted"]
     show_funnel(funnel)
     progress.note(f"Labels consulted: {consulted}. Labels kept: {funnel['labels_kept']}.")

@@ -52,7 +52,7 @@ def evaluate(expression: str) -> Fraction:
             if tokens.pop() != ")":
                 raise Unreadable("a bracket is not closed")
         elif token.isascii() and token.strip(".")[:1].isdigit():
-            value = Fraction(token)
+            value = Fraction(int(token)) if token.isdigit() else Fraction(token)
         else:
             raise Unreadable("a number is missing")
         if tokens[-1] == "%":

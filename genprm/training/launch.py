@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from genprm.config import Sft
+from genprm.config import Recipe, Sft
 from genprm.errors import GenprmError, Stopped, first_line, suggest
 from genprm.store.folders import write_json
 
@@ -47,13 +47,20 @@ def check_trainer_arguments(settings: Sft) -> None:
             raise GenprmError(f"sft.trainer.lr_scheduler_type: {first_line(error)}") from None
 
 
-def launch(folder: Path, base: str, settings: Sft, seed: int) -> None:
-    """Train on `folder`/rows.jsonl, going on from its last checkpoint, and write `folder`/judge."""
-    import torch
+def write_job(folder: Path, base: str, recipe: Recipe, task: str = "judge", devices: int = 1) -> tuple[int, int, int]:
+    plan = batch_plan(recipe.sft.batch_size, recipe.sft.micro_batch_size, devices)
+    write_json(folder / "job.json", {"base": base, "recipe": recipe.model_dump(), "task": task, "plan": plan})
+    return plan
 
-    devices = settings.processes or max(1, torch.cuda.device_count())
-    plan = batch_plan(settings.batch_size, settings.micro_batch_size, devices)
-    write_json(folder / "job.json", {"base": base, "settings": settings.model_dump(), "seed": seed, "plan": plan})
+
+def launch(folder: Path, base: str, recipe: Recipe, task: str = "judge") -> None:
+    """Train on the rows in `folder`, going on from its last checkpoint, and write an adapter to `folder`/`task`."""
+    devices = 1  # GRPO and the curriculum run in one process
+    if task == "judge" and recipe.sft.objective in ("generative", "discriminative"):
+        import torch
+
+        devices = recipe.sft.processes or max(1, torch.cuda.device_count())
+    plan = write_job(folder, base, recipe, task, devices)
     (folder / "failure.txt").unlink(missing_ok=True)
     ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(plan[0])]
     ranks += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]

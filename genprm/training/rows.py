@@ -1,11 +1,12 @@
 """From kept critiques to token rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from genprm.formats.base import Format
-from genprm.records import Critique, Json, Solution, problem_key
+from genprm.formats.marked import Marked
+from genprm.records import Critique, Json, Message, Solution, problem_key
 from genprm.tokens import IGNORE, Encoder
 
 
@@ -27,25 +28,56 @@ class RowMaker:
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
-            ids, labels = self.encoder.training_row(self.style.conversation(solution, critique))
-            self.shortest = min(self.shortest, len(ids))
-            if len(ids) > self.max_length:
-                self.too_long += 1
-                continue
-            run = 0
-            for label in labels:
-                run = 0 if label == IGNORE else run + 1
-                self.longest_reply = max(self.longest_reply, run)
-            self.rows += 1
-            self.tokens += len(ids)
-            self.trained_tokens += len(labels) - labels.count(IGNORE)
-            self.problems.add(problem_key(solution.problem))
-            self.labelled.add(solution.key)
-            yield {"input_ids": ids, "labels": labels}
+            messages = self.style.conversation(solution, critique)
+            if isinstance(self.style, Marked):
+                row = marked_row(*self.encoder.marked(messages), critique.verdicts)
+            else:
+                row = dict(zip(("input_ids", "labels"), self.encoder.training_row(messages), strict=True))
+            if self._fits(len(row["input_ids"]), solution):
+                runs = [len(list(run)) for own, run in groupby(row["labels"], lambda label: label != IGNORE) if own]
+                self.longest_reply = max(self.longest_reply, *runs)
+                self.trained_tokens += sum(runs)
+                yield row
+
+    def pair(self, pair: tuple[Solution, Solution], lookahead: bool = False) -> Json | None:
+        assert isinstance(self.style, Marked)
+        right, wrong = (self.encoder.marked(self.style.ask(side))[0] for side in pair)
+        if not self._fits(max(len(right), len(wrong)), *pair):
+            return None
+        self.trained_tokens += 2
+        return {"right": right, "wrong": wrong, "lookahead": lookahead}
+
+    def prompt(self, solution: Solution, messages: Sequence[Message], counted: bool = True) -> list[int] | None:
+        ids = self.encoder.prompt(messages)
+        return ids if (self._fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
+
+    def uses(self, solution: Solution) -> bool:
+        return solution.id in self.labelled
+
+    def _fits(self, length: int, *sources: Solution) -> bool:
+        self.shortest = min(self.shortest, length)
+        if length > self.max_length:
+            self.too_long += 1
+            return False
+        self.rows += 1
+        self.tokens += length
+        self.problems.update(problem_key(solution.problem) for solution in sources)
+        self.labelled.update(solution.id for solution in sources)
+        return True
+
+
+def marked_row(ids: list[int], marks: Sequence[int], labels: Sequence[bool]) -> Json:
+    given = dict(zip(marks, map(int, labels), strict=True))
+    return {"input_ids": ids, "labels": [given.get(place, IGNORE) for place in range(len(ids))]}
+
+
+def pair_rows(pair: Json) -> list[Json]:
+    return [marked_row(pair[side], [len(pair[side]) - 1], [side == "right"]) for side in ("right", "wrong")]
 
 
 def preview(encoder: Encoder, row: Json) -> str:
     """A row as text, with what is trained between ⟦ and ⟧."""
+    row = pair_rows(row)[0] if "right" in row else row
     runs = groupby(zip(row["input_ids"], row["labels"], strict=True), key=lambda pair: pair[1] != IGNORE)
     texts = ((trained, encoder.decode([token for token, _ in run])) for trained, run in runs)
     return "".join(f"⟦{text}⟧" if trained else text for trained, text in texts)

@@ -1,15 +1,18 @@
-"""transformers' Trainer, with logits computed only for the tokens that are trained."""
+"""transformers' Trainer, with little padding, and with logits computed only for the tokens that are trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from datasets import Dataset
+from peft.helpers import disable_input_dtype_casting
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Trainer
+from transformers import Trainer, TrainingArguments
 
 from genprm.records import Json
 from genprm.tokens import IGNORE
+from genprm.training.job import Job
 
 _EAGER_BYTES = 1_500_000_000
 
@@ -22,28 +25,40 @@ def collate(rows: Sequence[Json]) -> dict[str, torch.Tensor]:
     }
 
 
-class JudgeTrainer(Trainer):
-    """A judge writes about a fifth of a row. The output layer and its softmax are skipped for the rest."""
+def _by_length(batch: Json) -> Iterator[Json]:
+    """Parts whose rows are within a fifth of each other's length, up to their last label.
+
+    Sorting the whole data set would pad less, but a short row is mostly a flagged one, so batches would be one-sided.
+    """
+    lengths = (batch["labels"] != IGNORE).cumsum(1).argmax(1).add(1).tolist()
+    left = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    while left:
+        part = [row for row in left if lengths[row] >= 0.8 * lengths[left[0]]]
+        yield {name: batch[name][part, : lengths[left[0]]] for name in ("input_ids", "labels")}
+        left = left[len(part) :]
+
+
+class SummingTrainer(Trainer):
+    """The loss is a mean over a step's labels, however the step is split into passes and processes."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(data_collator=collate, **arguments)
-        self.model_accepts_loss_kwargs = True  # so the loss is a mean over a step's tokens, however it is split
+        self.model_accepts_loss_kwargs = True
+
+    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
+        raise NotImplementedError
 
     def compute_loss(
         self, model: Any, inputs: Json, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        targets = inputs["labels"][:, 1:]
-        trained = targets != IGNORE
         self._choose_attention(*inputs["input_ids"].shape)
-        head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, :-1][trained][None]):
-            logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[0]
-        loss = cross_entropy(logits.float(), targets[trained], reduction="sum") / num_items_in_batch
+        parts = _by_length(inputs) if self.accelerator.num_processes == 1 else [inputs]  # ranks must keep in step
+        loss = torch.stack([self.summed_loss(model, part) for part in parts]).sum() / num_items_in_batch
         # The count covers all processes, whose gradients are then averaged.
         return loss * self.accelerator.num_processes if self.args.average_tokens_across_devices else loss
 
     def _choose_attention(self, rows: int, length: int) -> None:
-        """On a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes for each score."""
+        """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
         config = self.model.config
         if (
             self.args.use_cpu
@@ -53,3 +68,22 @@ class JudgeTrainer(Trainer):
         ):
             kept = 6 * rows * length**2 * config.num_attention_heads * config.num_hidden_layers
             self.model.set_attn_implementation("eager" if kept < _EAGER_BYTES else "sdpa")
+
+
+class JudgeTrainer(SummingTrainer):
+    """A judge writes about a fifth of a row. The output layer and its softmax are skipped for the rest."""
+
+    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
+        targets = inputs["labels"][:, 1:]
+        trained = targets != IGNORE
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, :-1][trained][None]):
+            logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[0]
+        return cross_entropy(logits.float(), targets[trained], reduction="sum")
+
+
+def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
+    arguments = TrainingArguments(**job.arguments("rows") | job.settings.trainer)
+    # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.
+    with disable_input_dtype_casting(model, active=arguments.bf16 and job.device != "mps"):
+        job.fit(JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows)))

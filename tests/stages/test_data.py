@@ -1,6 +1,6 @@
 import json
 
-from genprm.config import load_recipe
+from genprm.recipes import load_recipe
 from genprm.stages.plan import Plan
 from tests.helpers import chat_reply, lines_of, sums, write_jsonl
 

@@ -6,7 +6,7 @@ import pytest
 
 import genprm
 from genprm import models
-from genprm.config import load_recipe
+from genprm.recipes import load_recipe
 from genprm.stages import pipeline
 from genprm.store.folders import exclusive
 from tests.helpers import ROOT, lines_of, sums, sums_teacher, write_jsonl

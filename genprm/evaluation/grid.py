@@ -1,0 +1,69 @@
+"""An ablation's cells: each arm at each point of a grid over recipe keys."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import product
+
+from genprm.config import Recipe
+from genprm.errors import GenprmError
+from genprm.recipes import merged, settle
+from genprm.records import Json
+
+AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
+
+
+@dataclass(frozen=True)
+class Cell:
+    arm: str
+    point: Json
+    candidates: list[tuple[Json, Recipe]]  # one for each setting that is tried in tuning
+
+    @property
+    def name(self) -> str:
+        return _named(self.arm, self.point)
+
+    @property
+    def line(self) -> str:
+        """The curve that it belongs to."""
+        return _named(self.arm, {key: value for key, value in self.point.items() if key not in AMOUNT_KEYS})
+
+
+def _named(arm: str, point: Json) -> str:
+    return " ".join(filter(None, [arm, *(f"{key}={value}" for key, value in point.items())])) or "recipe"
+
+
+def _dotted(table: Json, prefix: str = "") -> Json:
+    """TOML reads `sft.epochs = 1` as nested tables, and `"sft.epochs" = 1` as one key. Both are meant alike."""
+    flat: Json = {}
+    for key, value in table.items():
+        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def _points(grid: Json) -> list[Json]:
+    axes = {key: values if isinstance(values, list) else [values] for key, values in _dotted(grid).items()}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise GenprmError(f"The ablation has no value for '{empty[0]}'.")
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def changed(recipe: Recipe, changes: Json) -> Recipe:
+    values = deepcopy(recipe.model_dump(exclude_defaults=True, exclude={"ablate"}))
+    for name, value in changes.items():
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        values = merged(values, value)
+    return settle(Recipe, values)
+
+
+def cells_of(recipe: Recipe) -> list[Cell]:
+    """Every cell's settings are checked here, before any of them runs."""
+    settings, cells = recipe.ablate, dict[str, Cell]()
+    for point in (point for grid in settings.grid or [{}] for point in _points(grid)):
+        for arm, own in (settings.arms or {"": {}}).items():
+            try:
+                tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in _points(settings.tune)]
+            except GenprmError as error:
+                raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
+            cells.setdefault(_named(arm, point), Cell(arm, point, tries))
+    return list(cells.values())

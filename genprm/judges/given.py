@@ -1,0 +1,16 @@
+"""The teacher that only repeats a solution's own step labels, for students that need no rationale."""
+
+from genprm.judges.base import Judge
+from genprm.records import Critique, Solution, StepCritique, conclude
+
+
+class LabelJudge(Judge):
+    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        steps = []
+        for label in solution.step_labels or ():
+            if label is None:
+                break
+            steps.append(StepCritique(label, float(label), "text"))
+            if not (label or all_steps or solution.compares):
+                break
+        return conclude(solution, steps, failure=None if steps else ("incomplete", "the solution has no step labels"))

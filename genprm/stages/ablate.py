@@ -1,0 +1,103 @@
+"""ablate: run every cell of a grid in one run folder. Cells with the same inputs to a stage share its folder."""
+
+import os
+from dataclasses import replace
+
+from genprm import models, progress
+from genprm.errors import GenprmError, first_line, suggest
+from genprm.evaluation.ablation import Outcome, cell_rows, curve_table, curves, headline_metric, write_csv
+from genprm.evaluation.grid import Cell, cells_of, changed
+from genprm.metrics.summary import Measured
+from genprm.records import Json
+from genprm.stages.checks import STAGES
+from genprm.stages.data import set_file
+from genprm.stages.pipeline import make_stages
+from genprm.stages.report import write_report
+from genprm.stages.run import Run, pairs_in
+from genprm.store.folders import RUN_VERSION, exclusive, read_versioned, replacing, write_json
+
+
+def ablate(run: Run) -> None:
+    models.quiet_libraries()
+    settings, cells = run.recipe.ablate, cells_of(run.recipe)
+    names = {name for cell in cells for name in (cell.arm, cell.line) if name}
+    if settings.reference and settings.reference not in names:
+        raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
+    if settings.tune and not all(recipe.data.validation_problems for cell in cells for _, recipe in cell.candidates):
+        raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
+    outcomes, shown = list[Outcome](), None
+    with exclusive(run.out):
+        for number, cell in enumerate(_of_equal_size(run, cells) if settings.equal_kept else cells, 1):
+            progress.note(f"\nCell {number} of {len(cells)}: {cell.name}", "bold")
+            try:
+                tuned, chosen = _tuned(run, cell)
+                make_stages(chosen, STAGES)
+                outcomes.append(_outcome(cell, tuned, chosen))
+                shown = chosen
+            except Exception as error:  # whatever ends one cell, the others go on
+                if os.environ.get("GENPRM_DEBUG"):
+                    raise
+                progress.note(f"The cell failed: {first_line(error)}", "red")
+                outcomes.append(Outcome(cell, first_line(error)))
+            with replacing(run.out / "ablation.csv") as file:
+                write_csv(file, cell_rows(outcomes))
+        found = curves(outcomes, settings.metric, settings.reference)
+        write_json(run.out / "ablation.json", {"version": RUN_VERSION, "cells": cell_rows(outcomes), "curves": found})
+        if shown is None:
+            raise GenprmError(f"Every cell failed. The first: {outcomes[0].error}")
+        report = write_report(shown)
+    for table in map(curve_table, found):
+        progress.table(table["title"], table["header"], table["rows"])
+        progress.note("\n".join(table["notes"]))
+    if failed := [outcome.cell.name for outcome in outcomes if outcome.error]:
+        progress.warn(f"Failed cells: {'; '.join(failed)}. The same command tries only those again.")
+    progress.note(f"Report: {report}")
+    print(run.out / "ablation.csv")
+
+
+def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:
+    """Cut every cell to the fewest critiques that any of them keeps."""
+    sizes = []
+    for cell in cells:
+        try:
+            make_stages(own := Run(cell.candidates[0][1], run.out), STAGES[:2])
+        except GenprmError:
+            continue  # it fails again, and is reported, in its turn
+        sizes.append(own.filter.manifest["funnel"]["critiques_kept"])
+    cap = {"filter.max_kept": min(filter(None, sizes), default=None)}
+    return [replace(cell, candidates=[(tried, changed(r, cap)) for tried, r in cell.candidates]) for cell in cells]
+
+
+def _metrics(run: Run) -> Json:
+    return read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
+
+
+def _tuned(run: Run, cell: Cell) -> tuple[Json, Run]:
+    """The candidate that does best on the validation split. No other set is judged until it is chosen."""
+    scores, fault = {}, None
+    for number, (tried, recipe) in enumerate(cell.candidates if len(cell.candidates) > 1 else ()):
+        trial = Run(changed(recipe, {"eval.sets": ["validation"], "eval.baselines": []}), run.out)
+        try:
+            make_stages(trial, STAGES)
+        except GenprmError as error:  # such as a learning rate at which the loss is not finite
+            progress.note(f"{tried}: {(fault := error)}", "red")
+            continue
+        summary = _metrics(trial)["sets"]["validation"]["judges"]["judge"]
+        scores[number] = summary[headline_metric(summary, run.recipe.ablate.tune_metric)]
+    if fault and not scores:
+        raise fault
+    tried, recipe = cell.candidates[max(scores, key=scores.__getitem__, default=0)]
+    return tried, Run(recipe, run.out)
+
+
+def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
+    metrics, usage = _metrics(run), run.teacher.manifest["usage"]
+    facts = tuned | {name: metrics[name] for name in ("labels_consulted", "labels_kept", "threshold")}
+    facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
+    facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+    outcome = Outcome(cell, facts=facts)
+    for name, result in metrics["sets"].items():
+        solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / set_file(run, name).name), strict=True)
+        outcome.sets[name] = Measured(solutions, critiques, run.recipe.eval.aggregate)
+        outcome.summaries[name] = result["judges"]["judge"]
+    return outcome

@@ -1,0 +1,91 @@
+"""Train a scalar head: by cross-entropy on labelled marks, or on pairs of a right and a wrong step, as PRISM does."""
+
+import random
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
+from transformers import Trainer, TrainingArguments
+
+from genprm import models, progress
+from genprm.records import Json
+from genprm.tokens import IGNORE
+from genprm.training.job import Job
+from genprm.training.rows import marked_row, pair_rows
+from genprm.training.trainer import SummingTrainer
+
+
+def pair_loss(right: torch.Tensor, wrong: torch.Tensor, reward: str = "logit") -> torch.Tensor:
+    """-log sigmoid(r_right - r_wrong) for each pair, from the head's logits."""
+    return -logsigmoid(right.sigmoid() - wrong.sigmoid() if reward == "probability" else right - wrong)
+
+
+def last_logits(model: Any, rows: Sequence[list[int]]) -> torch.Tensor:
+    return models.head_logits(model, rows)[range(len(rows)), [len(row) - 1 for row in rows]]
+
+
+def curriculum(margins: Sequence[float], shares: Sequence[float], seed: int) -> list[int]:
+    """Row numbers from easy bins to hard ones, shuffled inside each. A pair that is ranked the wrong way is dropped."""
+    order = sorted((n for n, margin in enumerate(margins) if margin >= 0), key=lambda n: -margins[n])
+    edges = [0, *(round(len(order) * edge / sum(shares)) for edge in accumulate(shares))]
+    rng = random.Random(seed)
+    return [n for start, stop in pairwise(edges) for n in rng.sample(order[start:stop], stop - start)]
+
+
+class HeadTrainer(SummingTrainer):
+    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
+        marks = inputs["labels"] != IGNORE
+        logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[..., 0]
+        return binary_cross_entropy_with_logits(logits[marks].float(), inputs["labels"][marks].float(), reduction="sum")
+
+
+class PairTrainer(Trainer):
+    reward = "logit"
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(data_collator=lambda rows: {"rows": rows}, **arguments)
+        self.model_accepts_loss_kwargs = False
+
+    def compute_loss(self, model: Any, inputs: Json, *_: Any, **__: Any) -> torch.Tensor:
+        logits = last_logits(model, [row[side] for side in ("right", "wrong") for row in inputs["rows"]]).float()
+        return pair_loss(*logits.chunk(2), self.reward).mean()  # type: ignore[call-arg,arg-type]
+
+
+def fit_head(job: Job, model: Any, rows: list[Json], phase: str = "head", title: str = "Training") -> None:
+    """A pair counts as its two steps, each with its label."""
+    rows = [single for row in rows for single in (pair_rows(row) if "right" in row else [row])]
+    arguments = job.arguments(phase) | job.settings.trainer
+    job.fit(HeadTrainer(model=model, args=TrainingArguments(**arguments), train_dataset=Dataset.from_list(rows)), title)
+
+
+def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
+    """PRISM tunes a trained judge, and ranks pairs by that judge's margin. So some pairs first train one."""
+    settings, real = job.recipe.prism, [pair for pair in pairs if not pair["lookahead"]]
+    if first := real[: round(settings.warm_up * len(real))]:
+        fit_head(job, model, first, title="Training (cross-entropy)")
+    pairs = real[len(first) :] + [pair for pair in pairs if pair["lookahead"]]
+    order = random.Random(job.recipe.seed).sample(range(len(pairs)), len(pairs))
+    if settings.bins:
+        margins = []
+        with torch.no_grad(), progress.track("Ranking pairs", len(pairs)) as advance:
+            for pair in pairs:
+                margins.append(-float(last_logits(model.eval(), [pair["right"], pair["wrong"]]).diff()))
+                advance()
+        order = curriculum(margins, settings.bins, job.recipe.seed)
+    job.facts["pairs"] = {"cross_entropy": len(first), "contrastive": len(order), "dropped": len(pairs) - len(order)}
+    if order:
+        arguments = job.arguments("pairs") | {"train_sampling_strategy": "sequential"} | job.settings.trainer
+        rows = Dataset.from_list([pairs[n] for n in order])
+        trainer = PairTrainer(model=model, args=TrainingArguments(**arguments), train_dataset=rows)
+        trainer.reward = settings.reward
+        job.fit(trainer, "Training (pairs)")
+
+
+def fit_rater(job: Job, examples: Sequence[tuple[list[int], bool]]) -> Any:
+    """A new head that says of a whole text whether it is right."""
+    rows = [marked_row(ids, [len(ids) - 1], [label]) for ids, label in examples]
+    fit_head(job, model := job.new_model(head=True), rows, "rater", "Training the meta reward model")
+    return model
