@@ -23,8 +23,8 @@ ablate: $(INSTALLED)
 	@$(VENV)/bin/genprm ablate $(ARGUMENTS) $(if $(PLAN),--plan '$(PLAN)')
 
 # [BENCH="judging teacher"] [ROWS=file]. The peers are optional: a row says how to install one that is missing.
-bench: $(VENV)/.dev
-	@$(VENV)/bin/genprm run quickstart
+bench: $(INSTALLED) $(VENV)/.dev
+	@$(VENV)/bin/genprm run quickstart >&2
 	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)')
 
 peers:

@@ -32,7 +32,7 @@ class Row:
     ours: str
     result: str
     target: str
-    met: bool | None  # None: not measured
+    met: bool | None  # None: the target was not tested
 
 
 def skipped(work: str, reason: str, target: str) -> Row:

@@ -147,7 +147,7 @@ def measure(options: Options) -> list[Row]:
 
     pairs = list(zip(own["first_errors"], old["first_errors"], strict=True))
     flagged = [pair for pair in pairs if any(error not in (None, -1) for error in pair)]
-    same, same_flagged = (sum(a == b for a, b in some) for some in (pairs, flagged))
+    same, same_flagged = (sum(a == b and a is not None for a, b in some) for some in (pairs, flagged))
     gain, share = old["seconds"] / own["seconds"], floor["seconds"] / own["seconds"]
     source = Path(options.rows).parent.name if options.rows else "held-out"
     rows = [
@@ -157,7 +157,7 @@ def measure(options: Options) -> list[Row]:
             f"{pace(own)}, writing {own['written']:,}",
             f"{gain:.1f}x",
             "7x",
-            gain >= 7,
+            gain >= 7 if options.rows else None,  # held-out solutions share their problems, which favours us
         ),
         Row(
             "The same first error",
@@ -178,13 +178,23 @@ def measure(options: Options) -> list[Row]:
             share >= 0.6,
         ),
     ]
-    python = Path(sys.executable) if find_spec("vllm") else ROOT / ".venv-engines/bin/python"
-    if not python.exists():
-        return [*rows, skipped("vLLM", "install it, or run tests/engines/setup.sh", "1x")]
+    on_cpu, python = models.placement()[0] == "cpu", Path(sys.executable)
+    if not find_spec("vllm") and not (on_cpu and (python := ROOT / ".venv-engines/bin/python").exists()):
+        return [*rows, skipped("vLLM", "run `make peers`" if on_cpu else "add EXTRAS=vllm", "1x")]
     engine = side("judging", "vllm", job, python, _VLLM_ON_CPU)
-    if models.placement()[0] == "cpu":
+    if on_cpu:
         lead = engine["seconds"] / own["seconds"]
-        return [*rows, Row("vLLM's CPU build", pace(engine), pace(own), f"{lead:.2f}x", "1x", lead >= 1)]
+        return [
+            *rows,
+            Row(
+                "The same solutions",
+                f"vLLM's CPU build, eager, {pace(engine)}",
+                pace(own),
+                f"{lead:.2f}x",
+                "1x",
+                lead >= 1,
+            ),
+        ]
     raw = side("judging", "raw_vllm", job, python)
     share = raw["seconds"] / engine["seconds"]
     return [*rows, Row("Our vLLM path", f"raw vLLM, {pace(raw)}", pace(engine), f"{share:.0%}", "90%", share >= 0.9)]

@@ -1,7 +1,6 @@
 """Read, grade, critique with the calculator, filter, and resume: a million solutions beside a tenth of that."""
 
 import resource
-import sys
 import time
 from pathlib import Path
 
@@ -18,8 +17,10 @@ def stages(job: Json) -> Json:
     began = time.perf_counter()
     for _ in range(2):  # the second finds its work done
         run_stages(Run(recipe, Path(job["rows"]).with_suffix("")), ["data", "teacher"])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return {"seconds": time.perf_counter() - began, "megabytes": peak}
+    seconds, status = time.perf_counter() - began, Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would also count the parent's peak
+        return {"seconds": seconds, "megabytes": int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e3}
+    return {"seconds": seconds, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
 def measure(options: Options) -> list[Row]:
@@ -28,7 +29,7 @@ def measure(options: Options) -> list[Row]:
         with writing_rows(path := options.scratch / f"{size}.jsonl") as write:
             for row in map(made_up, range(size)):
                 write({"id": row.id, "problem": row.problem, "steps": row.steps, "answer": row.answer})
-        results.append(side("scale", "stages", {"rows": str(path)}))
+        results.append(side("scale", "stages", {"rows": str(path)}, env={"CUDA_VISIBLE_DEVICES": ""}))
     small, large = results
     slower, larger = (large[name] / small[name] for name in ("seconds", "megabytes"))
     return [

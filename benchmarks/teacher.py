@@ -78,7 +78,7 @@ def measure(options: Options) -> list[Row]:
         ):
             python = Path(sys.executable) if name == "bare" else ROOT / f".venv-{name}/bin/python"
             if not python.exists():
-                results.append(skipped(work, f"{label}: run benchmarks/peers.sh", f"{share:g}x"))
+                results.append(skipped(work, f"{label}: run `make peers`", f"{share:g}x"))
                 continue
             other = rate("clients", name, python)
             cells = f"{label}, {other:.0f} a second", f"{own:.0f} a second", f"{own / other:.2f}x", f"{share:g}x"

@@ -4,6 +4,7 @@ import json
 import random
 import tomllib
 from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
 
 from genprm.tools.calculator import evaluate
@@ -65,7 +66,41 @@ def swaps() -> Iterator[dict[str, str]]:
         }
 
 
+def _additions(name: str, low: int, high: int) -> list[tuple[int, int]]:
+    """No sum comes twice, in either order, so a held-out one is new."""
+    rng = random.Random(f"{SETTINGS['seed']}-{name}")
+    drawn = rng.sample(list(combinations(range(low, high), 2)), SETTINGS["count"][name])
+    return [(a, b) if rng.random() < 0.5 else (b, a) for a, b in drawn]
+
+
+def sums() -> Iterator[dict[str, str]]:
+    """For the policy methods: easy enough that a 135M model is sometimes right."""
+    for number, (a, b) in enumerate(_additions("sums", 12, 100), 1):
+        worked = f"{a} + {b} = {a + b}. The answer is {a + b}."
+        yield {"id": f"sums-{number}", "problem": f"What is {a} plus {b}?", "solution": worked, "answer": str(a + b)}
+
+
+def pairs() -> Iterator[dict[str, str]]:
+    """For the judges of whole responses: a right sum and a slip."""
+    rng = random.Random(SETTINGS["seed"])
+    for number, (a, b) in enumerate(_additions("pairs", 5, 30), 1):
+        chosen, rejected = (f"{a} + {b} = {a + b + slip}" for slip in (0, rng.choice((-10, -3, -2, 2, 3, 10))))
+        yield {"id": f"pairs-{number}", "prompt": f"What is {a} plus {b}?", "chosen": chosen, "rejected": rejected}
+
+
+def tastes() -> Iterator[dict[str, str]]:
+    """For PLUS. Both replies are right; half of the users want the bare number, and only their history shows it."""
+    rng = random.Random(SETTINGS["seed"])
+    for number, (a, b) in enumerate(_additions("tastes", 5, 30), 1):
+        side, earlier = rng.choice((1, -1)), rng.randint(60, 99)
+        chosen, rejected = [f"{a + b}", f"Gladly! It is {a + b}."][::side]
+        liked, disliked = [f"{earlier}", f"Gladly! It is {earlier}."][::side]
+        row = {"id": f"tastes-{number}", "prompt": f"What is {a} plus {b}?", "chosen": chosen, "rejected": rejected}
+        yield row | {"history": f'I liked "{liked}", not "{disliked}".'}
+
+
 SETS = {"train": lambda: problems("train"), "test": lambda: problems("test"), "solved": solved, "swaps": swaps}
+SETS |= {"sums": sums, "pairs": pairs, "tastes": tastes}
 
 if __name__ == "__main__":
     for name, rows in SETS.items():

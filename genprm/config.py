@@ -55,6 +55,10 @@ class Engine(Section):
         | {"requests_per_minute", "batch_api", "price_input", "price_output", "max_cost"}
     )
 
+    def sharing_a_gpu(self) -> Self:
+        """Left to itself, vLLM takes nearly all of a GPU's memory."""
+        return self.model_copy(update={"engine_args": {"gpu_memory_utilization": 0.4} | self.engine_args})
+
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
         prices = self.price_input, self.price_output
@@ -248,6 +252,7 @@ class Grpo(Section):
     learning_rate: Positive = 1e-5
     temperature: Positive = 1.0
     max_tokens: Count = 512
+    iterations: Count | None = None
     clip: Positive = 0.2
     clip_high: Positive = 0.28
     beta: NotNegative = 0.0
@@ -358,6 +363,10 @@ class Recipe(Section):
             (
                 sft.objective in ("discriminative", "prism") and self.eval.scale_votes,
                 "a head gives the same score each time, so it has no eval.scale_votes",
+            ),
+            (
+                (self.grpo.iterations or 1) > 1 and self.learn.method != "grpo",
+                "only plain GRPO can use a batch for several steps: leave grpo.iterations out",
             ),
             (self.learn.refinements >= self.grpo.group, "learn.refinements must be less than grpo.group"),
             (self.eval.tune_threshold and self.eval.target_fpr, "choose eval.tune_threshold or eval.target_fpr"),

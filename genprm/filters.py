@@ -42,7 +42,8 @@ def _words_of(critique: Critique) -> str:
 
 
 def well_formed(solution: Solution, critique: Critique) -> Drop | None:
-    return None if critique.status == "ok" else Drop.MALFORMED
+    tied = solution.compares and True not in critique.verdicts
+    return None if critique.status == "ok" and not tied else Drop.MALFORMED
 
 
 def code_agreement(solution: Solution, critique: Critique) -> Drop | None:
@@ -99,7 +100,7 @@ def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: 
         if not drop and settings.max_words and len(_words_of(critique).split()) > settings.max_words:
             drop = Drop.TOO_LONG
         if not drop:
-            key = solution.key
+            key = digest(solution.key, solution.extra.get("history")) if solution.compares else solution.key
             text = digest(key, _words_of(critique), critique.first_error) if settings.per_solution > 1 else key
             if copies.add(text) > 1 or (text != key and copies.add(key) > settings.per_solution):
                 drop = Drop.DUPLICATE

@@ -27,15 +27,15 @@ def is_positive(settings: Labels, before: float, after: float) -> bool:
 
 
 async def full_pass(value: Value, count: int, settings: Labels) -> int | None:
-    """The first negative step, -1 for none, or None if that cannot be told."""
+    """The first negative step, or -1. None where the policy never solves the problem, so no step can be blamed."""
     before = 1.0 if settings.rule == "abs_q" else await value(0)
-    if not before:  # the policy never solves this problem, so no step can be blamed
+    if not before:
         return None
     for index in range(count):
         if (after := await value(index + 1)) is None:
             return None
         if not is_positive(settings, before, after):
-            return index
+            return index if index or settings.rule != "abs_q" or await value(0) else None
         before = after
     return -1
 
@@ -49,7 +49,7 @@ async def binary_search(value: Value, count: int) -> int | None:
         if (share := await value(middle := (alive + dead) // 2)) is None:
             return None
         alive, dead = (middle, dead) if share else (alive, middle)
-    return alive
+    return alive if alive or await value(0) else None
 
 
 @dataclass

@@ -9,13 +9,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from genprm import progress
-from genprm.answers.extract import stated_answer
+from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
 from genprm.config import Reading
 from genprm.formats.base import shown, split_thinking
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution
-from genprm.sources.steps import split_steps
+from genprm.sources.steps import MAX_STEPS, split_steps
 
 OnFailure = Literal["lowest", "error"]
 
@@ -58,7 +58,9 @@ class Scorer:
 
     async def __call__(self, problem: str, completion: str, reference: str | None) -> Scored:
         solution = Solution("0", problem, steps_of(completion, self.splitter))
-        if not stated_answer(solution.text):
+        answer = stated_answer(solution.text) or ""
+        worded = self.grader.kind == "math" and not (last_box(solution.text) or re.search(r"[\d\\$]", answer))
+        if not answer or worded or len(solution.steps) > MAX_STEPS:  # such as "The answer is not known", or a loop
             return Scored(0.0, answered=False)
         correct = reference is not None and await asyncio.to_thread(self.grader, solution.text, reference)
         critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None

@@ -1,5 +1,6 @@
 import sys
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -43,6 +44,18 @@ def cli(capfd, monkeypatch):
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def trains_here(monkeypatch):
+    """The real worker without a process of its own, which would spend ten seconds on imports each time."""
+    from genprm.training import launch, worker
+
+    def run(command, **_):
+        worker.train(Path(command[-1]))
+        return SimpleNamespace(returncode=0)
+
+    monkeypatch.setattr(launch, "subprocess", SimpleNamespace(run=run))
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
@@ -18,6 +20,7 @@ from genprm.records import Solution, StepCritique, conclude, labels_to
 
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HOSTILE = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 
 
 def public_data(relative):
@@ -84,6 +87,50 @@ def sums_teacher(body):
     if first + 7 != total:
         return f"Step 1: The sum is {first + 7}, so it slips here.\nVerdict: incorrect"
     return f"Step 1: The sum really is {total} here.\nVerdict: correct\n\nStep 2: It repeats that.\nVerdict: correct"
+
+
+def sums_policy(body, answer_to=lambda asked: int(re.search(r"What is (\d+)", asked)[1]) + 7):
+    """Three lines, with a slip in the first on odd seeds, unless it was told of one. It continues a reply."""
+    *_, last = messages = body["messages"]
+    begun = last["content"].splitlines() if last["role"] == "assistant" else []
+    asked = [message["content"] for message in messages if message["role"] == "user"][-1]
+    if asked == "Count to ten.":
+        return chat_reply("two", usage={"prompt_tokens": 9 + len(begun), "completion_tokens": 1})
+    answer = answer_to(asked)
+    total = int(begun[0].split()[-1]) if begun else answer + (body["seed"] % 2 and "is wrong" not in asked)
+    lines = [f"{answer - 7} + 7 = {total}", f"So it is {total}", f"The answer is {total}."][len(begun) :]
+    lines = lines[:1] if body.get("stop") else lines
+    return chat_reply("\n".join(lines), usage={"prompt_tokens": 20, "completion_tokens": 5 * len(lines)})
+
+
+@contextmanager
+def browser_page():
+    """A page in headless Chromium, and a list that gathers its script errors."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        page, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        yield page, faults
+
+
+@contextmanager
+def serving(*words, **environment):
+    """`genprm serve` in a process of its own. Yields the process, with its `url`."""
+    command = [sys.executable, "-m", "genprm", "serve", *map(str, words), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
+        try:
+            said = ""
+            while not (found := re.search(r"Serving at (\S+)", said)):
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            process.url = found[1]
+            yield process
+        finally:
+            process.terminate()
 
 
 class Endpoint:

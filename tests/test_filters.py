@@ -30,11 +30,10 @@ def test_step_agreement_catches_the_right_verdict_at_the_wrong_step_and_the_audi
     pairs = [(row, critique(row, 2)), (lucky, critique(lucky, 0))]
     assert drops(pairs, agreement="steps") == [Drop.DISAGREES_WITH_STEPS, None]
     funnel = Funnel()
-    for pair, drop in zip(pairs, drops(pairs), strict=True):
-        funnel.add(*pair, drop)
-    assert funnel.summary()["audit"] == {"kept_right": 0, "kept_wrong": 1, "rejected_right": 1, "rejected_wrong": 0}
-    assert "kept 1 of 2" in shortfall(funnel.summary(), 8)
-    assert "all are 'flagged'" in shortfall(funnel.summary(), 1)
+    summary = funnel.summary(drops(funnel.watch(pairs)))
+    assert summary["audit"] == {"kept_right": 0, "kept_wrong": 1, "rejected_right": 1, "rejected_wrong": 0}
+    assert "kept 1 of 2" in shortfall(summary, 8)
+    assert "all are 'flagged'" in shortfall(summary, 1)
 
 
 def test_several_critiques_of_a_solution_must_differ():
@@ -48,3 +47,16 @@ def test_balance_trims_the_larger_class_only():
     found = drops([(row, critique(row, -1 if row.correct else 0)) for row in rows], balance=1.5)
     assert found[:2] == [None, None]
     assert found[2:].count(None) == 3
+
+
+def test_consensus_needs_labels_that_put_the_error_in_the_same_place():
+    labelled, bare = solution(first_error=1, correct=False), solution("bare", correct=False)
+    pairs = [(labelled, critique(labelled, 0)), (labelled, critique(labelled, 1)), (bare, critique(bare, 1))]
+    assert drops(pairs, agreement="consensus") == [Drop.DISAGREES_WITH_STEPS, None, Drop.STEPS_UNKNOWN]
+
+
+def test_a_smaller_limit_keeps_a_part_of_what_a_larger_one_does():
+    rows = [solution(n, correct=n % 4 > 0) for n in range(20)]
+    pairs = [(row, critique(row, -1 if row.correct else 0)) for row in rows]
+    few, more = ({n for n, drop in enumerate(drops(pairs, balance=1.0, max_kept=k)) if not drop} for k in (3, 8))
+    assert (len(few), len(more), few < more) == (3, 8, True)

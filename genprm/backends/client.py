@@ -77,6 +77,11 @@ class Client:
         begun = await self.complete(Request((question, say("assistant", "One")), max_tokens=2))
         return begun.finish in ("stop", "length") and 0 < begun.prompt_tokens - plain.prompt_tokens <= 2
 
+    def go_on(self) -> None:
+        """For a server, which must outlive a fault that would end a run."""
+        if not self._closed:
+            self._halt, self._failures_in_a_row = None, 0
+
     async def close(self) -> None:
         self._closed = self._closed or asyncio.create_task(self._close())
         await self._closed

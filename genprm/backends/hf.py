@@ -7,6 +7,7 @@ that comes back with the next step of a solution reads that step only.
 import asyncio
 import random
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -160,28 +161,31 @@ class TransformersBackend(Backend):
         for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
             ids, most = sequence.prompt + sequence.new, min(6, sequence.limit - len(sequence.new) - 1)
-            guesses = self._habits.guess(ids, most) or (draft(ids, min(spare, most)) if spare > 0 else [])
+            # On a GPU, a sequence with guesses leaves the batched attention call, which costs more than it saves.
+            guesses = self._habits.guess(ids, most) if spare > 0 or self.device == "cpu" else []
+            guesses = guesses or (draft(ids, min(spare, most)) if spare > 0 else [])
             new[slot] += guesses
             wanted[slot] += len(guesses)
         logits = self._slots.forward(new, wanted).float()
-        done = []
-        for slot, rows in zip(new, logits.split(list(wanted.values())), strict=True):
-            sequence, reply = self._running[slot], None
+        likeliest = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()  # NumPy's is the faster
+        done, outputs = [], zip(logits, likeliest, strict=True)
+        for slot in new:
+            sequence, reply, rows = self._running[slot], None, list(islice(outputs, wanted[slot]))
             # A guess stands only if it is the very token that the sequence takes, so guessing changes no reply.
             for place, row in enumerate(rows):
                 if place and new[slot][place - len(rows)] != sequence.new[-1]:
                     break
-                if reply := self._take(sequence, row):
+                if reply := self._take(sequence, *row):
                     break
             del self._slots.tokens[slot][len(sequence.prompt) + max(0, len(sequence.new) - 1) :]
             if reply:
                 done.append((self._release(slot), reply))
         return done
 
-    def _take(self, sequence: _Sequence, logits: torch.Tensor) -> Completion | None:
+    def _take(self, sequence: _Sequence, logits: torch.Tensor, likeliest: int) -> Completion | None:
         """Add the next token, and return the reply if it ends there."""
         request = sequence.request
-        token = _sample(logits, request, sequence.random.random()) if request.temperature else _likeliest(logits)
+        token = _sample(logits, request, sequence.random.random()) if request.temperature else likeliest
         if pair := verdict_pair(request, sequence.pairs, token):
             yes, no = logits.softmax(-1)[list(pair)].tolist()
             sequence.odds[len(sequence.new)] = yes, no
@@ -192,10 +196,6 @@ class TransformersBackend(Backend):
         if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
             return completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
         return None
-
-
-def _likeliest(logits: torch.Tensor) -> int:
-    return int((logits.numpy() if logits.is_cpu else logits).argmax())  # NumPy's is vectorised, PyTorch's is not
 
 
 def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:

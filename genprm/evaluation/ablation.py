@@ -50,15 +50,15 @@ def curves(outcomes: Sequence[Outcome], metric: str | None, reference: str | Non
     """For each set, a point for each line and amount of labels: the mean over seeds, beside the reference."""
     result = []
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.sets):
-        groups: dict[tuple[str, int], list[Outcome]] = defaultdict(list)
+        groups: dict[tuple[str, object], list[Outcome]] = defaultdict(list)
         for outcome in (outcome for outcome in outcomes if name in outcome.sets):
-            groups[outcome.cell.line, outcome.facts["labels_consulted"]].append(outcome)
+            groups[outcome.cell.line, outcome.cell.amount].append(outcome)
         first = next(iter(groups.values()))[0].summaries[name]
         key = headline_metric(first, metric if metric in first else None)
-        rivals = [(labels, own) for (line, labels), own in groups.items() if reference in (line, own[0].cell.arm)]
-        rival = max(rivals, key=lambda found: found[0])[1] if rivals else []
+        rivals = [own for own in groups.values() if reference in (own[0].cell.line, own[0].cell.arm)]
+        rival = max(rivals, key=lambda own: own[0].facts["labels_consulted"], default=[])
         lines = list(dict.fromkeys(line for line, _ in groups))
-        ordered = sorted(groups, key=lambda group: (lines.index(group[0]), group[1]))
+        ordered = sorted(groups, key=lambda group: (lines.index(group[0]), groups[group][0].facts["labels_consulted"]))
         points = [_point(groups[group], rival, name, key) for group in ordered]
         result.append(
             {"set": name, "metric": key, "reference": rival[0].cell.name if rival else None, "points": points}
@@ -68,7 +68,7 @@ def curves(outcomes: Sequence[Outcome], metric: str | None, reference: str | Non
 
 def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Json:
     measured, point = [outcome.sets[name] for outcome in own], {"line": own[0].cell.line, "seeds": len(own)}
-    for fact in ("labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens"):
+    for fact in ("labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels"):
         point[fact] = round(fmean(outcome.facts[fact] for outcome in own))
     if any(each.rows != measured[0].rows for each in measured):  # such as seeds of the policy: nothing is paired
         return point | {"value": None, "spread": None}
@@ -76,7 +76,9 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     others = [outcome.sets[name] for outcome in rival if outcome.sets[name].rows == measured[0].rows]
     if others and own is not rival:
         figures["gain"] = difference(figures["value"], mean_of([each.figures[key] for each in others]))
-        point["reference_fpr_at_own_tpr"] = others[0].false_positive_rate_at(own[0].summaries[name])
+        if key in ("prmscore", "step_macro_f1"):  # where every step is judged, so that a threshold can be moved
+            point["rates"] = [own[0].summaries[name][f"{side}_positive_rate"] for side in ("false", "true")]
+            point["reference_fpr_at_own_tpr"] = others[0].false_positive_rate_at(own[0].summaries[name])
     values = [outcome.summaries[name][key] for outcome in own]
     return point | {"spread": [min(values), max(values)]} | estimate(figures, measured[0].problems.count)
 
@@ -89,6 +91,13 @@ def curve_table(curve: Json) -> Json:
         counts = [str(point[name]) for name in ("labels_consulted", "labels_kept", "optimizer_steps")]
         seeds = f"{spread} ({point['seeds']})" if point["seeds"] > 1 and point["spread"] else "–"
         rows.append([point["line"], *counts, percent(point, "value"), seeds, percent(point, "gain", "+")])
+        if (matched := point.get("reference_fpr_at_own_tpr")) is not None:
+            notes.append(
+                "{} passes {:.1%} of wrong steps and {:.1%} of right ones. The reference, with its threshold moved to "
+                "pass as many right ones, passes {:.1%} of wrong ones.".format(point["line"], *point["rates"], matched)
+            )
+    if tuning := max(point["validation_labels"] for point in curve["points"]):
+        notes.append(f"Settings or thresholds were also chosen on {tuning} validation labels.")
     if curve["reference"]:
         ahead: Json = {}
         for point in (point for point in curve["points"] if point.get("gain") is not None):

@@ -1,6 +1,9 @@
 """Where the teacher's critiques went, by outcome and verdict, and whether the filters were right about them."""
 
+from array import array
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from genprm import progress
 from genprm.filters import Drop
@@ -30,39 +33,55 @@ _ADVICE = {
 }
 
 
+class _Kind(NamedTuple):
+    """All that the funnel needs of one critique."""
+
+    cell: str
+    status: str
+    audit: bool | None  # whether it has the labelled first error
+    new_solution: bool  # a solution's critiques come together
+
+
 class Funnel:
+    """Two bytes for each critique, since its fate may be settled only after the last one has come."""
+
     def __init__(self) -> None:
-        self._cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}
-        self._statuses: Counter[str] = Counter()
-        self._audit: Counter[str] = Counter()
-        self._kept, self._last_kept = 0, ""
+        self._kinds: dict[_Kind, int] = {}
+        self._rows = array("H")
 
-    def add(self, solution: Solution, critique: Critique, drop: Drop | None) -> None:
-        cell = f"{_OUTCOMES[solution.correct]} {_VERDICTS[critique.found_error]}"
-        if solution.compares and critique.status == "ok":
-            cell = (
-                f"ungraded {f'chose-{letter(critique.verdicts.index(True))}' if True in critique.verdicts else 'tied'}"
-            )
-        self._cells["critiques"][cell] += 1
-        self._cells[drop or "kept"][cell] += 1
-        self._statuses[critique.status] += 1
-        if not drop and solution.id != self._last_kept:  # a solution's critiques come together
-            self._kept, self._last_kept = self._kept + 1, solution.id
-        if solution.first_error is not None and not solution.compares and critique.status == "ok":
-            right = critique.first_error == solution.first_error
-            self._audit[f"{'rejected' if drop else 'kept'}_{'right' if right else 'wrong'}"] += 1
+    def watch(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[tuple[Solution, Critique]]:
+        last = None
+        for solution, critique in pairs:
+            verdict, audit = _VERDICTS[critique.found_error], None
+            if solution.compares and critique.status == "ok":
+                verdict = f"chose-{letter(critique.verdicts.index(True))}" if True in critique.verdicts else "tied"
+            elif solution.first_error is not None and critique.status == "ok":
+                audit = critique.first_error == solution.first_error
+            kind = _Kind(f"{_OUTCOMES[solution.correct]} {verdict}", critique.status, audit, solution.id != last)
+            self._rows.append(self._kinds.setdefault(kind, len(self._kinds)))
+            last = solution.id
+            yield solution, critique
 
-    def summary(self) -> Json:
-        audit = {name: self._audit[name] for name in ("kept_right", "kept_wrong", "rejected_right", "rejected_wrong")}
-        rows = {
-            str(name): dict(sorted(cells.items())) for name, cells in self._cells.items() if cells or name == "kept"
-        }
+    def summary(self, drops: Iterable[Drop | None]) -> Json:
+        cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}
+        audit = dict.fromkeys(("kept_right", "kept_wrong", "rejected_right", "rejected_wrong"), 0)
+        kinds, statuses, labels, counted = list(self._kinds), Counter[str](), 0, False
+        for number, drop in zip(self._rows, drops, strict=True):
+            kind = kinds[number]
+            cells["critiques"][kind.cell] += 1
+            cells[drop or "kept"][kind.cell] += 1
+            statuses[kind.status] += 1
+            counted = counted and not kind.new_solution
+            if not (drop or counted):
+                labels, counted = labels + 1, True
+            if kind.audit is not None:
+                audit[f"{'rejected' if drop else 'kept'}_{'right' if kind.audit else 'wrong'}"] += 1
         return {
-            "rows": rows,
-            "statuses": dict(self._statuses),
-            "critiques_kept": self._cells["kept"].total(),
-            "labels_kept": self._kept,
-            "audit": audit if self._audit else None,
+            "rows": {str(name): dict(sorted(own.items())) for name, own in cells.items() if own or name == "kept"},
+            "statuses": dict(statuses),
+            "critiques_kept": cells["kept"].total(),
+            "labels_kept": labels,
+            "audit": audit if any(audit.values()) else None,
         }
 
 

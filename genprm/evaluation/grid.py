@@ -23,6 +23,11 @@ class Cell:
         return _named(self.arm, self.point)
 
     @property
+    def amount(self) -> tuple[object, ...]:
+        """Its place on the curve. Seeds share one."""
+        return tuple(self.point.get(key) for key in AMOUNT_KEYS[1:])
+
+    @property
     def line(self) -> str:
         """The curve that it belongs to."""
         return _named(self.arm, {key: value for key, value in self.point.items() if key not in AMOUNT_KEYS})

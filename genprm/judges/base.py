@@ -42,6 +42,12 @@ class Judge(ABC):
         """`critique` for any event loop. Concurrent calls share batches."""
         return await asyncio.wrap_future(loop.submit(self._judge(as_solution("0", problem, steps), all_steps)))
 
+    async def acritique_many(
+        self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False
+    ) -> list[Critique]:
+        """`critique_many` for any event loop."""
+        return await asyncio.to_thread(self.critique_many, list(solutions), all_steps=all_steps)
+
     def close(self) -> None:
         """Free the model's memory or the connection."""
         if self._engine:
@@ -90,7 +96,9 @@ class Judge(ABC):
         samples: int = 1,
     ) -> Iterator[tuple[Solution, Critique]]:
         jobs = ((solution, sample) for solution in solutions for sample in range(samples))
-        done = loop.in_order(lambda job: self._judge(job[0], all_steps, job[1]), jobs, self._concurrency, on_done)
+        # An endpoint gets its next request at once, while the last reply is still being parsed.
+        width = self._concurrency * (2 if self._client and self._client.backend.remote else 1)
+        done = loop.in_order(lambda job: self._judge(job[0], all_steps, job[1]), jobs, width, on_done)
         return ((solution, critique) for (solution, _), critique in done)
 
     def _judge_all(

@@ -55,10 +55,11 @@ def judge_folder(name: str) -> Path | None:
 def _from_hub(name: str) -> Path | None:
     quiet_libraries()
     from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
         hf_hub_download(name, "genprm.json")
-    except Exception:  # an ordinary model, or none; the hub's errors share no base
+    except (EntryNotFoundError, OSError, ValueError):  # an ordinary model; or none, which loading it will report
         return None
     try:
         return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.txt"]))

@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import random
+import time
 from dataclasses import fields, replace
 
 import aiohttp
 
+from genprm.backends.client import Usage
 from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.judges.base import Judge
@@ -18,7 +21,7 @@ _GIVE_UP_AFTER = 20  # solutions in a row that used up their retries
 class _Connection:
     def __init__(self, url: str, settings: Engine) -> None:
         self.url, self._timeout = url, settings.timeout
-        self.variable = settings.api_key_env if "api_key_env" in settings.model_fields_set else KEY_VARIABLE
+        self.variable = KEY_VARIABLE if settings.api_key_env == Engine().api_key_env else settings.api_key_env
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
@@ -57,7 +60,11 @@ class RemoteJudge(Judge):
         self._connection, self._settings = _Connection(url, settings), settings
         self._gate = asyncio.Semaphore(self._concurrency)
         self._started: asyncio.Task[None] | None = None
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, self._counts = 0, Usage()
+
+    @property
+    def _usage(self) -> Usage:
+        return self._counts
 
     @property
     def _engine(self) -> _Connection:
@@ -68,17 +75,25 @@ class RemoteJudge(Judge):
         return self._settings.concurrency or 64
 
     async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        self._started = self._started or asyncio.create_task(self._connection.start())
+        if sample:
+            raise GenprmError("A genprm server gives one critique of a solution. Set teacher.samples=1.")
+        if self._started is None or (self._started.done() and self._started.exception()):
+            self._started = asyncio.create_task(self._connection.start())
         await asyncio.shield(self._started)
+        self._counts.requests += 1
         body = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
         async with self._gate:
             for attempt in range(self._settings.retries + 1):
                 await asyncio.sleep(min(30, 0.25 * 2**attempt) if attempt else 0)
-                status, row = await self._post(body)
+                deadline, (status, row) = time.monotonic() + self._settings.timeout, await self._post(body)
+                while status == 429 and time.monotonic() < deadline:  # a full queue is no fault, and costs no try
+                    await asyncio.sleep(random.uniform(0.5, 1.5))
+                    status, row = await self._post(body)
                 if 0 < status < 500 and status != 429:
                     break
             else:
                 self._failures_in_a_row += 1
+                self._counts.failed += 1
                 if self._failures_in_a_row >= _GIVE_UP_AFTER:
                     raise Stopped(f"{_GIVE_UP_AFTER} requests in a row to {self._connection.url} failed.")
                 return conclude(solution, [], failure=("error", f"HTTP {status}" if status else "no reply came"))

@@ -156,11 +156,16 @@ class CoachedTeacher(ComparingJudge):
     def __init__(self, client: Client, style: Comparing, settings: Judging, method: Responses, samples: int) -> None:
         super().__init__(client, style, settings, method)
         self._samples = samples
+        self._rows: dict[str, tuple[asyncio.Future[list[Critique]], int]] = {}  # and how many samples have asked
 
     async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        tries = await asyncio.gather(*(self._once(solution, number) for number in range(self._samples)))
+        shared, asked = self._rows.pop(solution.id, (None, 0))
+        shared = shared or asyncio.gather(*(self._once(solution, number) for number in range(self._samples)))
+        if asked + 1 < self._samples:
+            self._rows[solution.id] = shared, asked + 1
+        tries = await shared
         right = [is_right(solution, critique) for critique in tries]
-        if all(right) and self._method.drop_easy:
+        if all(right) and self._method.drop_easy and self._samples > 1:
             return replace(tries[sample], detail=TOO_EASY)
         if any(right) or sample or not self._method.repair:
             return tries[sample]

@@ -15,7 +15,8 @@ MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 def _public(name: str) -> str:
     """A hub name as it is; nothing of the trainer's disk or network."""
     name = re.sub(r"@.*|(?<=^http)s?://.*", "", name)
-    return name if re.fullmatch(r"(\w+:)?\w[\w.-]*(/[\w.:-]+)?", name) else Path(name).name
+    named = re.fullmatch(r"(\w+:)?\w[\w.-]*(/[\w.:-]+)?", name) and not Path(name.rpartition(":")[2]).exists()
+    return name if named else Path(name).name
 
 
 def _plain(text: object) -> str:

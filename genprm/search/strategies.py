@@ -22,10 +22,16 @@ class _Path:
     steps: tuple[str, ...] = ()
     ended: bool = False
     critique: Critique | None = None
+    cut: bool = False  # by the token limit, or by a failed request
+
+    @property
+    def is_dead(self) -> bool:
+        """It has stopped with no answer. Its score would be as high as that of any path which went on."""
+        return self.cut or (self.ended and not stated_answer("\n".join(self.steps)))
 
     @property
     def rank(self) -> float:
-        return rank_of(self.critique) if self.critique else -1.0
+        return (rank_of(self.critique) if self.critique else -1.0) - 2 * self.is_dead
 
 
 @dataclass
@@ -77,8 +83,8 @@ class Attempt:
             for number in range(self.settings.attempts):
                 grown = await self._grow(path, number, past_errors=True)
                 step = grown.critique.steps[-1] if grown.critique else None
-                tries.append((-1.0 if step is None or step.score is None else step.score, grown))
-                if grown.steps == path.steps or (step and step.verdict):
+                tries.append(((-1.0 if step is None or step.score is None else step.score) - 2 * grown.is_dead, grown))
+                if step and step.verdict and not grown.is_dead:
                     break
             path = max(tries, key=lambda scored: scored[0])[1]
         return self._solution(path)
@@ -116,15 +122,19 @@ class Attempt:
             if step := reply.text.strip():
                 break
         else:
-            return replace(path, ended=True)
-        grown = _Path((*path.steps, step), bool(stated_answer(step)) or reply.finish != "stop")
+            return replace(path, ended=True, cut=reply.finish != "stop")
+        grown = _Path(
+            (*path.steps, step), bool(stated_answer(step)) or reply.finish != "stop", cut=reply.finish != "stop"
+        )
         critique = await self.judge._judge(self._solution(grown), past_errors)
         known = path.critique.tokens if path.critique and self.judge._reuses_prefixes else 0
         self._count(replace(critique, tokens=max(0, critique.tokens - known)))
         return replace(grown, critique=critique)
 
     def _solution(self, path: _Path) -> Solution:
-        return replace(self.problem, steps=path.steps, extra=self.problem.extra | {"unfinished": not path.ended})
+        return replace(
+            self.problem, steps=path.steps, extra=self.problem.extra | {"unfinished": path.cut or not path.ended}
+        )
 
     def _count(self, *critiques: Critique) -> None:
         self.judge_tokens += sum(critique.tokens for critique in critiques)
@@ -136,7 +146,7 @@ class Attempt:
             return candidates[best]
         camps: dict[str | None, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):
-            camps[answer_key(candidate.text)].append(index)
+            camps[None if candidate.extra.get("unfinished") else answer_key(candidate.text)].append(index)
         camps.pop(None, None)
         totals = [(sum(ranks[index] + 1e-12 for index in camp if ranks[index] >= 0), camp) for camp in camps.values()]
         winners = max(totals, key=lambda total: total[0])[1] if totals else [best]

@@ -81,14 +81,6 @@ def _page() -> tuple[str, dict[str, str]]:
     return html, {"Content-Security-Policy": policy}
 
 
-async def _done(work: Coroutine[Any, Any, R]) -> R:
-    try:
-        return await asyncio.wrap_future(loop.submit(work))
-    except GenprmError as error:
-        progress.warn(str(error))
-        raise HTTPException(503, str(error)) from None
-
-
 def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
     app = FastAPI(title="genprm", version=metadata.version("genprm"), redoc_url=None)
     app.add_middleware(Guard, limits.key, limits.max_body, limits.local_only)
@@ -107,6 +99,15 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
             yield
         finally:
             queued -= count
+
+    async def done(work: Coroutine[Any, Any, R]) -> R:
+        try:
+            return await asyncio.wrap_future(loop.submit(work))
+        except GenprmError as error:
+            progress.warn(str(error))
+            if scorer.judge._client:
+                scorer.judge._client.go_on()
+            raise HTTPException(503, str(error)) from None
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -133,7 +134,7 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         except GenprmError as error:
             raise refusal(str(error)) from None
         with admitted(1):
-            critique = await _done(scorer.judge._judge(solution, question.all_steps))
+            critique = await done(scorer.judge._judge(solution, question.all_steps))
         return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
 
     @app.post("/get_reward", responses=_REFUSALS, dependencies=keyed)
@@ -150,7 +151,7 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
                 raise refusal(f"Query {number} does not start with its prompt, or that prompt is empty.")
             rows.append((problem_in(prompt), response, reference_in(label) if scorer.outcome_weight else None))
         with admitted(len(rows)):
-            found = [scored.reward for scored in await _done(scorer.many(rows))]
+            found = [scored.reward for scored in await done(scorer.many(rows))]
         if None in found and limits.on_failure == "error":
             raise HTTPException(503, f"The judge failed on query {found.index(None)}.")
         rewards = [reward or 0.0 for reward in found]

@@ -3,13 +3,18 @@
 import re
 
 _CONTROL = re.compile(r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:[be]os|pad|(?:start|end)_of_turn)>|\[/?INST\]|\[PAD\]")
-_NO_TEXT = {"", "system", "user", "assistant", "model", "<think>"}
+_REPLY = re.compile(
+    r"(?:_start\|>|header_id\|>|start_of_turn>)(?:assistant|model)\b|<[|｜]assistant[|｜]>|\[/INST\]", re.I
+)
+_NO_TEXT = {"", "system", "user", "assistant", "<think>"}
 
 
 def problem_in(prompt: str) -> str:
-    """The last turn that says something."""
-    turns = (re.sub(r"^(?:user|assistant|model)\n", "", piece.lstrip(" ")).strip() for piece in _CONTROL.split(prompt))
-    return next((turn for turn in reversed(list(turns)) if turn not in _NO_TEXT), "")
+    """The last turn before the reply, which the prompt may have begun."""
+    if replies := list(_REPLY.finditer(prompt)):
+        prompt = prompt[: replies[-1].end()]
+    turns = [re.sub(r"^user\n", "", piece.lstrip(" ")).strip() for piece in _CONTROL.split(prompt)]
+    return next((turn for turn in reversed(turns[: -1 if replies else None]) if turn not in _NO_TEXT), "")
 
 
 def response_in(query: str, prompt: str) -> str | None:

@@ -12,6 +12,7 @@ from genprm.records import Json
 from genprm.stages.checks import STAGES
 from genprm.stages.data import set_file
 from genprm.stages.pipeline import make_stages
+from genprm.stages.refine import show_passes
 from genprm.stages.report import write_report
 from genprm.stages.run import Run, pairs_in
 from genprm.store.folders import RUN_VERSION, exclusive, read_versioned, replacing, write_json
@@ -46,6 +47,7 @@ def ablate(run: Run) -> None:
         if shown is None:
             raise GenprmError(f"Every cell failed. The first: {outcomes[0].error}")
         report = write_report(shown)
+    show_passes(shown.data.manifest.get("passes", {}), shown.data.manifest["counts"]["labels_consulted"])
     for table in map(curve_table, found):
         progress.table(table["title"], table["header"], table["rows"])
         progress.note("\n".join(table["notes"]))
@@ -95,6 +97,10 @@ def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts = tuned | {name: metrics[name] for name in ("labels_consulted", "labels_kept", "threshold")}
     facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
     facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+    data = run.data.manifest
+    facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
+    facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}
+    facts |= {f"agreement_{name}": value for name, value in run.sft.manifest.get("agreement", {}).items()}
     outcome = Outcome(cell, facts=facts)
     for name, result in metrics["sets"].items():
         solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / set_file(run, name).name), strict=True)

@@ -79,13 +79,14 @@ def make_data(run: Run) -> None:
             plan.counts["samples_with_no_solution"] += sizes[name] - outcomes.total()
             sets[name] = {"file": file, "planned": planned[name], "solutions": outcomes.total()}
             sets[name] |= {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
+    consulted = sets["train"]["solutions"]  # before any are paired
     passes = refine(run, sets)
     run.data.finish(
         passes=passes,
         output={name: models.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
         sets=sets,
         seconds=progress.seconds_tracked(),
-        counts=dict(plan.counts, labels_consulted=sets["train"]["solutions"]),
+        counts=dict(plan.counts, labels_consulted=consulted),
         usage=asdict(client.usage) if client else None,
         failed_requests=(client.usage.failed if client else 0) + sum(own["usage"]["failed"] for own in passes.values()),
     )

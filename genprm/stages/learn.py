@@ -15,9 +15,8 @@ from genprm.judges.resolve import check_judge
 from genprm.metrics.bootstrap import Problems, difference, estimate
 from genprm.policy import policy_request, solution_from
 from genprm.records import Json, Solution
-from genprm.sources.layouts import REFERENCE
 from genprm.sources.locate import source_stamp
-from genprm.sources.reader import Reader, graded
+from genprm.sources.reader import graded, read_solutions
 from genprm.stages.plan import Plan
 from genprm.stages.run import CODE, Run
 from genprm.store.folders import RUN_VERSION, StageFolder, exclusive, write_json, writing_rows
@@ -27,7 +26,10 @@ from genprm.training.launch import launch
 def _folder(run: Run) -> StageFolder:
     recipe, data = run.recipe, run.recipe.data
     inputs = {name: getattr(recipe, name).essence() for name in ("data", "policy", "sft", "eval", "grpo", "learn")}
-    files = [*map(source_stamp, [*data.source, *data.test_source]), *grader_stamp(data.grader)]
+    files = [
+        *map(source_stamp, [*data.source, *data.test_source, *data.validation_source, *recipe.eval.benchmarks]),
+        *grader_stamp(data.grader),
+    ]
     stamps = [parse_spec(name).stamp() for name in (recipe.policy.model, recipe.learn.judge)]
     others = {"files": files, "models": stamps, "revise": recipe.solve.revise_prompt, "seed": recipe.seed}
     return StageFolder(run.out, "learn", {"code": CODE["learn"], **inputs, **others})
@@ -71,11 +73,8 @@ def _train(run: Run, folder: StageFolder) -> None:
     needing = [*held, *(tasks if recipe.learn.outcome_weight or recipe.learn.method == "dro" else [])]
     if lacking := next((row for row in needing if row.answer is None), None):
         raise GenprmError(f"'{lacking.id}' has no answer. Held-out problems, learn.outcome_weight and dro need one.")
-    worked = {
-        row.problem: recipe.policy.separator.join(row.steps)
-        for row in (Reader(recipe.data.source, recipe.data) if recipe.learn.method == "pcl" else ())
-        if row.steps and (row.extra.get(REFERENCE) or row.correct)
-    }
+    solved = read_solutions(recipe.data.source, recipe.data) if recipe.learn.method == "pcl" else ()
+    worked = {row.problem: recipe.policy.separator.join(row.steps) for row in solved if row.correct}
     with writing_rows(folder.path / "tasks.jsonl") as write:
         for row in tasks:
             policy_request(recipe.policy, row, 0, False)  # a faulty template is an error before the model loads

@@ -18,6 +18,9 @@ def write_training_rows(run: Run, maker: RowMaker) -> None:
     def kept() -> Kept:
         return pairs_in(run.filter.path / "kept.jsonl")
 
+    def warm_up(pairs: Kept) -> Kept:
+        return sorted(pairs, key=lambda pair: digest(recipe.seed, pair[0].key))[: recipe.grpo.warm_up]
+
     def write_all(name: str, rows: Iterable[Json | None]) -> None:
         with writing_rows(run.sft.path / f"{name}.jsonl") as write:
             for row in filter(None, rows):
@@ -37,7 +40,7 @@ def write_training_rows(run: Run, maker: RowMaker) -> None:
         write_all("rows", maker(kept()))
     elif recipe.responses.method:
         # With the labels for a teacher there is nothing to distil.
-        write_all("rows", maker(islice(kept(), 0 if recipe.teacher.model == "labels" else recipe.grpo.warm_up)))
+        write_all("rows", maker([] if recipe.teacher.model == "labels" else warm_up(kept())))
         write_all("tasks", (row.to_dict() for row, _ in kept() if maker.prompt(row, maker.style.ask(row))))  # type: ignore[attr-defined]
     else:
         style = maker.style
@@ -45,7 +48,7 @@ def write_training_rows(run: Run, maker: RowMaker) -> None:
         problems = sorted({problem_key(row.problem) for row, _ in kept()}, key=digest)
         held = set(problems[: round(recipe.grpo.held_out * len(problems))])
         training = [pair for pair in kept() if problem_key(pair[0].problem) not in held]
-        write_all("rows", maker(training[: recipe.grpo.warm_up]))
+        write_all("rows", maker(warm_up(training)))
         for name, part in (("tasks", training), ("held", [p for p in kept() if problem_key(p[0].problem) in held])):
             steps = list(step_prompts(part, style))
             chosen = [steps[n] for n in balanced([label for _, _, label in steps], recipe.seed)]

@@ -54,6 +54,7 @@ class Run:
             seed=self.recipe.seed,
             pilot=self.pilot,
             **self._set("chunks", "labels"),
+            **({"chunker": parse_spec(chunker).stamp()} if (chunker := self.recipe.chunks.model) else {}),
             **({"comparisons": True} if self.recipe.responses.method else {}),
         )
 

@@ -33,6 +33,7 @@ def serve_judge(
         listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise GenprmError(f"Cannot listen on {host}:{address[1]} ({error.strerror}). Try another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets that it made
     if host not in LOOPBACK and not key:
         progress.warn(f"Anyone who can reach {host} can use this judge. Set {KEY_VARIABLE} to require a key.")
     with (

@@ -36,8 +36,10 @@ def _problems(run: Run) -> list[Solution]:
         rows = list(Reader(settings.source, run.recipe.data))
     elif not (rows := [slot.row for slot in Plan(run.recipe).sets["test"]]):
         raise GenprmError("There is nothing to solve. Name solve.source, or set data.test_problems above 0.")
-    firsts = {row.problem: row for row in reversed(rows)}
-    return [unsolved(row) for row in rows if firsts[row.problem] is row][: settings.problems]
+    firsts: dict[str, Solution] = {}
+    for row in rows:
+        firsts.setdefault(row.problem, unsolved(row))
+    return list(firsts.values())[: settings.problems]
 
 
 def solve_problems(run: Run, judge_spec: str | None) -> None:
@@ -50,10 +52,13 @@ def solve_problems(run: Run, judge_spec: str | None) -> None:
     judge_spec = judge_spec or str(run.out)
     warn_of_overlap(judge_spec, problems)
     with ExitStack() as stack:
-        judge = stack.enter_context(open_judge(judge_spec, recipe.eval, tool=recipe.teacher.tool))
+        judge = stack.enter_context(open_judge(judge_spec, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool))
         if set(settings.methods) != {"best_of_n"}:
             judge._require_steps("Every method but best_of_n")
-        grader, client = stack.enter_context(Grader(recipe.data.grader)), open_client(spec, recipe.policy)
+        grader, client = (
+            stack.enter_context(Grader(recipe.data.grader)),
+            open_client(spec, recipe.policy.sharing_a_gpu()),
+        )
         stack.callback(lambda: loop.wait(client.close()))
         if {"beam", "chunk_reset"} & set(settings.methods) and not loop.wait(client.can_prefill()):
             raise GenprmError("beam and chunk_reset need a policy that continues a reply. Set solve.methods.")

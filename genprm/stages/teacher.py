@@ -1,5 +1,7 @@
 """teacher: critique each training solution, then filter the critiques."""
 
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import asdict
 
 from genprm import models, progress
@@ -13,8 +15,9 @@ from genprm.judges.generative import VOTING_TEMPERATURE
 from genprm.judges.given import LabelJudge
 from genprm.judges.resolve import open_judge, trained_folder
 from genprm.judges.responses import CoachedTeacher, ComparingJudge, EachResponse
+from genprm.records import Critique, Solution
 from genprm.stages.run import Run, pair_row, pairs_in, solutions_in
-from genprm.store.folders import writing_rows
+from genprm.store.folders import replacing, writing_rows
 
 
 def teacher_settings(run: Run, teaching: bool) -> Teacher:
@@ -50,9 +53,10 @@ def _asks_to_compare(run: Run) -> bool:
 
 def make_teacher(run: Run) -> None:
     if not run.teacher.done:
-        _critique(run)
-    if not run.filter.done:
-        _filter(run)
+        with closing(_critiques(run)) as pairs:
+            _filter(run, pairs)
+    elif not run.filter.done:
+        _filter(run, pairs_in(run.teacher.path / "critiques.jsonl"))
 
 
 def show_teacher(run: Run) -> None:
@@ -66,9 +70,10 @@ def show_teacher(run: Run) -> None:
         progress.warn(message)
 
 
-def _critique(run: Run) -> None:
+def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
+    """Yields each as it is written, so that the filters work while the teacher does."""
     settings, folder = run.recipe.teacher, run.teacher
-    total = run.data.manifest["counts"]["labels_consulted"] * settings.samples
+    total = run.data.manifest["sets"]["train"]["solutions"] * settings.samples
     solutions = solutions_in(run.data.path / "train.jsonl")
     with (
         open_teacher(run, teaching=True) as teacher,
@@ -77,19 +82,21 @@ def _critique(run: Run) -> None:
     ):
         for solution, critique in teacher._stream(solutions, settings.all_steps, advance, settings.samples):
             write(pair_row(solution, critique))
+            yield solution, critique
     output = {"critiques": models.file_hash(folder.path / "critiques.jsonl")}
     usage = teacher._usage
     folder.finish(output=output, seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
 
 
-def _filter(run: Run) -> None:
-    source, folder, funnel = run.teacher.path / "critiques.jsonl", run.filter, Funnel()
-    drops = reasons(pairs_in(source), run.recipe.filter, run.recipe.seed)
-    with writing_rows(folder.path / "kept.jsonl") as keep, writing_rows(folder.path / "rejected.jsonl") as reject:
-        for (solution, critique), drop in zip(pairs_in(source), drops, strict=True):
-            funnel.add(solution, critique, drop)
-            if drop:
-                reject({"reason": drop.value} | pair_row(solution, critique))
-            else:
-                keep(pair_row(solution, critique))
-    folder.finish(output={"kept": models.file_hash(folder.path / "kept.jsonl")}, funnel=funnel.summary())
+def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]]) -> None:
+    funnel = Funnel()
+    drops = reasons(funnel.watch(pairs), run.recipe.filter, run.recipe.seed)
+    folder = run.filter
+    with (
+        (run.teacher.path / "critiques.jsonl").open(encoding="utf-8", newline="\n") as lines,
+        replacing(folder.path / "kept.jsonl") as kept,
+        replacing(folder.path / "rejected.jsonl") as rejected,
+    ):
+        for line, drop in zip(lines, drops, strict=True):  # copied as text: parsing them again would double the time
+            (rejected if drop else kept).write(f'{{"reason": "{drop}", {line[1:]}' if drop else line)
+    folder.finish(output={"kept": models.file_hash(folder.path / "kept.jsonl")}, funnel=funnel.summary(drops))

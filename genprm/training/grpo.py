@@ -28,6 +28,7 @@ class Method(ABC):
     """What a way of learning adds to GRPO: how rollouts are made and rewarded, and any change to the loss."""
 
     config: ClassVar[Json] = {}  # for GRPOConfig
+    iterations = 1  # optimiser steps on each batch of rollouts; the clips act from the second on
     resumable = True  # unless it has state that a checkpoint does not hold
 
     def __init__(self, job: Job, actor: Actor) -> None:
@@ -97,7 +98,11 @@ class _Trainer(GRPOTrainer):
         useful = [r for r in rollouts if self.beta or abs(given[r]) > 1e-6 or method.learns_from(r)] or rollouts[:1]
         found = method.actor.logits([r.prompt for r in useful], [r.ids for r in useful])
         logits = dict(zip(useful, found, strict=True))
-        logps = [chosen_logps(logits[r], r.ids) if r in logits else found[0].new_zeros(len(r.ids)) for r in rollouts]
+        old = inputs.get("old_per_token_logps", found[0].new_zeros(inputs["completion_ids"].shape))
+        logps = [
+            chosen_logps(logits[r], r.ids) if r in logits else own[: len(r.ids)]
+            for r, own in zip(rollouts, old, strict=True)
+        ]
         advantages = [method.advantages(r, given[r], own.detach()) for r, own in zip(rollouts, logps, strict=True)]
         self._logps = pad_sequence(logps, batch_first=True)
         loss = super()._compute_loss(model, inputs | {"advantages": pad_sequence(advantages, batch_first=True)})
@@ -105,9 +110,10 @@ class _Trainer(GRPOTrainer):
         return loss + method.extra_loss(rollouts, list(map(logits.get, rollouts))) / self.args.steps_per_generation
 
     def _get_per_token_logps_and_entropies(self, *arguments: Any, **options: Any) -> Any:
-        if self._logps is None:  # the reference model's
-            return super()._get_per_token_logps_and_entropies(*arguments, **options)
-        return self._logps, torch.zeros_like(self._logps), None
+        if (logps := self._logps) is None:  # of the whole batch, before its first step or under the reference model
+            found = self._method.actor.logps([r.prompt for r in self._rollouts], [r.ids for r in self._rollouts])
+            logps = pad_sequence(found, batch_first=True)
+        return logps, torch.zeros_like(logps), None
 
 
 def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
@@ -117,7 +123,7 @@ def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
         model.gradient_checkpointing_disable()  # it would turn off the cache that rollouts share
     actor = Actor(model, models.load_encoder(job.base), settings.temperature, settings.max_tokens, rows)
     method = kind(job, actor)
-    arguments = job.arguments("grpo") | {
+    arguments = {
         "learning_rate": settings.learning_rate,
         "max_steps": settings.steps,
         "per_device_train_batch_size": rows,
@@ -127,12 +133,15 @@ def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
         "temperature": settings.temperature,
         "epsilon": settings.clip,
         "epsilon_high": settings.clip_high,
-        "num_iterations": 1,
+        "num_iterations": settings.iterations or method.iterations,
+        "pad_to_multiple_of": None,
         "beta": settings.beta,
         "gradient_checkpointing": False,
         "disable_dropout": True,
     }
     method.before()
-    log = job.fit(_Trainer(method, GRPOConfig(**arguments | method.config)), "GRPO", method.resumable)
+    log = job.fit(
+        _Trainer(method, job.arguments("grpo", arguments | method.config, GRPOConfig)), "GRPO", method.resumable
+    )
     job.facts |= {"reward": [entry["reward"] for entry in log], "rollout_tokens": actor.tokens}
     method.after()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
-from transformers import Trainer, TrainingArguments
+from transformers import Trainer
 
 from genprm import models, progress
 from genprm.records import Json
@@ -57,8 +57,8 @@ class PairTrainer(Trainer):
 def fit_head(job: Job, model: Any, rows: list[Json], phase: str = "head", title: str = "Training") -> None:
     """A pair counts as its two steps, each with its label."""
     rows = [single for row in rows for single in (pair_rows(row) if "right" in row else [row])]
-    arguments = job.arguments(phase) | job.settings.trainer
-    job.fit(HeadTrainer(model=model, args=TrainingArguments(**arguments), train_dataset=Dataset.from_list(rows)), title)
+    arguments = job.arguments(phase, job.settings.trainer)
+    job.fit(HeadTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows)), title)
 
 
 def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
@@ -77,9 +77,9 @@ def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
         order = curriculum(margins, settings.bins, job.recipe.seed)
     job.facts["pairs"] = {"cross_entropy": len(first), "contrastive": len(order), "dropped": len(pairs) - len(order)}
     if order:
-        arguments = job.arguments("pairs") | {"train_sampling_strategy": "sequential"} | job.settings.trainer
+        arguments = job.arguments("pairs", {"train_sampling_strategy": "sequential"} | job.settings.trainer)
         rows = Dataset.from_list([pairs[n] for n in order])
-        trainer = PairTrainer(model=model, args=TrainingArguments(**arguments), train_dataset=rows)
+        trainer = PairTrainer(model=model, args=arguments, train_dataset=rows)
         trainer.reward = settings.reward
         job.fit(trainer, "Training (pairs)")
 
@@ -87,5 +87,7 @@ def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
 def fit_rater(job: Job, examples: Sequence[tuple[list[int], bool]]) -> Any:
     """A new head that says of a whole text whether it is right."""
     rows = [marked_row(ids, [len(ids) - 1], [label]) for ids, label in examples]
+    facts, job.facts = job.facts, {"optimizer_steps": 0, "loss": []}
     fit_head(job, model := job.new_model(head=True), rows, "rater", "Training the meta reward model")
+    job.facts = facts | {"rater": job.facts | {"rows": len(rows), "right": sum(label for _, label in examples)}}
     return model

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import PrinterCallback, TrainerCallback, set_seed
+from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
 
 from genprm import models, progress
 from genprm.config import Recipe
@@ -77,13 +77,14 @@ class Job:
         settings, kind = self.settings, "TOKEN_CLS" if head else "CAUSAL_LM"
         targets = "all-linear" if settings.target_modules == ["all-linear"] else settings.target_modules
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
+        lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
         model = get_peft_model(models.load_model(self.base, self.dtype, None, self.device, head), lora)
         if self.device == "cuda":
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return model
 
-    def arguments(self, phase: str) -> Json:
-        return {
+    def arguments(self, phase: str, changes: Json, kind: Any = TrainingArguments) -> Any:
+        defaults = {
             "output_dir": str(self.folder / "checkpoints" / phase),
             "learning_rate": self.settings.learning_rate,
             "num_train_epochs": self.settings.epochs,
@@ -104,10 +105,12 @@ class Job:
             "disable_tqdm": True,
             "seed": self.recipe.seed,
         }
+        arguments = kind(**defaults | changes)
+        arguments._n_gpu = min(1, arguments.n_gpu)  # one process must not spread over GPUs and grow the batch
+        return arguments
 
     def fit(self, trainer: Any, title: str = "Training", resumable: bool = True) -> list[Json]:
         """Run one phase, going on from its last checkpoint, and return its log."""
-        trainer.args._n_gpu = min(1, trainer.args.n_gpu)  # one process must not spread over GPUs and grow the batch
         trainer.remove_callback(PrinterCallback)
         with ExitStack() as stack:
             trainer.add_callback(Watch(stack, title, resumable))

@@ -8,7 +8,7 @@ from datasets import Dataset
 from peft.helpers import disable_input_dtype_casting
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Trainer, TrainingArguments
+from transformers import Trainer
 
 from genprm.records import Json
 from genprm.tokens import IGNORE
@@ -83,7 +83,7 @@ class JudgeTrainer(SummingTrainer):
 
 
 def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
-    arguments = TrainingArguments(**job.arguments("rows") | job.settings.trainer)
+    arguments = job.arguments("rows", job.settings.trainer)
     # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.
     with disable_input_dtype_casting(model, active=arguments.bf16 and job.device != "mps"):
         job.fit(JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows)))

@@ -8,7 +8,9 @@ from safetensors.torch import load_file, save_file
 import genprm
 from genprm import loop, models
 from genprm.backends.base import Request
+from genprm.backends.drafts import draft
 from genprm.backends.hf import TransformersBackend, _sample
+from genprm.backends.slots import PackedSlots
 from genprm.backends.spec import Spec, open_client
 from genprm.config import Engine
 from genprm.formats.base import WORDS
@@ -111,3 +113,24 @@ def test_an_adapter_that_matches_nothing_is_an_error_at_start(tiny, tmp_path):
     save_file({name.replace("layers", "blocks"): value.clone() for name, value in load_file(weights).items()}, weights)
     with pytest.raises(genprm.GenprmError, match="matches no layer"):
         loop.wait(TransformersBackend(tiny(), tmp_path, EXACT).start())
+
+
+@pytest.mark.parametrize("temperature", [None, 1.0])
+def test_drafts_save_passes_and_change_no_reply(tiny, monkeypatch, temperature):
+    """The same request again and again, so that the guesses become right."""
+    request = Request((say("user", "one two three " * 5),), 12, temperature)
+    with monkeypatch.context() as patch:
+        patch.setattr(PackedSlots, "rewinds", False)
+        wanted = all_at_once(TransformersBackend(tiny(), None, EXACT), [request])[0]
+    backend, passes = TransformersBackend(tiny(), None, EXACT), []
+    loop.wait(backend.start())
+    backend._slots.model.register_forward_hook(lambda *_: passes.append(1))
+    for _ in range(4):
+        passes.clear()
+        assert loop.wait(backend.complete(request)) == wanted
+    assert len(passes) == 2
+
+
+def test_a_draft_follows_the_longest_match():
+    assert draft([9, 9, 9, 1, 2, 3, 4, 7, 2, 5, 6, 1, 2], 2) == [3, 4]
+    assert draft([1, 2, 3, 4, 5, 6], 2) == []

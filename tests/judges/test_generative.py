@@ -151,7 +151,9 @@ def test_the_python_interface_also_inside_a_running_loop():
     direct, awaited = asyncio.run(notebook())
     assert direct == awaited
     assert (direct.first_error, direct.steps[1].rationale) == (1, "4*3 is 12, not 13.")
-    assert [c.first_error for c in judge.critique_many([("p", "1+1=3"), ("p", "1+1=2")])] == [0, -1]
+    many = [("p", "1+1=3"), ("p", "1+1=2")]
+    assert [c.first_error for c in judge.critique_many(many)] == [0, -1]
+    assert asyncio.run(judge.acritique_many(many)) == judge.critique_many(many)
     with pytest.raises(genprm.GenprmError, match="nothing to judge"):
         judge.critique("p", [])
 

@@ -1,32 +1,22 @@
-import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from genprm.evaluation.funnel import Funnel
 from genprm.metrics.summary import Measured
 from genprm.report.page import render_page
 from genprm.report.terminal import show_critique
-from tests.helpers import critique, solution
-
-HOSTILE = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+from tests.helpers import HOSTILE, browser_page, critique, solution
 
 
 @pytest.fixture
 def show(tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
+    with browser_page() as (page, faults):
         page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
 
         def open_page(entries, name="test"):
             funnel = Funnel()
-            for entry in entries:
-                funnel.add(*entry)
+            list(funnel.watch(entry[:2] for entry in entries))
             figures = Measured(*list(zip(*entries[:50], strict=True))[:2]).summary()
             metrics = {
                 "labels_consulted": 1,
@@ -34,7 +24,13 @@ def show(tmp_path):
                 "sets": {name: {"judges": {"judge": figures}, "differences": {}}},
             }
             html = render_page(
-                name, "", {"Teacher": name}, funnel.summary(), [[1, 0.9], [2, 0.1]], metrics, {name: entries}
+                name,
+                "",
+                {"Teacher": name},
+                funnel.summary(entry[2] for entry in entries),
+                [[1, 0.9], [2, 0.1]],
+                metrics,
+                {name: entries},
             )
             (tmp_path / "report.html").write_text(html)
             page.goto((tmp_path / "report.html").as_uri())

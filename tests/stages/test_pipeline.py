@@ -106,7 +106,7 @@ def test_with_a_gpu_each_stage_gets_a_process(small_run, monkeypatch):
     assert run.filter.manifest["funnel"]["labels_kept"] == 20
 
 
-def test_a_dry_run_sends_nothing_and_a_pilot_counts_toward_the_run(cli, small_run, endpoint, tmp_path):
+def test_a_dry_run_sends_nothing_and_a_pilot_counts_toward_the_run(cli, trains_here, small_run, endpoint, tmp_path):
     rows = sums(20)
     rows[7]["problem"] += " Take your time." * 9
     settings = [
@@ -145,7 +145,7 @@ def python_teacher(body):
 @pytest.mark.parametrize(
     "name", [path.stem for path in sorted((ROOT / "pipelines").glob("*.toml")) if path.stem != "smoke"]
 )
-def test_every_recipe_runs_with_small_overrides(cli, endpoint, tiny, tmp_path, name):
+def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny, tmp_path, name):
     """The policy and a language-model teacher are scripted; the student is real."""
     rows = [
         {"problem": f"What is {n} plus 7?", "answer": "A" if name == "logic" else n + 7, "options": "(A) x"}

@@ -6,18 +6,17 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 from genprm import models
-from genprm.config import Sft
+from genprm.config import Recipe, Sft
 from genprm.records import say
-from genprm.store.folders import write_json
-from genprm.training import worker
-from genprm.training.launch import batch_plan, launch
+from genprm.training import job, worker
+from genprm.training.launch import batch_plan, launch, write_job
 from genprm.training.trainer import collate
 from tests.helpers import write_jsonl
 
 
 @pytest.fixture
 def prepare(tmp_path, tiny):
-    def make(name, base=None, plan=(1, 2, 2), **overrides):
+    def make(name, base=None, **overrides):
         base, folder = base or tiny(), tmp_path / name
         folder.mkdir(exist_ok=True)
         encoder = models.load_encoder(base)
@@ -29,7 +28,7 @@ def prepare(tmp_path, tiny):
         settings = Sft(
             **{"model": base, "epochs": 4, "batch_size": 4, "dtype": "float32", "learning_rate": 0.01} | overrides
         )
-        write_json(folder / "job.json", {"base": base, "settings": settings.model_dump(), "seed": 0, "plan": plan})
+        write_job(folder, base, Recipe(sft=settings.model_copy(update={"micro_batch_size": 2})))
         return folder, settings, rows
 
     return make
@@ -54,7 +53,7 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
 def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch):
     whole, broken = prepare("whole")[0], prepare("broken")[0]
     worker.train(whole)
-    monkeypatch.setattr(worker, "_CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(job, "_CHECKPOINT_SECONDS", -1)
     steps = []
 
     def interrupt(self, args, state, control, **_):
@@ -62,10 +61,10 @@ def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch
         if len(steps) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(worker.Watch, "on_step_begin", interrupt)
+    monkeypatch.setattr(job.Watch, "on_step_begin", interrupt)
     with pytest.raises(KeyboardInterrupt):
         worker.train(broken)
-    (broken / "checkpoints/checkpoint-3").mkdir()  # as if killed while saving
+    (broken / "checkpoints/rows/checkpoint-3").mkdir()  # as if killed while saving
     worker.train(broken)
     assert steps == [0, 1, 2, 2, 3]
     torch.testing.assert_close(*(load_file(f / "judge/adapter_model.safetensors") for f in (whole, broken)))
@@ -74,7 +73,7 @@ def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch
 def test_two_ranks_train_at_the_same_global_batch(prepare):
     alone, (spread, settings, _) = prepare("alone")[0], prepare("spread", processes=2)
     worker.train(alone)
-    launch(spread, settings.model, settings, 0)
+    launch(spread, settings.model, Recipe(sft=settings))
     assert json.loads((spread / "job.json").read_text())["plan"] == [2, 2, 1]
     assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
 

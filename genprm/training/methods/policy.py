@@ -15,7 +15,7 @@ from genprm.training.grpo import Method
 class PolicyGrpo(Method):
     def before(self) -> None:
         recipe = self.recipe
-        judge = open_judge(recipe.learn.judge, recipe.eval, tool=recipe.teacher.tool)
+        judge = open_judge(recipe.learn.judge, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool)
         judge._require_steps("train-policy")
         self.scorer = Scorer(judge, Grader(recipe.data.grader), recipe.learn.outcome_weight, recipe.data.splitter)
 

@@ -14,6 +14,8 @@ from genprm.training.grpo import Method
 
 
 class StepWiser(Method):
+    iterations = 2
+
     def roll(self, tasks: Sequence[Json], greedy: bool = False) -> list[Rollout]:
         style = make_format(self.recipe.sft.format, self.recipe.sft.prompts, tasks[0]["tool"])
         assert isinstance(style, StepFormat)

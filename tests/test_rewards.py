@@ -1,0 +1,84 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import genprm
+from genprm import models
+from genprm.scoring import steps_of
+from tests.helpers import serving
+
+RIGHT, SLIP, LUCKLESS = (f"6 * 7 = {n}\nThe answer is {m}." for n, m in ((42, 42), (43, 43), (42, 5)))
+
+
+def rewards(completions, judge="calculator", columns=None, **settings):
+    return genprm.trl_reward(judge, **settings)(["What is 6 * 7?"] * len(completions), completions, **columns or {})
+
+
+def test_no_final_answer_gets_the_lowest():
+    unanswered = [
+        "6 * 7 = 42",
+        "",
+        "<think>The answer is 42.",
+        "The answer is",
+        "The answer is not known.",
+        "\\boxed{}",
+    ]
+    assert rewards([RIGHT, SLIP, *unanswered]) == [1] + [0] * 7
+
+
+def test_an_outcome_catches_what_the_judge_cannot_see():
+    completions = [RIGHT, LUCKLESS, "The answer is 5."]
+    assert rewards(completions) == [1, 1, 1]
+    assert rewards(completions, columns={"answer": [42, "42", "so #### 42"]}, outcome_weight=0.75) == [1, 0.25, 0.25]
+    with pytest.raises(genprm.GenprmError, match="column 'answer'"):
+        rewards(completions, outcome_weight=0.5)
+
+
+@given(st.lists(st.sampled_from(["\n", "\n\n", "\n\n.", "\n...", "\n\n---", "\nStep 9:", "\n \n"]), max_size=4))
+def test_empty_steps_change_nothing_that_the_judge_sees(padding):
+    assert steps_of(SLIP + "".join(padding)) == steps_of(SLIP)
+
+
+def test_a_failure_is_missing_or_follows_a_stated_policy(endpoint):
+    endpoint.answer = lambda body: "No idea."
+    chats = [[{"role": "system", "content": "s"}, {"role": "user", "content": "the problem"}]]
+    reward = genprm.trl_reward(endpoint.spec)
+    assert reward(chats, [[{"role": "assistant", "content": RIGHT}]], trainer_state=None) == [None]
+    assert "<problem>\nthe problem\n" in endpoint.bodies[0]["messages"][0]["content"]
+
+    given = {"data_source": "x", "solution_str": RIGHT, "ground_truth": "42", "extra_info": {"question": "q"}}
+    assert genprm.compute_score(**given, judge="calculator") == {"score": 1, "judge_failed": 0}
+    assert genprm.compute_score(**given, judge=endpoint.spec) == {"score": 0, "judge_failed": 1}
+    with pytest.raises(genprm.GenprmError, match="The judge failed"):
+        genprm.compute_score(**given, judge=endpoint.spec, on_failure="error")
+    with pytest.raises(genprm.GenprmError, match="extra_info"):
+        genprm.compute_score(**given | {"extra_info": None}, judge="calculator")
+
+
+def test_grpo_learns_the_same_from_a_judge_in_process_and_over_http(tiny):
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import GRPOConfig, GRPOTrainer
+
+    def trained(judge):
+        def roll(prompts, trainer):  # a random policy would never state an answer
+            ids = [encoder.text(text) for text in (RIGHT, SLIP)]
+            return {"prompt_ids": [encoder.text(prompts[0])] * 2, "completion_ids": ids, "logprobs": None}
+
+        torch.manual_seed(0)
+        settings = {"max_steps": 2, "per_device_train_batch_size": 2, "num_generations": 2, "logging_steps": 1}
+        arguments = GRPOConfig("out", use_cpu=True, bf16=False, learning_rate=0.01, save_strategy="no", **settings)
+        rows = Dataset.from_dict({"prompt": ["What is 6 * 7?"]})
+        trainer = GRPOTrainer(
+            tiny(), genprm.trl_reward(judge), arguments, rows, peft_config=LoraConfig(), rollout_func=roll
+        )
+        trainer.train()
+        assert trainer.state.log_history[0]["rewards/genprm_judge/mean"] == 0.5
+        return torch.cat([weight.flatten() for name, weight in trainer.model.named_parameters() if "lora_B" in name])
+
+    encoder = models.load_encoder(tiny())
+    with serving("--judge", "calculator") as server:
+        here, there = trained("calculator"), trained(server.url)
+    assert here.abs().sum() > 0
+    torch.testing.assert_close(here, there)
