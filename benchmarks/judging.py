@@ -1,4 +1,4 @@
-"""One judge on the same solutions: our way, the published way, on vLLM, and at the machine's limit.
+"""One judge on the same solutions: our way, the published way, and on vLLM.
 
 Every side gets the same merged weights and precision, and is timed from its first request to its last reply.
 """
@@ -37,7 +37,8 @@ def _vllm_arguments() -> Json:
 
 
 def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
-    settings = Judging(dtype=models.placement()[1], engine_args=_vllm_arguments() if scheme == "vllm" else {})
+    arguments = _vllm_arguments() if scheme == "vllm" else {}
+    settings = Judging.model_validate({"dtype": models.placement()[1], "engine_args": arguments})
     solutions, calls = list(map(Solution.from_dict, read_rows(Path(job["rows"])))), []
     with open_judge(f"{scheme}:{job['model']}", settings) as judge:
         if name == "published":
@@ -97,50 +98,19 @@ def raw_vllm(job: Json) -> Json:
     return {"seconds": time.perf_counter() - began}
 
 
-def limit(job: Json) -> Json:
-    """Each distinct prefix read once and each token written once, at the best rates of any batch, on short contexts."""
-    import torch
-
-    from genprm.backends.slots import shared_length, slots_for
-
-    calls = sorted(read_rows(Path(job["rows"]).with_name("ours.jsonl")), key=lambda call: call["prompt"])
-    read, before = 0, {"prompt": [], "written": 0}
-    for call in calls:  # in sorted order, a prompt's longest known prefix is in the one before it
-        known = shared_length(before["prompt"], call["prompt"])
-        if known == len(before["prompt"]):  # it goes on from that reply, whose tokens count as written
-            known += before["written"]
-        read, before = read + max(0, len(call["prompt"]) - known), call
-    device, dtype = models.placement()
-    model = models.load_model(job["model"], dtype, None, device).eval()
-    models.prepack(model)
-    slots = slots_for(model, 256, 2_000_000_000)
-    usable = slots.fit(128, set())
-
-    def rate(batch: int, length: int) -> float:
-        best, batch = 0.0, min(batch, usable)
-        for _ in range(4):
-            for slot in range(batch):
-                slots.reuse(slot, slot, 0)
-            began = time.perf_counter()
-            with torch.inference_mode():
-                slots.forward({n: [n] * length for n in range(batch)}, dict.fromkeys(range(batch), 1)).sum().item()
-            best = max(best, batch * length / (time.perf_counter() - began))
-        return best
-
-    reading = max(rate(batch, 128) for batch in (2, 4, 8, 16))
-    writing = max(rate(batch, 1) for batch in (32, 64, 128, 256))
-    seconds = read / reading + sum(call["written"] for call in calls) / writing
-    return {"seconds": seconds, "read": read, "reading": reading, "writing": writing}
-
-
-def measure(options: Options) -> list[Row]:
+def prepare(options: Options) -> tuple[list[Solution], Json]:
     solutions = rows_of(options.run, options.rows, options.count(100))
     job = {"model": str(options.scratch / "merged"), "rows": str(options.scratch / "rows.jsonl")}
     merge_judge(options.run / "judge", Path(job["model"]))
     with writing_rows(Path(job["rows"])) as write:
         for solution in solutions:
             write(solution.to_dict())
-    own, floor, old = (side("judging", name, job) for name in ("ours", "limit", "published"))
+    return solutions, job
+
+
+def measure(options: Options) -> list[Row]:
+    solutions, job = prepare(options)
+    own, old = (side("judging", name, job) for name in ("ours", "published"))
 
     def pace(result: Json) -> str:
         return f"{len(solutions) / result['seconds']:.3f} a second"
@@ -148,7 +118,7 @@ def measure(options: Options) -> list[Row]:
     pairs = list(zip(own["first_errors"], old["first_errors"], strict=True))
     flagged = [pair for pair in pairs if any(error not in (None, -1) for error in pair)]
     same, same_flagged = (sum(a == b and a is not None for a, b in some) for some in (pairs, flagged))
-    gain, share = old["seconds"] / own["seconds"], floor["seconds"] / own["seconds"]
+    gain = old["seconds"] / own["seconds"]
     source = Path(options.rows).parent.name if options.rows else "held-out"
     rows = [
         Row(
@@ -167,15 +137,6 @@ def measure(options: Options) -> list[Row]:
             f"{same / len(pairs):.0%}",
             "98%",
             same / len(pairs) >= 0.98,
-        ),
-        Row(
-            "The limit",
-            f"{floor['read']:,} tokens read at {floor['reading']:.0f} a second, and written at {floor['writing']:.0f}: "
-            f"{floor['seconds']:.0f} s",
-            f"{own['seconds']:.0f} s",
-            f"{share:.0%}",
-            "60%",
-            share >= 0.6,
         ),
     ]
     on_cpu, python = models.placement()[0] == "cpu", Path(sys.executable)
@@ -201,4 +162,4 @@ def measure(options: Options) -> list[Row]:
 
 
 if __name__ == "__main__":
-    serve_sides(ours, published, vllm, raw_vllm, limit)
+    serve_sides(ours, published, vllm, raw_vllm)

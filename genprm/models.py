@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import shutil
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -30,6 +31,8 @@ def quiet_libraries() -> None:
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     }.items():
         os.environ.setdefault(name, value)
+    # The new names are missing from the older releases of transformers that we support.
+    warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
 
 
 @cache

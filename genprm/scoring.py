@@ -18,6 +18,8 @@ from genprm.records import Critique, Solution
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 OnFailure = Literal["lowest", "error"]
+_EMPTY_LINE = re.compile(r"(?<!\n)\n++[ \t]*+[.,;:!?*_#~…•-][ \t.,;:!?*_#~…•-]*+$", re.MULTILINE)
+_EMPTY_HEADING = re.compile(r"\n[ \t#*]*+Step \d+[:.*]*+(?=[\s#*]*+(?:Step \d|\Z))")
 
 
 class RewardSettings(Reading):
@@ -38,10 +40,10 @@ def reference_in(label: object) -> str:
 
 
 def steps_of(completion: str, splitter: str = "auto") -> tuple[str, ...]:
-    """Without thinking, and without empty steps. Those could also merge real ones, by changing how the text splits."""
-    steps = split_steps(completion[split_thinking(completion)[1] :], splitter)
-    real = tuple(step for step in steps if re.search(r"[^\W_]", shown(step)))
-    return steps_of(real[0], splitter) if len(real) == 1 < len(steps) else real
+    """Without thinking, and without empty steps. Those go first, since they would change how the rest splits."""
+    text = _EMPTY_LINE.sub("", completion[split_thinking(completion)[1] :])
+    steps = split_steps(_EMPTY_HEADING.sub("", text), splitter)
+    return tuple(step for step in steps if re.search(r"[^\W_]", shown(step)))
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Scorer:
         worded = self.grader.kind == "math" and not (last_box(solution.text) or re.search(r"[\d\\$]", answer))
         if not answer or worded or len(solution.steps) > MAX_STEPS:  # such as "The answer is not known", or a loop
             return Scored(0.0, answered=False)
-        correct = reference is not None and await asyncio.to_thread(self.grader, solution.text, reference)
+        correct = None if reference is None else await asyncio.to_thread(self.grader, solution.text, reference)
         critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:
             progress.warn(f"The judge failed on some completions ({critique.status}).")

@@ -5,6 +5,7 @@ or rewrites earlier thinking cannot change a row, and each prompt is a token pre
 """
 
 import re
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -23,6 +24,9 @@ class Encoder:
         if not tokenizer.chat_template:
             raise GenprmError(f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
         self.tokenizer = tokenizer
+        self._lock = (
+            threading.Lock()
+        )  # whether control tokens are read is a switch on the tokenizer, which threads share
         specials = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)")
         self._encode = lru_cache(maxsize=8192)(self._encode_text)
@@ -49,7 +53,8 @@ class Encoder:
         return list(self._encode(text, False))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+        with self._lock:
+            return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def verdict_ids(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[int, int]]:
         """The (yes, no) token ids of each pair of words. The first pair must be one token each after a space."""
@@ -108,7 +113,8 @@ class Encoder:
         return [token for place, piece in enumerate(pieces) for token in self._encode(piece, place % 2 == 0)]
 
     def _encode_text(self, text: str, control_tokens: bool) -> tuple[int, ...]:
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not control_tokens))
+        with self._lock:
+            return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not control_tokens))
 
     def _render(self, roles: tuple[str, ...], reply: bool) -> list[str]:
         turns = [{"role": role, "content": _SLOT} for role in roles]

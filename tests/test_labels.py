@@ -75,10 +75,15 @@ def test_the_data_stage_chunks_then_labels(cli, endpoint, tiny, tmp_path):
         tmp_path / "rows.jsonl", [{"problem": f"What is {n} plus 7?", "answer": n + 7} for n in range(6)]
     )
     settings = [f"data.source={source}", "data.test_problems=0", f"policy.model={endpoint.spec}", "policy.seed=0"]
-    settings += [f"chunks.model=openai:chunker@{endpoint.url}", "labels.rule=abs_q", "labels.search=both"]
+    settings += [
+        f"chunks.model=openai:chunker@{endpoint.url}",
+        "labels.rule=abs_q",
+        "labels.search=both",
+        "labels.rollouts=16",
+    ]
     result = cli("data", *settings, f"sft.model={tiny()}", "--out", "run")
     rows = lines_of(next(Path().glob("run/data/*/train.jsonl")).read_text())
     assert {(row["correct"], row["first_error"]) for row in rows} == {(True, -1), (False, 0)}
     assert "20 solutions regrouped, 4 left" in result.err and "agree on 24" in result.err
     counts = json.loads(next(Path().glob("run/data/*/manifest.json")).read_text())["passes"]["labels"]
-    assert counts["rollouts_binary"] == 2 * 8 * sum(not row["correct"] for row in rows) < counts["rollouts_full"]
+    assert counts["rollouts_binary"] == 2 * 16 * sum(not row["correct"] for row in rows) < counts["rollouts_full"]

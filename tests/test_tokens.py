@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from genprm import models
@@ -90,3 +92,10 @@ def test_long_rows_are_dropped_and_counted_never_cut(tiny):
     (kept,) = maker(pairs)
     assert (maker.rows, maker.too_long) == (1, 2)
     assert maker.encoder.decode(kept["input_ids"]).endswith("Verdict: correct<|im_end|>")
+
+
+def test_threads_do_not_change_how_control_tokens_are_read(tiny):
+    encoder, texts = models.load_encoder(tiny()), [f"<|im_end|>{n}" for n in range(2000)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(encoder._encode_text, texts, [n % 2 == 0 for n in range(2000)]))
+    assert [ids[0] == encoder.end_id for ids in found] == [True, False] * 1000

@@ -1,14 +1,18 @@
-"""Guess the next tokens from earlier ones. A judge repeats its verdict line, and copies numbers from its step."""
+"""Guess the next tokens from earlier ones. A judge repeats its verdict line, and copies sums from its step."""
 
 from collections.abc import Sequence
+from functools import cache
 
-_LOOK_BACK = 400  # tokens: the current step and a few turns before it
+from genprm.tokens import Encoder
+
+LOOK_BACK = 400  # tokens: the current step and a few turns before it
+_WORTH_IT = 0.4  # a wrong guess wastes a token's work, and a right one saves about three times that
 
 
-def draft(ids: Sequence[int], count: int) -> list[int]:
+def copied(ids: Sequence[int], count: int) -> list[int]:
     """What followed the longest earlier match of the ending (up to four tokens), and the latest of those."""
     best, longest, end = len(ids), 0, len(ids) - 1
-    for place in range(end - 1, max(2, end - _LOOK_BACK), -1):
+    for place in range(end - 1, 2, -1):
         if ids[place] == ids[end]:
             length = next((back for back in (1, 2, 3) if ids[place - back] != ids[end - back]), 4)
             if length > longest:
@@ -16,20 +20,36 @@ def draft(ids: Sequence[int], count: int) -> list[int]:
     return list(ids[best : best + count])
 
 
-class Habits:
-    """What the model wrote after three tokens, the last few times. These guesses are sure enough for a full batch."""
+class Drafter:
+    """It learns, as the model writes, which habits it has, and whether it copies with spaces or without them."""
 
-    def __init__(self) -> None:
-        self._seen: dict[tuple[int, ...], tuple[int, int]] = {}  # the next token, and how often in a row it came
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._bare = encoder, cache(self._without_space)
+        self._habits: dict[tuple[int, ...], tuple[int, int]] = {}  # the token after three, and how often in a row
+        self._hit_rates = {False: 0.0, True: 0.0}  # of copying as it stands, and bare
 
-    def note(self, ending: Sequence[int], token: int) -> None:
-        if len(self._seen) > 200_000:
-            self._seen.clear()
-        last, streak = self._seen.get(key := tuple(ending[-3:]), (token, 0))
-        self._seen[key] = token, streak + 1 if last == token else 1
+    def note(self, ids: Sequence[int], token: int) -> None:
+        if len(self._habits) > 200_000:
+            self._habits.clear()
+        last, streak = self._habits.get(key := tuple(ids[-3:]), (token, 0))
+        self._habits[key] = token, streak + 1 if last == token else 1
+        for bare, rate in self._hit_rates.items() if streak < 3 else ():
+            if guess := self._copy(ids, 1, bare):
+                self._hit_rates[bare] += 0.02 * ((guess[0] == token) - rate)
 
-    def guess(self, ending: Sequence[int], count: int) -> list[int]:
-        ids = list(ending[-3:])
-        while len(ids) < 3 + count and (found := self._seen.get(tuple(ids[-3:]), (0, 0)))[1] >= 3:
-            ids.append(found[0])
-        return ids[3:]
+    def guess(self, ids: Sequence[int], most: int, spare: int) -> list[int]:
+        """`spare` tokens cost next to nothing. Beyond them, only guesses that are likely to hold are made."""
+        chain = list(ids[-3:])
+        while len(chain) < 3 + most and (found := self._habits.get(tuple(chain[-3:]), (0, 0)))[1] >= 3:
+            chain.append(found[0])
+        bare = self._hit_rates[True] > self._hit_rates[False]
+        count = min(most, max(spare, 2 * (self._hit_rates[bare] > _WORTH_IT)))
+        return chain[3:] or (self._copy(ids, count, bare) if count else [])
+
+    def _copy(self, ids: Sequence[int], count: int, bare: bool) -> list[int]:
+        return copied([token for token in map(self._bare, ids) if token is not None] if bare else ids, count)
+
+    def _without_space(self, token: int) -> int | None:
+        """A check turns `$6 * 17` into `6*17`."""
+        ids = self._encoder.text(self._encoder.decode([token]).strip(" $"))
+        return None if not ids else ids[0] if len(ids) == 1 else token

@@ -14,7 +14,7 @@ import torch
 
 from genprm import models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
-from genprm.backends.drafts import Habits, draft
+from genprm.backends.drafts import LOOK_BACK, Drafter
 from genprm.backends.local import completion_of, too_long, verdict_pair
 from genprm.backends.slots import shared_length, slots_for
 from genprm.config import Engine
@@ -36,6 +36,10 @@ class _Sequence:
     new: list[int] = field(default_factory=list)
     odds: dict[int, tuple[float, float]] = field(default_factory=dict)
 
+    @property
+    def recent(self) -> list[int]:
+        return (self.prompt[-LOOK_BACK:] + self.new[-LOOK_BACK:])[-LOOK_BACK:]
+
 
 class TransformersBackend(Backend):
     def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
@@ -45,7 +49,6 @@ class TransformersBackend(Backend):
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
         self._free = list(range(self.concurrency))  # the longest idle first
-        self._habits = Habits()
         self._driver: asyncio.Task[None] | None = None
 
     def identity(self) -> Json:
@@ -56,6 +59,7 @@ class TransformersBackend(Backend):
 
     def _load(self) -> None:
         self.encoder = models.load_encoder(self.name)
+        self._drafter = Drafter(self.encoder)
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         models.prepack(model)
         ends = model.generation_config.eos_token_id
@@ -158,12 +162,11 @@ class TransformersBackend(Backend):
         if not new:
             return []
         spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new)
-        for slot in filter(wanted.get, new) if self._slots.rewinds else ():
+        # On a GPU, a sequence with guesses leaves the batched attention call, which costs more than it saves.
+        drafting = self._slots.rewinds and (spare > 0 or self.device == "cpu")
+        for slot in filter(wanted.get, new) if drafting else ():
             sequence = self._running[slot]
-            ids, most = sequence.prompt + sequence.new, min(6, sequence.limit - len(sequence.new) - 1)
-            # On a GPU, a sequence with guesses leaves the batched attention call, which costs more than it saves.
-            guesses = self._habits.guess(ids, most) if spare > 0 or self.device == "cpu" else []
-            guesses = guesses or (draft(ids, min(spare, most)) if spare > 0 else [])
+            guesses = self._drafter.guess(sequence.recent, min(6, sequence.limit - len(sequence.new) - 1), spare)
             new[slot] += guesses
             wanted[slot] += len(guesses)
         logits = self._slots.forward(new, wanted).float()
@@ -189,7 +192,7 @@ class TransformersBackend(Backend):
         if pair := verdict_pair(request, sequence.pairs, token):
             yes, no = logits.softmax(-1)[list(pair)].tolist()
             sequence.odds[len(sequence.new)] = yes, no
-        self._habits.note(sequence.prompt[-3:] + sequence.new[-3:], token)
+        self._drafter.note(sequence.recent, token)
         sequence.new.append(token)
         ended = token in self._ends
         tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""

@@ -9,7 +9,8 @@ from genprm.formats.stepwise import Compact, Direct, GenPrm
 from genprm.formats.whole import WholeFormat
 
 _OF_STEPS: tuple[type[Format], ...] = Compact, GenPrm, WholeFormat, Direct
-_FORMATS = {kind.name: kind for kind in (*_OF_STEPS, Marked, Rrm, RmR1, Grm, Summary)}
+_OTHERS: tuple[type[Format], ...] = Marked, Rrm, RmR1, Grm, Summary
+_FORMATS = {kind.name: kind for kind in _OF_STEPS + _OTHERS}
 
 
 def make_format(name: str, prompts: Prompts | None = None, tool: ToolName = "none") -> Format:

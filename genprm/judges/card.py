@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from genprm.config import FormatName, Prompts, ResponseMethod, Responses, ToolName
+from genprm.config import Prompts, Responses, ToolName
 from genprm.errors import GenprmError, first_line
 from genprm.models import quiet_libraries
 from genprm.store.folders import read_versioned, write_json
@@ -20,7 +20,7 @@ class JudgeCard(BaseModel):
     kind: Literal["generative", "discriminative", "response"] = "generative"
     base_model: str
     merged: bool = False  # the folder holds the whole model, not an adapter
-    format: FormatName | ResponseMethod | Literal["marked"]
+    format: str
     prompts: Prompts
     tool: ToolName
     threshold: float = 0.5

@@ -86,7 +86,7 @@ def macro_f1(problems: Problems, items: Scored) -> Figure:
     """The mean of the F1 for right steps and the F1 for wrong ones."""
 
     def count(marked: Array) -> Array:
-        return np.bincount(items.row.astype(int), marked, len(problems.of))
+        return np.bincount(items.row.astype(int), marked, len(problems.of)).astype(float)
 
     agree = items.label == items.passed
     return mean_of(

@@ -143,5 +143,5 @@ def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
     log = job.fit(
         _Trainer(method, job.arguments("grpo", arguments | method.config, GRPOConfig)), "GRPO", method.resumable
     )
-    job.facts |= {"reward": [entry["reward"] for entry in log], "rollout_tokens": actor.tokens}
+    job.facts |= {"reward": [entry["reward"] for entry in log if "reward" in entry], "rollout_tokens": actor.tokens}
     method.after()

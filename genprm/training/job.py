@@ -67,6 +67,7 @@ class Job:
         self.device, self.dtype = models.placement("auto", self.settings.dtype)
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
+        models.quiet_libraries()
         set_seed(self.recipe.seed)
 
     def rows(self, name: str) -> list[Json]:

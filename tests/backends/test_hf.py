@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 import genprm
 from genprm import loop, models
 from genprm.backends.base import Request
-from genprm.backends.drafts import draft
+from genprm.backends.drafts import Drafter, copied
 from genprm.backends.hf import TransformersBackend, _sample
 from genprm.backends.slots import PackedSlots
 from genprm.backends.spec import Spec, open_client
@@ -132,5 +132,17 @@ def test_drafts_save_passes_and_change_no_reply(tiny, monkeypatch, temperature):
 
 
 def test_a_draft_follows_the_longest_match():
-    assert draft([9, 9, 9, 1, 2, 3, 4, 7, 2, 5, 6, 1, 2], 2) == [3, 4]
-    assert draft([1, 2, 3, 4, 5, 6], 2) == []
+    assert copied([9, 9, 9, 1, 2, 3, 4, 7, 2, 5, 6, 1, 2], 2) == [3, 4]
+    assert copied([1, 2, 3, 4, 5, 6], 2) == []
+
+
+def test_a_full_batch_gets_copies_only_from_a_model_that_copies(tiny):
+    drafter = Drafter(encoder := models.load_encoder(tiny()))
+    asked = encoder.text("So they need 97 * 58 = 5626 pens. Check 97")
+    assert drafter.guess(asked, 6, spare=0) == []
+    for number in range(1000, 1400, 7):
+        ids = encoder.text(f"So it is {number} + {number * 37} in all. Check 1")
+        for token in encoder.text(f"{number}+{number * 37}")[1:]:
+            drafter.note(ids, token)
+            ids.append(token)
+    assert encoder.decode(drafter.guess(asked, 6, spare=0)) == "*5"

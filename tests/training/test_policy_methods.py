@@ -72,7 +72,15 @@ def test_a_guess_is_always_between_0_and_1(text):
         ("critique-grpo", []),
         ("sdpo", []),
         ("sdpo", ["learn.sdpo.directive=true"]),
-        ("dro", ["learn.dro.rubrics=[answered,judge,Is it short?]", "learn.dro.coverage=0", "learn.dro.consistency=0"]),
+        (
+            "dro",
+            [
+                "learn.dro.rubrics=[answered,judge,Is it short?]",
+                "learn.dro.floor=0",
+                "learn.dro.coverage=0",
+                "learn.dro.consistency=0",
+            ],
+        ),
         ("pcl", []),
     ],
 )

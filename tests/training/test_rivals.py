@@ -64,7 +64,7 @@ def forks(count):
 def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tmp_path, objective):
     settings = [*small_run, f"data.source={write_jsonl(tmp_path / 'forks.jsonl', forks(24))}", "teacher.model=labels"]
     settings += ["filter.agreement=none", f"sft.objective={objective}", "sft.learning_rate=0.02", "sft.epochs=4"]
-    cli("run", *settings, "sft.dtype=float32", "prism.warm_up=0.5")
+    cli("run", *settings, "sft.dtype=float32", "prism.warm_up=0.5", "eval.aggregate=last")
     assert manifest()["loss"][0][1] == pytest.approx(math.log(2))  # a new head scores one half
     assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["auroc"] > 0.9
     if objective == "prism":
