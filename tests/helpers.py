@@ -86,7 +86,9 @@ def sums_teacher(body):
     first, total = map(int, re.search(r"(\d+) \+ 7 = (\d+)", body["messages"][0]["content"]).groups())
     if first + 7 != total:
         return f"Step 1: The sum is {first + 7}, so it slips here.\nVerdict: incorrect"
-    return f"Step 1: The sum really is {total} here.\nVerdict: correct\n\nStep 2: It repeats that.\nVerdict: correct"
+    later = range(2, body["messages"][0]["content"].count("<step ") + 1)
+    repeats = "".join(f"\n\nStep {number}: It repeats that.\nVerdict: correct" for number in later)
+    return f"Step 1: The sum really is {total} here.\nVerdict: correct{repeats}"
 
 
 def sums_policy(body, answer_to=lambda asked: int(re.search(r"What is (\d+)", asked)[1]) + 7):

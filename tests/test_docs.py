@@ -62,7 +62,7 @@ def commands_of(words):
 
 @pytest.mark.parametrize("page", BLOCKS)
 def test_the_examples_run(cli, shrunk, tiny, page):
-    if page != "README" and any("data/runs/quickstart" in text for _, text in BLOCKS[page]):
+    if page != "README" and any(re.search("runs/quickstart|solve quickstart", text) for _, text in BLOCKS[page]):
         cli("run", "eval.baselines=[]")
     with ExitStack() as servers:
         renamed = {SMOL: tiny()}

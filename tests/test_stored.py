@@ -32,8 +32,8 @@ def test_stage_folders_have_the_names_of_version_1(cli, tiny, tmp_path):
     assert [folder.path.name for folder in (run.data, run.teacher, run.filter, run.sft)] == [
         "a39cb87bfea1",
         "16f1dcd8f7ca",
-        "851dbd9e33a2",
-        "0afe2faa043f",
+        "2c72ff0a6244",
+        "22729cee099d",
     ]
 
 

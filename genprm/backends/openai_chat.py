@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import httpx2
 import openai
 
 from genprm import progress
@@ -61,6 +63,14 @@ class OpenAIBackend(Backend):
             timeout=self.engine.timeout,
             http_client=openai.DefaultAioHttpClient(),
         )
+        headers = {name: value for name, value in self.sdk.default_headers.items() if isinstance(value, str)}
+        address = urlsplit(self.url)
+        self._session = aiohttp.ClientSession(
+            headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
+            connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
+            timeout=aiohttp.ClientTimeout(self.engine.timeout),
+            proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme) or getproxies().get("all"),
+        )
         try:  # the list of models is free, and finds a wrong address, key or name before any work
             listed = json.loads(await self.sdk.get("/models", cast_to=str, options={"timeout": 10}))["data"]
             names = [model["id"] for model in listed]
@@ -80,6 +90,7 @@ class OpenAIBackend(Backend):
     async def close(self) -> None:
         if self.sdk:
             await self.sdk.close()
+            await self._session.close()
 
     def body(self, request: Request) -> Json:
         body = {
@@ -104,13 +115,21 @@ class OpenAIBackend(Backend):
             body = self.body(request)
             try:
                 with self.translated():
-                    reply = json.loads(await self.sdk.post("/chat/completions", body=body, cast_to=str))
+                    reply = await self._post(body)
             except Rejected as rejection:
                 if outcome := self.after_rejection(str(rejection), body):
                     return outcome
             else:
                 self.answered = True
                 return read_reply(reply, request)
+
+    async def _post(self, body: Json) -> Any:
+        """Straight through aiohttp, the SDK's own transport: its layers above that take as long as all our work."""
+        async with self._session.post(f"{self.url}/chat/completions", json=body) as response:
+            text = (await response.read()).decode(errors="replace")
+        if not response.ok:
+            raise self.fault(response.status, text, response.headers)
+        return json.loads(text)
 
     def after_rejection(self, message: str, body: Json) -> Completion | None:
         """The outcome of a rejected request, or None when it is worth sending again without a parameter."""

@@ -77,11 +77,11 @@ def solve_problems(run: Run, judge_spec: str | None) -> None:
         summary = {name: _spent(tried) for name, tried in results.items()}
         if all(problem.answer is not None for problem in problems):
             draws: list[Tried] = []
+            largest = max(own["policy_tokens"] for own in summary.values())
+            while not draws or len(draws) < math.ceil(largest / _sample_cost(draws) - 1e-9):
+                draws.append(on_all(f"Majority vote, sample {len(draws) + 1}", lambda a: a.sample(len(draws))))
             for name, tried in results.items():
-                budget = summary[name]["policy_tokens"]
-                while not draws or len(draws) < math.ceil(budget / _sample_cost(draws) - 1e-9):
-                    draws.append(on_all(f"Majority vote, sample {len(draws) + 1}", lambda a: a.sample(len(draws))))
-                summary[name] |= _compared(problems, tried, draws, budget)
+                summary[name] |= _compared(problems, tried, draws, summary[name]["policy_tokens"])
     if client.usage.failed:
         progress.warn(f"{client.usage.failed} policy requests failed. The same command sends only those again.")
     facts = {"version": RUN_VERSION, "problems": len(problems), "policy": recipe.policy.model, "judge": judge_spec}

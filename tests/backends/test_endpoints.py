@@ -49,7 +49,7 @@ def test_a_time_out_costs_one_item_and_only_that_is_sent_again(judge, endpoint):
 
 
 def test_samples_are_separate_requests_with_separate_seeds(judge, endpoint):
-    judge(1, "votes=4", "seed=1")
+    judge(1, "votes=4", "seed=1", "--all-steps")
     assert len({body["seed"] for body in endpoint.bodies}) == 4
     assert not any("n" in body for body in endpoint.bodies)
 
