@@ -34,6 +34,7 @@ class Tally:
             weakref.finalize(self, self._db.close)
             self._db.executescript("""
                 PRAGMA journal_mode = OFF;
+                PRAGMA cache_size = -24000;  -- kilobytes: a million keys, before the disk is touched
                 CREATE TABLE tally (key BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID;
             """)
             self._db.executemany("INSERT INTO tally VALUES (?, ?)", ((_short(k), n) for k, n in self._small.items()))
