@@ -26,9 +26,12 @@ from genprm.training.rows import RowMaker, preview
 def show_sft(run: Run) -> None:
     publish(run)
     facts = run.sft.manifest
+    rewards = [reward for reward in facts.get("reward", []) if reward is not None]  # GRPO's loss says nothing
+    name, values = ("reward", rewards) if rewards else ("loss", [loss for _, loss in facts["loss"]])
+    trend = f"; {name} {values[0]:.3f} to {values[-1]:.3f}" if values else ""
     progress.note(
-        f"\nTrained on {facts['rows']} rows for {facts['optimizer_steps']} steps; loss {facts['loss'][0][1]:.3f} "
-        f"to {facts['loss'][-1][1]:.3f}. The judge is in {run.out / 'judge'}."
+        f"\nTrained on {facts['rows']} rows for {facts['optimizer_steps']} steps{trend}. "
+        f"The judge is in {run.out / 'judge'}."
     )
 
 
