@@ -318,6 +318,7 @@ class Ablate(Section):
     metric: str | None = None
     reference: str | None = None
     equal_kept: bool = False
+    jobs: Count = 1
 
 
 class Recipe(Section):

@@ -115,6 +115,6 @@ def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: 
         return members[order[:limit]] if settings.max_kept else members[:0]
 
     sides = [np.frombuffer(members, np.uint64).reshape(-1, 2) for members in classes.values()]
-    limit = int(settings.balance * min(map(len, sides))) if settings.balance else None
+    limit = int(settings.balance * max(1, min(map(len, sides)))) if settings.balance else None
     cut(np.concatenate([cut(side, limit, Drop.SURPLUS_CLASS) for side in sides]), settings.max_kept, Drop.OVER_LIMIT)
     return drops

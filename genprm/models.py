@@ -31,6 +31,7 @@ def quiet_libraries() -> None:
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     }.items():
         os.environ.setdefault(name, value)
+    warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
     # The new names are missing from the older releases of transformers that we support.
     warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
 
@@ -117,11 +118,14 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
 
     With `head` it gives one number for each token, in float32. A new head starts at 0, which is a score of one half.
     """
+    import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     _keep_freed_memory()
+    if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
+        torch.backends.cuda.enable_cudnn_sdp(False)
     kind = AutoModelForTokenClassification if head else AutoModelForCausalLM
     options = {"num_labels": 1, "classifier_dropout": 0.0} if head else {}
     try:
@@ -158,8 +162,10 @@ def prepack(model: Any) -> None:
     """Lay the weights out once as oneDNN wants them, not at every call: 1.2 to 2 times as fast."""
     import torch
 
+    if model.device.type != "cpu":
+        return
     packable = {torch.float32: torch.cpu._is_avx2_supported(), torch.bfloat16: torch.cpu._is_avx512_bf16_supported()}
-    if model.device.type != "cpu" or not packable.get(model.dtype):
+    if not packable.get(model.dtype):
         return
     operations = torch.ops.mkldnn
     for layer in model.modules():

@@ -21,7 +21,8 @@ from genprm.config import Engine
 from genprm.errors import GenprmError
 from genprm.records import Json
 
-_TOKENS_A_PASS = 512  # prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix
+# Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
+_TOKENS_A_PASS = {"cpu": 512, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 
 
@@ -46,6 +47,7 @@ class TransformersBackend(Backend):
         self.name, self.adapter, self.engine = name, adapter, engine
         self.device, self.dtype = models.placement(engine.device, engine.dtype)
         self.concurrency = engine.concurrency or 64
+        self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
         self._free = list(range(self.concurrency))  # the longest idle first
@@ -127,7 +129,7 @@ class TransformersBackend(Backend):
         for resuming in (True, False):
             for sequence in list(candidates):
                 free = [slot for slot in self._free if slot < usable]
-                if not free or (not resuming and unread >= _TOKENS_A_PASS):
+                if not free or (not resuming and unread >= self._pass):
                     break
                 known, held = sequence.prompt[:-1], self._slots.tokens  # the last token is read again, for its logits
                 if resuming:
@@ -150,7 +152,7 @@ class TransformersBackend(Backend):
     @torch.inference_mode()
     def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
         self._admit(waiting)
-        new, wanted, room = {}, {}, _TOKENS_A_PASS
+        new, wanted, room = {}, {}, self._pass
         for slot, sequence in self._running.items():
             if sequence.new:
                 new[slot], wanted[slot] = sequence.new[-1:], 1
@@ -162,9 +164,7 @@ class TransformersBackend(Backend):
         if not new:
             return []
         spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new)
-        # On a GPU, a sequence with guesses leaves the batched attention call, which costs more than it saves.
-        drafting = self._slots.rewinds and (spare > 0 or self.device == "cpu")
-        for slot in filter(wanted.get, new) if drafting else ():
+        for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
             guesses = self._drafter.guess(sequence.recent, min(6, sequence.limit - len(sequence.new) - 1), spare)
             new[slot] += guesses

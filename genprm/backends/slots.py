@@ -15,6 +15,7 @@ from transformers import AttentionInterface
 # Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
+_SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -117,12 +118,14 @@ class PackedSlots(SeparateSlots):
         slots: list[int] = []
         positions: list[int] = []
         ends: list[int] = []
-        single, self._spans = [], []
+        single, short, self._spans = [], [], []
         together = self._together({slot: len(self.tokens[slot]) for slot, added in new.items() if len(added) == 1})
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
             if len(added) == 1 and together:
                 single.append(len(ids))
+            elif len(added) <= _SHORT and not self._on_cpu:
+                short.append((len(ids), len(ids) + len(added) - 1))
             else:
                 mask = self._mask(tensor(range(start, stop)).repeat_interleave(self._group), stop)
                 self._spans.append((slot, len(ids), len(ids) + len(added), mask))
@@ -138,6 +141,14 @@ class PackedSlots(SeparateSlots):
             last[self._single_slots] = self._positions[self._single]
             length = self._layers[0].shape[3] if self._by_products else max(positions[row] for row in single) + 1
             self._single_mask = self._mask(last, length)[:, None, None]
+        self._short = None
+        if short:  # each is padded with its last token
+            width = max(last - first for first, last in short) + 1
+            firsts, lasts = tensor(short).T[:, :, None]
+            rows = torch.minimum(firsts + tensor(range(width)), lasts)
+            seen = self._positions[rows].repeat_interleave(self._group, 1)
+            mask = self._mask(seen, max(positions[last] for _, last in short) + 1)
+            self._short = self._slots[rows[:, 0]], rows, mask[:, None]
         output = self.model(
             tensor([ids]),
             position_ids=self._positions[None],
@@ -155,7 +166,7 @@ class PackedSlots(SeparateSlots):
         return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
 
     def _mask(self, last_seen: torch.Tensor, length: int) -> torch.Tensor:
-        hidden = torch.arange(length, device=last_seen.device) > last_seen[:, None]
+        hidden = torch.arange(length, device=last_seen.device) > last_seen[..., None]
         return torch.zeros(hidden.shape, dtype=self.model.dtype, device=hidden.device).masked_fill(hidden, -torch.inf)
 
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> Any:
@@ -169,6 +180,11 @@ class PackedSlots(SeparateSlots):
             seen = keys[slot, None, :, : mask.shape[1]], values[slot, None, :, : mask.shape[1]]
             result = attention(queries[None, :, start:stop].flatten(2, 3), *seen, mask, scale=scale)
             output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
+        if self._short:
+            slots, rows, mask = self._short
+            seen = keys[slots, :, : mask.shape[3]], values[slots, :, : mask.shape[3]]
+            result = attention(queries[:, rows].transpose(0, 1).flatten(2, 3), *seen, mask, scale=scale)
+            output[:, rows] = result.transpose(0, 1).unflatten(2, (-1, self._group))
         if len(self._single):
             count, _, _, length = self._single_mask.shape
             grouped = query.new_zeros(count, self._heads, self._group, self._width)

@@ -10,7 +10,7 @@ from typing import TextIO
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.grid import Cell
 from genprm.evaluation.tables import percent, short_name
-from genprm.metrics.bootstrap import difference, estimate, mean_of
+from genprm.metrics.bootstrap import Figure, difference, estimate, mean_of
 from genprm.metrics.summary import Measured
 from genprm.records import Json
 
@@ -70,6 +70,11 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     measured, point = [outcome.sets[name] for outcome in own], {"line": own[0].cell.line, "seeds": len(own)}
     for fact in ("labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels"):
         point[fact] = round(fmean(outcome.facts[fact] for outcome in own))
+    point["agreement"] = [
+        {fact.removeprefix("agreement_"): value for fact, value in outcome.facts.items() if "agreement_" in fact}
+        for outcome in own
+        if "agreement_gain" in outcome.facts
+    ]
     if any(each.rows != measured[0].rows for each in measured):  # such as seeds of the policy: nothing is paired
         return point | {"value": None, "spread": None}
     figures = {"value": mean_of([each.figures[key] for each in measured])}
@@ -77,10 +82,19 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     if others and own is not rival:
         figures["gain"] = difference(figures["value"], mean_of([each.figures[key] for each in others]))
         if key in ("prmscore", "step_macro_f1"):  # where every step is judged, so that a threshold can be moved
-            point["rates"] = [own[0].summaries[name][f"{side}_positive_rate"] for side in ("false", "true")]
-            point["reference_fpr_at_own_tpr"] = others[0].false_positive_rate_at(own[0].summaries[name])
+            figures |= _rates(measured, others)
     values = [outcome.summaries[name][key] for outcome in own]
     return point | {"spread": [min(values), max(values)]} | estimate(figures, measured[0].problems.count)
+
+
+def _rates(own: list[Measured], others: list[Measured]) -> dict[str, Figure]:
+    """Means over the seeds. Each of the reference's judges has its threshold moved to each of ours' true positives."""
+    if not all("true_positive_rate" in each.figures for each in (*own, *others)):
+        return {}
+    fpr, tpr = ([each.figures[f"{side}_positive_rate"] for each in own] for side in ("false", "true"))
+    matched = mean_of([other.false_positive_rate_at(rate) for other in others for rate in tpr])
+    rates = {"fpr": mean_of(fpr), "tpr": mean_of(tpr), "reference_fpr_at_own_tpr": matched}
+    return rates | {"fpr_minus_reference": difference(rates["fpr"], matched)}
 
 
 def curve_table(curve: Json) -> Json:
@@ -91,11 +105,16 @@ def curve_table(curve: Json) -> Json:
         counts = [str(point[name]) for name in ("labels_consulted", "labels_kept", "optimizer_steps")]
         seeds = f"{spread} ({point['seeds']})" if point["seeds"] > 1 and point["spread"] else "–"
         rows.append([point["line"], *counts, percent(point, "value"), seeds, percent(point, "gain", "+")])
-        if (matched := point.get("reference_fpr_at_own_tpr")) is not None:
+        if point.get("fpr_minus_reference") is not None:
             notes.append(
-                "{} passes {:.1%} of wrong steps and {:.1%} of right ones. The reference, with its threshold moved to "
-                "pass as many right ones, passes {:.1%} of wrong ones.".format(point["line"], *point["rates"], matched)
+                "{line} passes {fpr:.1%} of wrong steps and {tpr:.1%} of right ones. The reference, with its threshold "
+                "moved to pass as many right ones, passes {reference_fpr_at_own_tpr:.1%} of wrong ones: a difference "
+                "of {}.".format(percent(point, "fpr_minus_reference", "+"), **point)
             )
+        for own in point["agreement"]:
+            gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
+            moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
+            notes.append(f"{point['line']}: GRPO moved agreement {moved}, by {gain}.")
     if tuning := max(point["validation_labels"] for point in curve["points"]):
         notes.append(f"Settings or thresholds were also chosen on {tuning} validation labels.")
     if curve["reference"]:

@@ -13,7 +13,7 @@ from genprm.judges.base import Judge
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, digest
 from genprm.store.cache import Cache
 
-_TOKENS_A_PASS = 1024
+_TOKENS_A_PASS = {"cpu": 1024, "gpu": 16384}
 _Waiting = tuple[list[int], list[int], asyncio.Future[list[float]]]
 
 
@@ -71,7 +71,8 @@ class Head:
             await asyncio.sleep(0)
             oldest = len(self._waiting[0][0])  # it goes first, with the rows of most like length
             near = sorted(self._waiting, key=lambda row: abs(len(row[0]) - oldest))
-            batch = [row for row in near[: max(1, _TOKENS_A_PASS // oldest)] if len(row[0]) < 1.25 * oldest]
+            room = _TOKENS_A_PASS["cpu" if self._device == "cpu" else "gpu"]
+            batch = [row for row in near[: max(1, room // oldest)] if len(row[0]) < 1.25 * oldest]
             self._waiting = [row for row in self._waiting if not any(row is taken for taken in batch)]
             (result,) = await asyncio.gather(asyncio.to_thread(self._forward, batch), return_exceptions=True)
             for place, (_, _, future) in enumerate(batch):

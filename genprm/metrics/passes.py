@@ -94,6 +94,21 @@ def macro_f1(problems: Problems, items: Scored) -> Figure:
     )
 
 
+def matched_false_positive_rate(problems: Problems, items: Scored, true_positive_rate: Figure) -> Figure:
+    """With the threshold lowered, on these very items, until that share of the right ones pass."""
+    order = np.argsort(-items.score, kind="stable")
+    problem, label = problems.of[items.row.astype(int)][order], items.label[order]
+    ties = np.flatnonzero(np.diff(items.score[order], prepend=2.0))
+
+    def rate(weights: Array) -> Array:
+        sums = (np.add.reduceat(weights[:, problem] * side, ties, axis=1).cumsum(1) for side in (label, 1 - label))
+        right, wrong = (np.pad(own / own[:, -1:], ((0, 0), (1, 0))) for own in sums)
+        enough = right >= true_positive_rate(weights)[:, None] - 1e-9
+        return np.where(enough.any(1), wrong[np.arange(len(weights)), enough.argmax(1)], np.nan)
+
+    return rate
+
+
 def best_threshold(items: Scored) -> float:
     """The one with the highest true minus false positive rate, midway between two scores; 0.5 if none does better."""
     wrong, right, scores = items.score[items.label == 0], items.score[items.label == 1], np.unique(items.score)

@@ -1,16 +1,20 @@
 """All the figures that a set of rows supports, for one judge or for the difference between two."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-import numpy as np
-
 from genprm.metrics.best_of_n import best_of_n
-from genprm.metrics.bootstrap import Problems, difference, estimate
+from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.first_error import first_error_figures, outcome_figures
-from genprm.metrics.passes import macro_f1, pass_figures, scored_solutions, scored_steps, threshold_curve
+from genprm.metrics.passes import (
+    macro_f1,
+    matched_false_positive_rate,
+    pass_figures,
+    scored_solutions,
+    scored_steps,
+    threshold_curve,
+)
 from genprm.metrics.preferences import preference_figures
 from genprm.metrics.prmbench import prmbench_figures
 from genprm.records import Critique, Json, Solution, digest
@@ -65,12 +69,8 @@ class Measured:
     def summary(self) -> Json:
         return self._counts | estimate(self.figures, self.problems.count) | self._curves
 
-    def false_positive_rate_at(self, other: Json) -> float | None:
-        """With the threshold moved, on these very steps, until as many right ones pass as in the other's summary."""
-        right, wrong = (np.sort(self._steps.score[self._steps.label == side])[::-1] for side in (1, 0))
-        if not (other.get("true_positive_rate") and len(right) and len(wrong)):
-            return None
-        return float(np.mean(wrong >= right[math.ceil(other["true_positive_rate"] * len(right) - 1e-9) - 1]))
+    def false_positive_rate_at(self, true_positive_rate: Figure) -> Figure:
+        return matched_false_positive_rate(self.problems, self._steps, true_positive_rate)
 
     def minus(self, other: "Measured") -> Json:
         """Paired differences on the same rows. Failures count as wrong, so many of them make a difference suspect."""

@@ -1,7 +1,12 @@
 """ablate: run every cell of a grid in one run folder. Cells with the same inputs to a stage share its folder."""
 
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 
 from genprm import models, progress
 from genprm.errors import GenprmError, first_line, suggest
@@ -9,13 +14,16 @@ from genprm.evaluation.ablation import Outcome, cell_rows, curve_table, curves, 
 from genprm.evaluation.grid import Cell, cells_of, changed
 from genprm.metrics.summary import Measured
 from genprm.records import Json
-from genprm.stages.checks import STAGES
+from genprm.stages.checks import STAGES, check_ahead
 from genprm.stages.data import set_file
-from genprm.stages.pipeline import make_stages
+from genprm.stages.jobs import Jobs
+from genprm.stages.pipeline import finish_in, make_stages
 from genprm.stages.refine import show_passes
 from genprm.stages.report import write_report
 from genprm.stages.run import Run, pairs_in
 from genprm.store.folders import RUN_VERSION, exclusive, read_versioned, replacing, write_json
+
+Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
 
 
 def ablate(run: Run) -> None:
@@ -26,13 +34,16 @@ def ablate(run: Run) -> None:
         raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
     if settings.tune and not all(recipe.data.validation_problems for cell in cells for _, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
+    if settings.jobs > 1:
+        _check_sharing(cells)
     outcomes, shown = list[Outcome](), None
-    with exclusive(run.out):
-        for number, cell in enumerate(_of_equal_size(run, cells) if settings.equal_kept else cells, 1):
+    with exclusive(run.out), ExitStack() as stack:
+        cells = _of_equal_size(run, cells) if settings.equal_kept else cells
+        tasks = _side_by_side(run, cells, stack) if settings.jobs > 1 else _in_turn(run, cells)
+        for number, (cell, task) in enumerate(zip(cells, tasks, strict=True), 1):
             progress.note(f"\nCell {number} of {len(cells)}: {cell.name}", "bold")
             try:
-                tuned, chosen = _tuned(run, cell)
-                make_stages(chosen, STAGES)
+                tuned, chosen = task()
                 outcomes.append(_outcome(cell, tuned, chosen))
                 shown = chosen
             except Exception as error:  # whatever ends one cell, the others go on
@@ -74,22 +85,65 @@ def _metrics(run: Run) -> Json:
     return read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
 
 
-def _tuned(run: Run, cell: Cell) -> tuple[Json, Run]:
-    """The candidate that does best on the validation split. No other set is judged until it is chosen."""
-    scores, fault = {}, None
-    for number, (tried, recipe) in enumerate(cell.candidates if len(cell.candidates) > 1 else ()):
-        trial = Run(changed(recipe, {"eval.sets": ["validation"], "eval.baselines": []}), run.out)
+def _in_turn(run: Run, cells: list[Cell]) -> list[Task]:
+    return [partial(_best, run, cell, lambda own: partial(make_stages, own, STAGES)) for cell in cells]
+
+
+def _check_sharing(cells: list[Cell]) -> None:
+    for _, recipe in (candidate for cell in cells for candidate in cell.candidates):
+        own = recipe.eval
+        vllm = own.backend == "vllm" or (own.backend == "auto" and models.has_nvidia_gpu() and find_spec("vllm"))
+        if vllm and "gpu_memory_utilization" not in own.engine_args:
+            raise GenprmError(
+                "With ablate.jobs above 1, each vLLM would take the whole GPU. "
+                "Set eval.backend=hf, or eval.engine_args.gpu_memory_utilization."
+            )
+
+
+def _side_by_side(run: Run, cells: list[Cell], stack: ExitStack) -> list[Task]:
+    """Policies and teachers still work in turn, so that cells share their replies and keep to one rate limit."""
+
+    def key(own: Run) -> str:
+        return own.recipe.model_dump_json(exclude={"eval": {"sets", "baselines"}})  # the same for its trial
+
+    runs = [Run(recipe, run.out) for cell in cells for _, recipe in cell.candidates]
+    faults: dict[str, Exception] = {}
+    for own in runs:
         try:
-            make_stages(trial, STAGES)
+            make_stages(own, STAGES[:2])
+            check_ahead(own, "sft", STAGES[2:])
+        except Exception as error:
+            faults[key(own)] = error
+    count = run.recipe.ablate.jobs
+    progress.note(f"\n{count} jobs at a time. Each writes log.txt in its folder under {run.out}.")
+    jobs, threads = Jobs(count), stack.enter_context(ThreadPoolExecutor(len(cells) + len(runs)))
+    stack.callback(setattr, jobs, "stopping", True)  # after Ctrl-C, no waiting job starts
+
+    def finish(own: Run) -> None:
+        if fault := faults.get(key(own)):
+            raise fault
+        finish_in(jobs, own)
+
+    return [threads.submit(_best, run, cell, lambda own: threads.submit(finish, own).result).result for cell in cells]
+
+
+def _best(run: Run, cell: Cell, begin: Callable[[Run], Callable[[], None]]) -> tuple[Json, Run]:
+    """Finish the candidate that does best on the validation split. No other set is judged until it is chosen."""
+    scores, fault, only = {}, None, {"eval.sets": ["validation"], "eval.baselines": []}
+    trials = [Run(changed(recipe, only), run.out) for _, recipe in cell.candidates if len(cell.candidates) > 1]
+    for number, (trial, finish) in enumerate([(trial, begin(trial)) for trial in trials]):
+        try:
+            finish()
         except GenprmError as error:  # such as a learning rate at which the loss is not finite
-            progress.note(f"{tried}: {(fault := error)}", "red")
+            progress.note(f"{cell.name} with {cell.candidates[number][0]}: {(fault := error)}", "red")
             continue
         summary = _metrics(trial)["sets"]["validation"]["judges"]["judge"]
         scores[number] = summary[headline_metric(summary, run.recipe.ablate.tune_metric)]
     if fault and not scores:
         raise fault
     tried, recipe = cell.candidates[max(scores, key=scores.__getitem__, default=0)]
-    return tried, Run(recipe, run.out)
+    begin(chosen := Run(recipe, run.out))()
+    return tried, chosen
 
 
 def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
@@ -101,6 +155,7 @@ def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
     facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}
     facts |= {f"agreement_{name}": value for name, value in run.sft.manifest.get("agreement", {}).items()}
+    facts |= {f"pairs_{name}": count for name, count in run.sft.manifest.get("pairs", {}).items()}
     outcome = Outcome(cell, facts=facts)
     for name, result in metrics["sets"].items():
         solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / set_file(run, name).name), strict=True)

@@ -1,15 +1,12 @@
 """Run stages in order, one command at a time in a folder."""
 
-import multiprocessing
-import signal
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
 
 from genprm import models, progress
-from genprm.errors import GenprmError, Stopped, explained
 from genprm.stages.checks import check_ahead
 from genprm.stages.data import make_data, show_data
 from genprm.stages.evaluate import make_eval, show_eval
+from genprm.stages.jobs import Jobs, in_child
 from genprm.stages.report import write_report
 from genprm.stages.run import Run
 from genprm.stages.sft import make_sft, show_sft
@@ -44,33 +41,13 @@ def make_stages(run: Run, stages: Sequence[str], then: Callable[[str], None] = l
             check_ahead(run, stage, stages)
             checked = True
         if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
-            _in_child(run, stage)
+            in_child(_STAGES[stage], run, stage)  # training has processes of its own anyway
         elif has_work or stage == "teacher":  # whose filter has a folder of its own
             _STAGES[stage](run)
         then(stage)
 
 
-def _in_child(run: Run, stage: str) -> None:
-    """Only the end of a process frees a GPU for certain. Training has processes of its own anyway."""
-    context = multiprocessing.get_context("spawn")
-    faults, report = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(run, stage, report))
-    child.start()
-    try:
-        child.join()
-    finally:
-        child.join()  # Ctrl-C reaches the child too; it stores what it has before the lock is let go
-    if faults.poll():
-        raise Stopped(faults.recv())
-    if child.exitcode in (130, -signal.SIGINT):
-        raise KeyboardInterrupt
-    if child.exitcode:
-        raise Stopped(f"The {stage} stage ended with code {child.exitcode}. The same command resumes it.")
-
-
-def _child(run: Run, stage: str, report: Connection) -> None:
-    with explained():
-        try:
-            _STAGES[stage](run)
-        except GenprmError as error:
-            report.send(str(error)[:2000])
+def finish_in(jobs: Jobs, run: Run) -> None:
+    """Train and evaluate beside other runs, once the teacher stage is done."""
+    for stage in ("sft", "eval"):
+        jobs.make(_STAGES[stage], run, getattr(run, stage))

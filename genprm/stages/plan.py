@@ -30,6 +30,20 @@ def keys_of(row: Solution) -> set[str]:
     return {problem_key(text) for text in (row.problem, row.extra.get("original_problem")) if isinstance(text, str)}
 
 
+def _draw(row: Solution) -> str:
+    """A problem's solutions stay together, for best-of-N. Single steps are drawn across problems, unrated last."""
+    if "rated_step" not in row.extra:
+        return digest(problem_key(row.problem))
+    return digest(row.key) if row.step_labels and row.step_labels[-1] is not None else "~"
+
+
+def _opposites(slots: list[Slot], grader: Grader) -> list[tuple[Slot, Slot]]:
+    """A right solution with a wrong one, until the rarer kind runs out."""
+    outcomes = [(slot, graded(slot.row, grader).correct) for slot in slots]
+    right, wrong = ([slot for slot, outcome in outcomes if outcome is side] for side in (True, False))
+    return list(zip(right, wrong, strict=False))
+
+
 def unsolved(row: Solution) -> Solution:
     extra = {name: value for name, value in row.extra.items() if name not in (REFERENCE, "unfinished")}
     return replace(row, steps=(), correct=None, step_labels=None, first_error=None, extra=extra)
@@ -54,12 +68,13 @@ class Plan:
                 raise GenprmError(
                     f"{source}: '{unsolved.id}' has no solution to judge. Use data.test_source to sample."
                 )
-            rows.sort(key=lambda row: digest(problem_key(row.problem)) if recipe.eval.max_rows else "")
+            rows.sort(key=lambda row: _draw(row) if recipe.eval.max_rows else "")
             name = f"./{source}" if source in ("train", "test", "validation") else source
             self.sets[name] = [Slot(row) for row in rows[: recipe.eval.max_rows]]
         self._held: set[str] = set()
         test = self._hold_out(data.test_source, data.test_problems, set() if data.test_source else self._benchmark)
-        validation = self._hold_out(data.validation_source, data.validation_problems, self._benchmark | self._held)
+        taken = self._benchmark | self._held
+        validation = self._hold_out(data.validation_source, data.validation_problems, taken, data.balance)
         self.sets = {"test": test, "validation": validation} | self.sets
         self._choose_labels()
         self.counts["skipped_bad_rows"] = self._pool.skipped
@@ -74,7 +89,7 @@ class Plan:
         problem = unsolved(row)
         return [Slot(problem, sample) for sample in range(samples)]
 
-    def _hold_out(self, sources: list[str], count: int, taken: set[str]) -> list[Slot]:
+    def _hold_out(self, sources: list[str], count: int, taken: set[str], balance: bool = False) -> list[Slot]:
         """The first `count` problems of an order that does not depend on the seed, so that seeds share a test set."""
         if not count:
             return []
@@ -102,7 +117,13 @@ class Plan:
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
         draws = (sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots))
-        return [slot for own in draws for slot in islice(own, data.test_samples)]
+        if not balance:
+            return [slot for own in draws for slot in islice(own, data.test_samples)]
+        with Grader(data.grader) as grader:
+            pairs = [pair for own in draws for pair in _opposites(own, grader)[: max(1, data.test_samples // 2)]]
+        if not pairs:
+            raise GenprmError("data.balance found no validation problem with both a right and a wrong solution.")
+        return [slot for pair in pairs for slot in pair]
 
     def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
         sampled = Tally()

@@ -54,5 +54,9 @@ def write_training_rows(run: Run, maker: RowMaker) -> None:
             chosen = [steps[n] for n in balanced([label for _, _, label in steps], recipe.seed)]
             if not chosen and name == "tasks":
                 raise GenprmError("GRPO needs both right and wrong steps. Keep more critiques, or lower grpo.held_out.")
-            prompts = ((maker.prompt(row, messages, counted=name == "tasks"), label) for row, messages, label in chosen)
-            write_all(name, ({"prompt": ids, "label": label, "tool": style.tool} for ids, label in prompts if ids))
+            tasks = (
+                {"prompt": ids, "label": label, "tool": style.tool, "problem": problem_key(row.problem)}
+                for row, messages, label in chosen
+                if (ids := maker.prompt(row, messages, counted=name == "tasks"))
+            )
+            write_all(name, tasks)

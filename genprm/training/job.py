@@ -20,6 +20,7 @@ from genprm.records import Json
 from genprm.store.folders import read_rows, write_json
 
 _CHECKPOINT_SECONDS = 60
+_KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hidden state
 
 
 class Watch(TrainerCallback):
@@ -80,9 +81,15 @@ class Job:
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
         lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
         model = get_peft_model(models.load_model(self.base, self.dtype, None, self.device, head), lora)
-        if self.device == "cuda":
+        if self.device == "cuda" and settings.trainer.get("gradient_checkpointing", not self._has_room(model)):
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return model
+
+    def _has_room(self, model: Any) -> bool:
+        """Whether the longest pass's activations fit a quarter of the GPU, so that they need not be computed twice."""
+        config, rows = model.config.get_text_config(), self.plan[1] * (2 if self.settings.objective == "prism" else 1)
+        numbers = rows * self.settings.max_length * config.hidden_size * config.num_hidden_layers * _KEPT_A_NUMBER
+        return bool(numbers * model.dtype.itemsize < torch.cuda.get_device_properties().total_memory / 4)
 
     def arguments(self, phase: str, changes: Json, kind: Any = TrainingArguments) -> Any:
         defaults = {

@@ -52,7 +52,8 @@ class SummingTrainer(Trainer):
         self, model: Any, inputs: Json, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
         self._choose_attention(*inputs["input_ids"].shape)
-        parts = _by_length(inputs) if self.accelerator.num_processes == 1 else [inputs]  # ranks must keep in step
+        # Ranks must keep in step, and on a GPU one more pass costs more than the padding that it saves.
+        parts = _by_length(inputs) if self.accelerator.num_processes == 1 and self.args.use_cpu else [inputs]
         loss = torch.stack([self.summed_loss(model, part) for part in parts]).sum() / num_items_in_batch
         # The count covers all processes, whose gradients are then averaged.
         return loss * self.accelerator.num_processes if self.args.average_tokens_across_devices else loss

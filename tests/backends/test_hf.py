@@ -27,10 +27,18 @@ def all_at_once(target, requests):
     return loop.wait(work())
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gemma2"])
-def test_batched_replies_equal_plain_generate(tiny, family):
+@pytest.mark.parametrize(
+    ("family", "device"),
+    [*((family, "cpu") for family in ("llama", "qwen2", "qwen3", "gemma2")), ("llama", "gpu"), ("qwen3", "gpu")],
+)
+def test_batched_replies_equal_plain_generate(tiny, family, device):
     """More requests than slots, shared prefixes, prompts read in pieces, and second turns."""
     backend, model = TransformersBackend(tiny(family), None, EXACT), models.load_model(tiny(family), "float32")
+    if device == "gpu" and torch.cuda.is_available():
+        backend.device = "cuda"
+    elif device == "gpu":  # its way of grouping attention calls
+        loop.wait(backend.start())
+        backend._slots._on_cpu, backend.start = False, lambda: asyncio.sleep(0)
     texts = ["short", "long " * 700, "long " * 300 + "tail", "short", "other " * 40]
     requests = [Request((say("user", text),), max_tokens=4 + n) for n, text in enumerate(texts)]
     for _ in range(2):

@@ -3,6 +3,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from genprm import models
@@ -11,6 +12,7 @@ from genprm.evaluation.grid import cells_of
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.metrics.summary import Measured
 from genprm.recipes import load_recipe
+from genprm.stages.plan import Plan
 from tests.helpers import ROOT, browser_page, lines_of, scored, solution, sums, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("trains_here")
@@ -65,6 +67,24 @@ def test_tuning_sees_the_validation_split_alone(cli, small_run):
     assert table()[0]["sft.learning_rate"] in ("0.001", "0.01")
 
 
+def test_jobs_side_by_side_give_the_same_table(cli, small_run, monkeypatch):
+    """Two cells share one training, and the other two share one failure."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    grid = ["ablate.grid.sft.max_length=[2,512]", "ablate.grid.eval.aggregate=[min,last]", "eval.baselines=[]"]
+    cli("ablate", *small_run[:-1], "turns", "sft.format=direct", *grid)
+    cli("ablate", *small_run, "sft.format=direct", *grid, "ablate.jobs=2")
+    wanted = csv.DictReader(Path("turns/ablation.csv").read_text().splitlines())
+    names = ("status", "error", "optimizer_steps", "f1", "outcome_accuracy")
+    assert [list(map(row.get, names)) for row in table()] == [list(map(row.get, names)) for row in wanted]
+    assert [row["status"] for row in table()] == ["failed", "failed", "ok", "ok"]
+    logs = "".join(path.read_text() for path in Path().glob("run/sft/*/log.txt"))
+    assert logs.count("Training: 10 in") == 1
+
+
+def test_jobs_refuse_engines_that_would_each_take_the_gpu(cli, small_run):
+    assert "eval.backend=hf" in cli("ablate", *small_run, "ablate.jobs=2", "eval.backend=vllm", code=2).err
+
+
 def test_filters_are_compared_at_one_size(cli, small_run, tmp_path):
     rows = [row | {"answer": "0"} if n % 4 == 0 else row for n, row in enumerate(sums(24))]
     settings = [f"data.source={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "sft.objective=discriminative"]
@@ -87,6 +107,30 @@ def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path
     assert all(row in large for row in small)
 
 
+def test_a_balanced_validation_split_is_half_wrong_in_every_problem(cli, small_run, tmp_path):
+    """Or tuning would reward a judge that passes everything."""
+    rows = [
+        {"problem": f"Problem {n}", "solution": f"Try {k}.", "correct": k >= n % 4} for n in range(16) for k in range(9)
+    ]
+    settings = [f"data.source={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "data.validation_problems=8"]
+    cli("data", *small_run, *settings, "data.balance=true")
+    held = lines_of(next(Path().glob("run/data/*/validation.jsonl")).read_text())
+    assert len(held) >= 8 and [row["correct"] for row in held] == [True, False] * (len(held) // 2)
+    assert [row["problem"] for row in held[::2]] == [row["problem"] for row in held[1::2]]
+
+
+def test_single_steps_are_drawn_across_a_benchmarks_problems():
+    rows = [
+        {"instruction": f"P{n}", "responses": [], "next_response": f"Try {k}", "rating": k % 2 or None}
+        for n in range(10)
+        for k in range(20)
+    ]
+    recipe = load_recipe("smoke", [f"eval.benchmarks={write_jsonl(Path('steps.jsonl'), rows)}", "eval.max_rows=20"])
+    drawn = Plan(recipe).sets["steps.jsonl"]
+    assert len(drawn) == 20 and len({slot.row.problem for slot in drawn}) > 5
+    assert {slot.row.step_labels for slot in drawn} == {(True,)}
+
+
 def test_more_votes_are_charted_against_their_tokens(cli, small_run):
     cli("run", *small_run, "sft.format=direct", "eval.baselines=[]", "eval.scale_votes=[3]")
     judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
@@ -105,7 +149,10 @@ def test_thresholds_and_one_step_rows():
     critiques = [scored(row, [0.99, score]) for row, score in zip(rows, (0.9, 0.7, 0.8, 0.1), strict=True)]
     measured = Measured(rows, critiques)
     assert measured.summary()["step_macro_f1"] == pytest.approx((4 / 5 + 2 / 3) / 2)
-    assert [measured.false_positive_rate_at({"true_positive_rate": rate}) for rate in (0.5, 1)] == [0, 0.5]
+    weights = np.array([[1.0, 1, 1, 1]] * 3 + [[1, 1, 3, 1], [0, 0, 1, 1]])
+    with np.errstate(invalid="ignore"):
+        matched = measured.false_positive_rate_at(lambda _: np.array([0, 0.5, 1, 1, 1]))(weights)
+    assert matched == pytest.approx([0, 0, 0.5, 0.75, np.nan], nan_ok=True)
     assert best_threshold(scored_solutions(rows[:3:2], critiques[:3:2])) == pytest.approx(0.85)
 
 

@@ -7,7 +7,7 @@ import pytest
 import genprm
 from genprm import models
 from genprm.recipes import load_recipe
-from genprm.stages import pipeline
+from genprm.stages import pipeline, teacher
 from genprm.store.folders import exclusive
 from tests.helpers import ROOT, lines_of, sums, sums_teacher, write_jsonl
 
@@ -100,7 +100,7 @@ def test_a_second_command_in_one_folder_is_turned_away(cli, small_run):
 
 def test_with_a_gpu_each_stage_gets_a_process(small_run, monkeypatch):
     monkeypatch.setattr(models, "has_nvidia_gpu", lambda: True)
-    monkeypatch.setitem(pipeline._STAGES, "teacher", None)  # a fresh process has the real one
+    monkeypatch.setattr(teacher, "_critiques", None)  # a fresh process has the real one
     run = pipeline.Run(load_recipe("smoke", small_run[1:-2]), Path("run"))
     pipeline.run_stages(run, ["data", "teacher"])
     assert run.filter.manifest["funnel"]["labels_kept"] == 20

@@ -7,7 +7,8 @@ from genprm import progress
 from genprm.formats import make_format
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict
-from genprm.records import Json
+from genprm.metrics.bootstrap import Problems, difference, estimate
+from genprm.records import Json, Solution
 from genprm.tools import calculator
 from genprm.training.actor import Rollout
 from genprm.training.grpo import Method
@@ -29,19 +30,30 @@ class StepWiser(Method):
                     rollout.add(self.actor.encoder.text(style.result(calculator.run(call[1]))), own=False)
                     calling.append(rollout)
                 elif found := last_verdict("".join(style.prefill) + text):
+                    rollout.notes["verdict"] = found.verdict
                     rollout.reward = float(found.verdict == rollout.row["label"])
             if not (writing := calling):
                 break
         return rollouts
 
     def before(self) -> None:
-        self._measure("before")
+        self._before = self._agrees("before")
 
     def after(self) -> None:
-        self._measure("after")
+        if after := self._agrees("after"):
+            problems = Problems([Solution("", row["problem"], ()) for row in self.job.rows("held")])
+            shares = (problems.share(hits, [True] * len(after)) for hits in (after, self._before))
+            found = estimate({"gain": difference(*shares)}, problems.count)
+            low, high = found["gain_interval"]
+            self.job.facts["agreement"] |= {"gain": found["gain"], "gain_low": low, "gain_high": high}
 
-    def _measure(self, when: str) -> None:
-        if held := self.job.rows("held"):
-            agreement = fmean(rollout.reward or 0 for rollout in self.roll(held, greedy=True))
-            self.job.facts.setdefault("agreement", {"steps": len(held)})[when] = agreement
-            progress.note(f"Agreement on {len(held)} held-out steps, half of them wrong, {when} GRPO: {agreement:.1%}.")
+    def _agrees(self, when: str) -> list[bool]:
+        """On each held-out step, with greedy decoding."""
+        if not (held := self.job.rows("held")):
+            return []
+        rollouts = self.roll(held, greedy=True)
+        hits = [bool(rollout.reward) for rollout in rollouts]
+        facts = self.job.facts.setdefault("agreement", {"steps": len(held)})
+        facts |= {when: fmean(hits), f"no_verdict_{when}": fmean("verdict" not in each.notes for each in rollouts)}
+        progress.note(f"Agreement on {len(held)} held-out steps, half of them wrong, {when} GRPO: {fmean(hits):.1%}.")
+        return hits

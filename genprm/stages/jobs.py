@@ -1,0 +1,81 @@
+"""Stages in processes of their own: one at a time, or several for runs that share a folder."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from genprm.errors import GenprmError, Stopped, explained
+from genprm.stages.run import Run
+from genprm.store.folders import StageFolder
+
+Make = Callable[[Run], None]
+
+
+def in_child(make: Make, run: Run, stage: str, log: Path | None = None, threads: int | None = None) -> None:
+    """Only the end of a process frees a GPU for certain."""
+    context = multiprocessing.get_context("spawn")
+    faults, report = context.Pipe(duplex=False)
+    child = context.Process(target=_child, args=(make, run, report, log, threads))
+    child.start()
+    try:
+        child.join()
+    finally:
+        child.join()  # Ctrl-C reaches the child too; it stores what it has before the lock is let go
+    if faults.poll():
+        raise Stopped(faults.recv())
+    if child.exitcode in (130, -signal.SIGINT):
+        raise KeyboardInterrupt
+    if child.exitcode:
+        where = f" See {log}." if log else ""
+        raise Stopped(f"The {stage} stage ended with code {child.exitcode}.{where} The same command resumes it.")
+
+
+def _child(make: Make, run: Run, report: Connection, log: Path | None, threads: int | None) -> None:
+    if threads:
+        os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    if log:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as file:
+            os.dup2(file.fileno(), 2)
+    with explained():
+        try:
+            make(run)
+        except GenprmError as error:
+            report.send(str(error)[:2000])
+
+
+class Jobs:
+    """For many threads. At most `count` stages work at once, and a folder that several runs need is made once."""
+
+    def __init__(self, count: int) -> None:
+        self._places, self._threads = threading.Semaphore(count), max(1, (os.cpu_count() or 1) // count)
+        self._guard, self._locks = threading.Lock(), defaultdict[Path, threading.Lock](threading.Lock)
+        self._faults: dict[Path, GenprmError | None] = {}
+        self.stopping = False
+
+    def make(self, make: Make, run: Run, folder: StageFolder) -> None:
+        with self._guard:
+            lock = self._locks[folder.path]
+        with lock:
+            if folder.path not in self._faults and not folder.done:
+                with self._places:
+                    self._faults[folder.path] = self._attempt(make, run, folder)
+        if fault := self._faults.get(folder.path):
+            raise fault
+
+    def _attempt(self, make: Make, run: Run, folder: StageFolder) -> GenprmError | None:
+        try:
+            if self.stopping:
+                raise KeyboardInterrupt
+            in_child(make, run, folder.stage, folder.path / "log.txt", self._threads)
+        except GenprmError as error:
+            return error
+        except KeyboardInterrupt:
+            self.stopping = True
+            raise
+        return None
