@@ -69,9 +69,11 @@ class Labeller:
             found.append(await full_pass(self._value(solution, "rollouts_full"), count, self.settings))
         if self.settings.search != "full":
             found.append(await binary_search(self._value(solution, "rollouts_binary"), count))
+        if len(found) > 1:  # to give no label is an answer too
+            self.counts.update(searched=1, searches_agree=int(found[0] == found[1]))
         if (first_error := found[0]) is None:
             return solution
-        self.counts.update(labelled=1, searches_agree=int(found[1:] == [first_error]))
+        self.counts.update(labelled=1)
         return replace(solution, first_error=first_error, step_labels=labels_to(first_error, count))
 
     def _value(self, solution: Solution, counted_as: str) -> Value:

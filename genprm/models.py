@@ -8,7 +8,6 @@ import os
 import platform
 import shutil
 import warnings
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -147,15 +146,6 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
         check_adapter(name, adapter)
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
-
-
-def head_logits(model: Any, rows: Sequence[list[int]]) -> Any:
-    """(rows, tokens). Padding goes on the right, where causal attention never looks."""
-    import torch
-
-    width = max(map(len, rows))
-    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=next(model.parameters()).device)
-    return model(input_ids=ids, use_cache=False).logits[..., 0].float()
 
 
 def prepack(model: Any) -> None:

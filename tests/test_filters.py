@@ -47,6 +47,7 @@ def test_balance_trims_the_larger_class_only():
     found = drops([(row, critique(row, -1 if row.correct else 0)) for row in rows], balance=1.5)
     assert found[:2] == [None, None]
     assert found[2:].count(None) == 3
+    assert drops([(row, critique(row, -1)) for row in rows[2:]], balance=2.0).count(None) == 2  # no rarer class
 
 
 def test_consensus_needs_labels_that_put_the_error_in_the_same_place():

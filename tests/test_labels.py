@@ -84,6 +84,6 @@ def test_the_data_stage_chunks_then_labels(cli, endpoint, tiny, tmp_path):
     result = cli("data", *settings, f"sft.model={tiny()}", "--out", "run")
     rows = lines_of(next(Path().glob("run/data/*/train.jsonl")).read_text())
     assert {(row["correct"], row["first_error"]) for row in rows} == {(True, -1), (False, 0)}
-    assert "20 solutions regrouped, 4 left" in result.err and "agree on 24" in result.err
+    assert "20 solutions regrouped, 4 left" in result.err and "agree on 24 of 24" in result.err
     counts = json.loads(next(Path().glob("run/data/*/manifest.json")).read_text())["passes"]["labels"]
     assert counts["rollouts_binary"] == 2 * 16 * sum(not row["correct"] for row in rows) < counts["rollouts_full"]

@@ -202,8 +202,12 @@ def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, slots: 
     return slots.attend(module.layer_idx, query, key, value, options["scaling"]), None
 
 
+def has_plain_attention(config: Any) -> bool:
+    return config.model_type in _PLAIN_ATTENTION and not getattr(config, "sliding_window", None)
+
+
 def slots_for(model: Any, count: int, memory: int) -> SeparateSlots:
-    if model.config.model_type not in _PLAIN_ATTENTION or getattr(model.config, "sliding_window", None):
+    if not has_plain_attention(model.config):
         return SeparateSlots(model, min(count, 8))
     AttentionInterface.register("genprm_slots", _attend)
     return PackedSlots(model, count, memory)

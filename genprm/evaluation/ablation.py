@@ -3,7 +3,7 @@
 import csv
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import TextIO
 
@@ -61,9 +61,13 @@ def curves(outcomes: Sequence[Outcome], metric: str | None, reference: str | Non
         ordered = sorted(groups, key=lambda group: (lines.index(group[0]), groups[group][0].facts["labels_consulted"]))
         points = [_point(groups[group], rival, name, key) for group in ordered]
         result.append(
-            {"set": name, "metric": key, "reference": rival[0].cell.name if rival else None, "points": points}
+            {"set": name, "metric": key, "reference": _without_seed(rival[0].cell) if rival else None, "points": points}
         )
     return result
+
+
+def _without_seed(cell: Cell) -> str:
+    return replace(cell, point={key: value for key, value in cell.point.items() if key != "seed"}).name
 
 
 def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Json:
@@ -122,8 +126,9 @@ def curve_table(curve: Json) -> Json:
         for point in (point for point in curve["points"] if point.get("gain") is not None):
             better = point["gain_interval"][0] > 0
             ahead[point["line"]] = ahead.get(point["line"]) or (point["labels_consulted"] if better else None)
-        found = [f"{line} {f'from {labels} labels' if labels else 'at none'}" for line, labels in ahead.items()]
-        notes.append(f"The reference is {curve['reference']}. Clearly ahead of it (paired): {'; '.join(found)}.")
+        found = "; ".join(f"{line}, first at {labels} labels" for line, labels in ahead.items() if labels)
+        verdict = f"Clearly ahead of it (paired): {found}" if found else "Nothing is clearly ahead of it (paired)"
+        notes.append(f"The reference is {curve['reference']}. {verdict}.")
     title = f"Ablation on {short_name(curve['set'])} (percent, 95% intervals over problems)"
     width = len(header) - (not curve["reference"])
     return {"title": title, "header": header[:width], "rows": [row[:width] for row in rows], "notes": notes}

@@ -14,6 +14,7 @@ from genprm.records import Critique, Message, Solution, StepCritique, conclude, 
 from genprm.store.cache import Cache
 
 _TOKENS_A_PASS = {"cpu": 1024, "gpu": 16384}
+_KIN = 16  # further rows, which cost little since they share their start
 _Waiting = tuple[list[int], list[int], asyncio.Future[list[float]]]
 
 
@@ -40,6 +41,7 @@ class Head:
     def _load(self) -> None:
         self._encoder = models.load_encoder(self._name)
         self._model = models.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
+        models.prepack(self._model)
         self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", 2**20)
 
     async def close(self) -> None:
@@ -69,10 +71,7 @@ class Head:
     async def _drive(self) -> None:
         while self._waiting:
             await asyncio.sleep(0)
-            oldest = len(self._waiting[0][0])  # it goes first, with the rows of most like length
-            near = sorted(self._waiting, key=lambda row: abs(len(row[0]) - oldest))
-            room = _TOKENS_A_PASS["cpu" if self._device == "cpu" else "gpu"]
-            batch = [row for row in near[: max(1, room // oldest)] if len(row[0]) < 1.25 * oldest]
+            batch = self._next_batch()
             self._waiting = [row for row in self._waiting if not any(row is taken for taken in batch)]
             (result,) = await asyncio.gather(asyncio.to_thread(self._forward, batch), return_exceptions=True)
             for place, (_, _, future) in enumerate(batch):
@@ -81,11 +80,24 @@ class Head:
                 elif not isinstance(result, BaseException) and not future.done():
                     future.set_result(result[place])
 
+    def _next_batch(self) -> list[_Waiting]:
+        """The oldest row goes first, with those that share most of their text with it, or are of most like length."""
+        from genprm.backends.trees import worth_sharing
+
+        oldest, room = self._waiting[0][0], _TOKENS_A_PASS["cpu" if self._device == "cpu" else "gpu"]
+        near = sorted(self._waiting, key=lambda row: abs(len(row[0]) - len(oldest)))
+        count = max(1, room // len(oldest))
+        alike = [row for row in near[:count] if len(row[0]) < 1.25 * len(oldest)]
+        kin = [row for row in near if not any(row is own for own in alike) and worth_sharing(oldest, row[0])]
+        return alike + kin[:_KIN]
+
     def _forward(self, batch: Sequence[_Waiting]) -> list[list[float]]:
         import torch
 
+        from genprm.backends.trees import head_logits
+
         with torch.inference_mode():
-            logits = models.head_logits(self._model, [ids for ids, _, _ in batch])
+            logits = head_logits(self._model, [ids for ids, _, _ in batch])
         return [row[marks].tolist() for row, (_, marks, _) in zip(logits, batch, strict=True)]
 
 

@@ -30,10 +30,14 @@ def keys_of(row: Solution) -> set[str]:
     return {problem_key(text) for text in (row.problem, row.extra.get("original_problem")) if isinstance(text, str)}
 
 
+def _of_problem(row: Solution) -> str:
+    return digest(problem_key(row.problem))
+
+
 def _draw(row: Solution) -> str:
     """A problem's solutions stay together, for best-of-N. Single steps are drawn across problems, unrated last."""
     if "rated_step" not in row.extra:
-        return digest(problem_key(row.problem))
+        return _of_problem(row)
     return digest(row.key) if row.step_labels and row.step_labels[-1] is not None else "~"
 
 
@@ -68,9 +72,10 @@ class Plan:
                 raise GenprmError(
                     f"{source}: '{unsolved.id}' has no solution to judge. Use data.test_source to sample."
                 )
-            rows.sort(key=lambda row: _draw(row) if recipe.eval.max_rows else "")
+            if recipe.eval.max_rows:
+                rows = sorted(sorted(rows, key=_draw)[: recipe.eval.max_rows], key=_of_problem)
             name = f"./{source}" if source in ("train", "test", "validation") else source
-            self.sets[name] = [Slot(row) for row in rows[: recipe.eval.max_rows]]
+            self.sets[name] = [Slot(row) for row in rows]
         self._held: set[str] = set()
         test = self._hold_out(data.test_source, data.test_problems, set() if data.test_source else self._benchmark)
         taken = self._benchmark | self._held

@@ -65,8 +65,9 @@ def show_passes(passes: Json, total: int) -> None:
         progress.note(
             f"Step labels for {labels.get('labelled', 0)} of {total} solutions: {', '.join(spent) or 'none'}."
         )
-        if len(spent) > 1:
-            progress.note(f"The searches agree on {labels.get('searches_agree', 0)}; the full one's labels are used.")
+        if "searched" in labels:
+            agree = "{searches_agree} of {searched}".format(**labels)
+            progress.note(f"The searches agree on {agree}; the full one's labels are used.")
 
 
 def _open(stack: ExitStack, model: str, settings: Engine) -> Client:

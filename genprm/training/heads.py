@@ -1,7 +1,8 @@
 """Train a scalar head: by cross-entropy on labelled marks, or on pairs of a right and a wrong step, as PRISM does."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,11 +11,12 @@ from datasets import Dataset
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 from transformers import Trainer
 
-from genprm import models, progress
+from genprm import progress
+from genprm.backends.trees import head_logits
 from genprm.records import Json
 from genprm.tokens import IGNORE
 from genprm.training.job import Job
-from genprm.training.rows import marked_row, pair_rows
+from genprm.training.rows import marked_row
 from genprm.training.trainer import SummingTrainer
 
 
@@ -23,8 +25,13 @@ def pair_loss(right: torch.Tensor, wrong: torch.Tensor, reward: str = "logit") -
     return -logsigmoid(right.sigmoid() - wrong.sigmoid() if reward == "probability" else right - wrong)
 
 
+def labelled_loss(right: torch.Tensor, wrong: torch.Tensor) -> torch.Tensor:
+    """The mean cross-entropy of each pair's two steps."""
+    return -(logsigmoid(right) + logsigmoid(-wrong)) / 2
+
+
 def last_logits(model: Any, rows: Sequence[list[int]]) -> torch.Tensor:
-    return models.head_logits(model, rows)[range(len(rows)), [len(row) - 1 for row in rows]]
+    return torch.stack([own[-1] for own in head_logits(model, rows)])
 
 
 def curriculum(margins: Sequence[float], shares: Sequence[float], seed: int) -> list[int]:
@@ -43,22 +50,20 @@ class HeadTrainer(SummingTrainer):
 
 
 class PairTrainer(Trainer):
-    reward = "logit"
-
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, loss: Callable[..., torch.Tensor], **arguments: Any) -> None:
         super().__init__(data_collator=lambda rows: {"rows": rows}, **arguments)
-        self.model_accepts_loss_kwargs = False
+        self._loss, self.model_accepts_loss_kwargs = loss, False
 
     def compute_loss(self, model: Any, inputs: Json, *_: Any, **__: Any) -> torch.Tensor:
-        logits = last_logits(model, [row[side] for side in ("right", "wrong") for row in inputs["rows"]]).float()
-        return pair_loss(*logits.chunk(2), self.reward).mean()  # type: ignore[call-arg,arg-type]
+        logits = last_logits(model, [row[side] for side in ("right", "wrong") for row in inputs["rows"]])
+        return self._loss(*logits.chunk(2)).mean()
 
 
 def fit_head(job: Job, model: Any, rows: list[Json], phase: str = "head", title: str = "Training") -> None:
-    """A pair counts as its two steps, each with its label."""
-    rows = [single for row in rows for single in (pair_rows(row) if "right" in row else [row])]
+    """By cross-entropy, on labelled rows or on pairs."""
+    kind = partial(PairTrainer, labelled_loss) if "right" in rows[0] else HeadTrainer
     arguments = job.arguments(phase, job.settings.trainer)
-    job.fit(HeadTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows)), title)
+    job.fit(kind(model=model, args=arguments, train_dataset=Dataset.from_list(rows)), title)
 
 
 def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
@@ -69,19 +74,22 @@ def fit_prism(job: Job, model: Any, pairs: list[Json]) -> None:
     pairs = real[len(first) :] + [pair for pair in pairs if pair["lookahead"]]
     order = random.Random(job.recipe.seed).sample(range(len(pairs)), len(pairs))
     if settings.bins:
-        margins = []
+        margins = [0.0] * len(pairs)
         with torch.no_grad(), progress.track("Ranking pairs", len(pairs)) as advance:
-            for pair in pairs:
-                margins.append(-float(last_logits(model.eval(), [pair["right"], pair["wrong"]]).diff()))
-                advance()
+            by_text = sorted(range(len(pairs)), key=lambda n: pairs[n]["right"])  # neighbours share their start
+            for start in range(0, len(pairs), job.plan[1]):
+                part = by_text[start : start + job.plan[1]]
+                logits = last_logits(model.eval(), [pairs[n][side] for side in ("right", "wrong") for n in part])
+                for n, margin in zip(part, torch.sub(*logits.chunk(2)).tolist(), strict=True):
+                    margins[n] = margin
+                    advance()
         order = curriculum(margins, settings.bins, job.recipe.seed)
     job.facts["pairs"] = {"cross_entropy": len(first), "contrastive": len(order), "dropped": len(pairs) - len(order)}
     if order:
         arguments = job.arguments("pairs", {"train_sampling_strategy": "sequential"} | job.settings.trainer)
         rows = Dataset.from_list([pairs[n] for n in order])
-        trainer = PairTrainer(model=model, args=arguments, train_dataset=rows)
-        trainer.reward = settings.reward
-        job.fit(trainer, "Training (pairs)")
+        loss = partial(pair_loss, reward=settings.reward)
+        job.fit(PairTrainer(loss, model=model, args=arguments, train_dataset=rows), "Training (pairs)")
 
 
 def fit_rater(job: Job, examples: Sequence[tuple[list[int], bool]]) -> Any:

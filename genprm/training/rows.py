@@ -71,13 +71,9 @@ def marked_row(ids: list[int], marks: Sequence[int], labels: Sequence[bool]) -> 
     return {"input_ids": ids, "labels": [given.get(place, IGNORE) for place in range(len(ids))]}
 
 
-def pair_rows(pair: Json) -> list[Json]:
-    return [marked_row(pair[side], [len(pair[side]) - 1], [side == "right"]) for side in ("right", "wrong")]
-
-
 def preview(encoder: Encoder, row: Json) -> str:
     """A row as text, with what is trained between ⟦ and ⟧."""
-    row = pair_rows(row)[0] if "right" in row else row
+    row = marked_row(row["right"], [len(row["right"]) - 1], [True]) if "right" in row else row
     runs = groupby(zip(row["input_ids"], row["labels"], strict=True), key=lambda pair: pair[1] != IGNORE)
     texts = ((trained, encoder.decode([token for token, _ in run])) for trained, run in runs)
     return "".join(f"⟦{text}⟧" if trained else text for trained, text in texts)

@@ -11,9 +11,10 @@ from transformers import AutoModelForTokenClassification
 
 import genprm
 from genprm import models
+from genprm.backends.trees import head_logits
 from genprm.config import Prism, Prompts
 from genprm.formats.marked import Marked
-from genprm.training.heads import curriculum, pair_loss
+from genprm.training.heads import curriculum, labelled_loss, pair_loss
 from genprm.training.steps import balanced, lookahead_pairs, step_pairs
 from tests.helpers import critique, lines_of, solution, write_jsonl
 
@@ -28,6 +29,34 @@ def test_the_pair_loss():
     right, wrong = torch.tensor([math.log(3)]), torch.tensor([0.0])
     assert pair_loss(right, wrong).item() == pytest.approx(-math.log(0.75))
     assert pair_loss(right, wrong, "probability").item() == pytest.approx(math.log(1 + math.exp(-(0.75 - 0.5))))
+
+
+def test_the_cross_entropy_of_a_pair():
+    loss = labelled_loss(torch.tensor(math.log(3)), torch.tensor(math.log(4)))
+    assert loss.item() == pytest.approx(-(math.log(3 / 4) + math.log(1 / 5)) / 2)
+
+
+@pytest.mark.parametrize(("family", "tokens"), [("llama", 2 * 11 + 2), ("qwen3", 2 * 11 + 2), ("gemma2", 6 * 9 + 2)])
+def test_shared_prefixes_are_read_once_and_change_no_logit_or_gradient(tiny, family, tokens):
+    model, start, read = models.load_model(tiny(family), "float32", head=True), [5, 6, 7, 8, 9, 10], []
+    torch.nn.init.normal_(model.score.weight)
+    rows = [
+        [*start, 1, 2],
+        [20, 21],
+        [*start, 3, 4, 5],
+        [*range(30, 39)],
+        [*start, 1, 2],
+        [*start, 3, 4],
+        [*start, 3, 4, 5],
+    ]
+
+    def gradient(logits):
+        return logits, torch.autograd.grad(torch.cat(logits).square().sum(), list(model.parameters()))
+
+    wanted = gradient([model(torch.tensor([row])).logits[0, :, 0] for row in rows])
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel()))
+    torch.testing.assert_close(gradient(head_logits(model, rows)), wanted, atol=1e-2, rtol=1e-3)
+    assert sum(read) == tokens
 
 
 def test_the_curriculum_goes_from_easy_to_hard_and_drops_the_misranked():
@@ -60,16 +89,23 @@ def forks(count):
     ]
 
 
-@pytest.mark.parametrize("objective", ["discriminative", "prism"])
-def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tmp_path, objective):
+@pytest.mark.parametrize(("objective", "pairs"), [("discriminative", ""), ("discriminative", 20), ("prism", "")])
+def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tmp_path, objective, pairs):
     settings = [*small_run, f"data.source={write_jsonl(tmp_path / 'forks.jsonl', forks(24))}", "teacher.model=labels"]
     settings += ["filter.agreement=none", f"sft.objective={objective}", "sft.learning_rate=0.02", "sft.epochs=4"]
-    cli("run", *settings, "sft.dtype=float32", "prism.warm_up=0.5", "eval.aggregate=last")
+    cli("run", *settings, "sft.dtype=float32", "prism.warm_up=0.5", "eval.aggregate=last", f"sft.pairs={pairs}")
     assert manifest()["loss"][0][1] == pytest.approx(math.log(2))  # a new head scores one half
-    assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["auroc"] > 0.9
+    judged = lines_of(next(Path().glob("run/eval/*/judge/test.jsonl")).read_text())
+    fine, broken = (
+        [row["critique"]["steps"][1]["score"] for row in judged if row["solution"]["step_labels"][1] is label]
+        for label in (True, False)
+    )
+    assert min(fine) > max(broken)
     if objective == "prism":
         assert (manifest()["pairs"]["cross_entropy"], sum(manifest()["pairs"].values())) == (10, 40)
+    if objective == "prism" or pairs:  # pairs say nothing of the other steps
         return
+    assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["auroc"] > 0.9
     row = solution(steps=["Begin.", "This is broken", "End."], problem="Task 99")
     ids, marks = models.load_encoder(tiny()).marked(Marked(Prompts()).ask(row))
     plain = PeftModel.from_pretrained(
@@ -91,3 +127,6 @@ def test_stepwiser_trains_on_balanced_steps_and_measures_held_out_ones(cli, smal
     assert 2 * sum(task["label"] for task in tasks) == len(tasks)
     assert not {tuple(task["prompt"]) for task in tasks} & {tuple(task["prompt"]) for task in held}
     assert (manifest()["optimizer_steps"], manifest()["agreement"]["steps"]) == (2 + 2, len(held))
+    agreement = manifest()["agreement"]
+    assert agreement["gain"] == pytest.approx(agreement["after"] - agreement["before"])
+    assert agreement["gain_low"] <= agreement["gain"] <= agreement["gain_high"]
