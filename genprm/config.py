@@ -150,8 +150,9 @@ class Filter(Section):
     balance: Annotated[float, Field(ge=1, strict=True)] | None = None
     max_kept: Count | None = None
     min_kept: Count = 8
+    allow_one_verdict: bool = False
 
-    operational = frozenset({"min_kept"})
+    operational = frozenset({"min_kept", "allow_one_verdict"})
 
 
 class Sft(Section):

@@ -34,6 +34,7 @@ def test_step_agreement_catches_the_right_verdict_at_the_wrong_step_and_the_audi
     assert summary["audit"] == {"kept_right": 0, "kept_wrong": 1, "rejected_right": 1, "rejected_wrong": 0}
     assert "kept 1 of 2" in shortfall(summary, 8)
     assert "all are 'flagged'" in shortfall(summary, 1)
+    assert shortfall(summary, 1, allow_one_verdict=True) is None
 
 
 def test_several_critiques_of_a_solution_must_differ():

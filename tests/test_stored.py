@@ -30,10 +30,10 @@ def test_stage_folders_have_the_names_of_version_1(cli, tiny, tmp_path):
         cli(stage, "mine.toml", f"sft.model={tiny()}", "--out", "run")
     run = Run(load_recipe("mine.toml"), Path("run"))
     assert [folder.path.name for folder in (run.data, run.teacher, run.filter, run.sft)] == [
-        "a39cb87bfea1",
+        "f92430ad1be5",
         "16f1dcd8f7ca",
-        "2c72ff0a6244",
-        "22729cee099d",
+        "805934c5f359",
+        "2784ce1cbe6c",
     ]
 
 

@@ -74,6 +74,7 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     measured, point = [outcome.sets[name] for outcome in own], {"line": own[0].cell.line, "seeds": len(own)}
     for fact in ("labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels"):
         point[fact] = round(fmean(outcome.facts[fact] for outcome in own))
+    point["failed_trials"] = sum(outcome.facts.get("failed_trials", 0) for outcome in own)
     point["agreement"] = [
         {fact.removeprefix("agreement_"): value for fact, value in outcome.facts.items() if "agreement_" in fact}
         for outcome in own
@@ -115,7 +116,11 @@ def curve_table(curve: Json) -> Json:
                 "moved to pass as many right ones, passes {reference_fpr_at_own_tpr:.1%} of wrong ones: a difference "
                 "of {}.".format(percent(point, "fpr_minus_reference", "+"), **point)
             )
-        for own in point["agreement"]:
+        if point.get("failed_trials"):
+            notes.append(
+                "{line} at {labels_consulted} labels lost {failed_trials} of its tuning trials.".format(**point)
+            )
+        for own in point.get("agreement", ()):
             gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
             moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
             notes.append(f"{point['line']}: GRPO moved agreement {moved}, by {gain}.")

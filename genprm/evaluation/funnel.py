@@ -116,11 +116,11 @@ def _failures(funnel: Json) -> str:
     return ", ".join(f"{count} {status}" for status, count in funnel["statuses"].items() if status != "ok")
 
 
-def shortfall(funnel: Json, minimum: int) -> str | None:
+def shortfall(funnel: Json, minimum: int, allow_one_verdict: bool = False) -> str | None:
     """Why the kept critiques are too few to train on, and what to change; None if they will do."""
     kept, total = funnel["critiques_kept"], sum(funnel["rows"]["critiques"].values())
     verdicts = {cell.split()[1] for cell in funnel["rows"]["kept"]}
-    if kept >= minimum and len(verdicts) > 1:
+    if kept >= minimum and (len(verdicts) > 1 or allow_one_verdict):
         return None
     drops = {Drop(name): sum(cells.values()) for name, cells in funnel["rows"].items() if name in set(Drop)}
     advice = "Give the teacher more solutions, right and wrong: raise data.label_count or data.label_fraction."

@@ -143,7 +143,7 @@ def _best(run: Run, cell: Cell, begin: Callable[[Run], Callable[[], None]]) -> t
         raise fault
     tried, recipe = cell.candidates[max(scores, key=scores.__getitem__, default=0)]
     begin(chosen := Run(recipe, run.out))()
-    return tried, chosen
+    return tried | ({"failed_trials": len(trials) - len(scores)} if trials else {}), chosen
 
 
 def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:

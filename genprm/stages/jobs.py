@@ -16,11 +16,11 @@ from genprm.store.folders import StageFolder
 Make = Callable[[Run], None]
 
 
-def in_child(make: Make, run: Run, stage: str, log: Path | None = None, threads: int | None = None) -> None:
+def in_child(make: Make, run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> None:
     """Only the end of a process frees a GPU for certain."""
     context = multiprocessing.get_context("spawn")
     faults, report = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(make, run, report, log, threads))
+    child = context.Process(target=_child, args=(make, run, report, log, jobs))
     child.start()
     try:
         child.join()
@@ -35,9 +35,11 @@ def in_child(make: Make, run: Run, stage: str, log: Path | None = None, threads:
         raise Stopped(f"The {stage} stage ended with code {child.exitcode}.{where} The same command resumes it.")
 
 
-def _child(make: Make, run: Run, report: Connection, log: Path | None, threads: int | None) -> None:
-    if threads:
-        os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+def _child(make: Make, run: Run, report: Connection, log: Path | None, jobs: int) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if jobs > 1:
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
+        os.environ["GENPRM_JOBS"] = str(jobs)  # for a trainer's share of the GPU
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as file:
@@ -49,11 +51,18 @@ def _child(make: Make, run: Run, report: Connection, log: Path | None, threads: 
             report.send(str(error)[:2000])
 
 
+def _end_with_parent() -> None:
+    """If it is killed, its lock on the run folder goes with it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 class Jobs:
     """For many threads. At most `count` stages work at once, and a folder that several runs need is made once."""
 
     def __init__(self, count: int) -> None:
-        self._places, self._threads = threading.Semaphore(count), max(1, (os.cpu_count() or 1) // count)
+        self._places, self._count = threading.Semaphore(count), count
         self._guard, self._locks = threading.Lock(), defaultdict[Path, threading.Lock](threading.Lock)
         self._faults: dict[Path, GenprmError | None] = {}
         self.stopping = False
@@ -72,7 +81,7 @@ class Jobs:
         try:
             if self.stopping:
                 raise KeyboardInterrupt
-            in_child(make, run, folder.stage, folder.path / "log.txt", self._threads)
+            in_child(make, run, folder.stage, folder.path / "log.txt", self._count)
         except GenprmError as error:
             return error
         except KeyboardInterrupt:

@@ -121,14 +121,14 @@ class Plan:
                 self._held |= keys_of(row)
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
-        draws = (sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots))
+        draws = [sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots)]
+        plain = [slot for own in draws for slot in islice(own, data.test_samples)]
         if not balance:
-            return [slot for own in draws for slot in islice(own, data.test_samples)]
+            return plain
         with Grader(data.grader) as grader:
             pairs = [pair for own in draws for pair in _opposites(own, grader)[: max(1, data.test_samples // 2)]]
-        if not pairs:
-            raise GenprmError("data.balance found no validation problem with both a right and a wrong solution.")
-        return [slot for pair in pairs for slot in pair]
+            pairs = pairs or _opposites(plain, grader)  # where no problem has both kinds
+        return [slot for pair in pairs for slot in pair] or plain
 
     def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
         sampled = Tally()

@@ -20,7 +20,7 @@ from genprm.sources.locate import source_stamp
 from genprm.store.folders import StageFolder, read_rows
 
 # Raise a stage's number when a change to the code changes what it writes.
-CODE = {"data": 1, "teacher": 1, "filter": 1, "sft": 1, "eval": 1, "learn": 1}
+CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "eval": 1, "learn": 1}
 
 
 def solutions_in(path: Path) -> Iterator[Solution]:

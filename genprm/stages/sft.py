@@ -38,7 +38,8 @@ def show_sft(run: Run) -> None:
 def make_sft(run: Run) -> None:
     settings, folder, style, base = run.recipe.sft, run.sft, run.student_format, base_model(run)
     funnel = run.filter.manifest["funnel"]
-    if (message := shortfall(funnel, run.recipe.filter.min_kept)) and not (run.pilot and funnel["critiques_kept"]):
+    message = shortfall(funnel, run.recipe.filter.min_kept, run.recipe.filter.allow_one_verdict)
+    if message and not (run.pilot and funnel["critiques_kept"]):
         raise GenprmError(message)
     _check_room(run.out / "judge")
     encoder = models.load_encoder(base)

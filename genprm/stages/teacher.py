@@ -66,7 +66,8 @@ def show_teacher(run: Run) -> None:
     progress.note(f"Rejects, with their reasons: {run.filter.path / 'rejected.jsonl'}")
     if failed := run.teacher.manifest["failed_requests"]:
         progress.warn(f"{failed} teacher requests failed. Run the stage again to send only those.")
-    if not run.pilot and (message := shortfall(funnel, run.recipe.filter.min_kept)):
+    settings = run.recipe.filter
+    if not run.pilot and (message := shortfall(funnel, settings.min_kept, settings.allow_one_verdict)):
         progress.warn(message)
 
 

@@ -86,10 +86,12 @@ class Job:
         return model
 
     def _has_room(self, model: Any) -> bool:
-        """Whether the longest pass's activations fit a quarter of the GPU, so that they need not be computed twice."""
-        config, rows = model.config.get_text_config(), self.plan[1] * (2 if self.settings.objective == "prism" else 1)
-        numbers = rows * self.settings.max_length * config.hidden_size * config.num_hidden_layers * _KEPT_A_NUMBER
-        return bool(numbers * model.dtype.itemsize < torch.cuda.get_device_properties().total_memory / 4)
+        """Whether the longest pass's activations fit this job's share of the GPU, and need not be computed twice."""
+        lengths = (len(row.get("input_ids") or row["right"] + row["wrong"]) for row in self.rows("rows"))
+        config, tokens = model.config.get_text_config(), self.plan[1] * max(lengths, default=self.settings.max_length)
+        needed = tokens * config.hidden_size * config.num_hidden_layers * _KEPT_A_NUMBER * model.dtype.itemsize
+        shares = max(4, int(os.environ.get("GENPRM_JOBS", 1)))
+        return bool(needed < torch.cuda.get_device_properties().total_memory / shares)
 
     def arguments(self, phase: str, changes: Json, kind: Any = TrainingArguments) -> Any:
         defaults = {

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from genprm import models
+from genprm.answers.grading import Grader
 from genprm.evaluation.ablation import write_csv
 from genprm.evaluation.grid import cells_of
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.metrics.summary import Measured
 from genprm.recipes import load_recipe
+from genprm.sources.reader import graded
 from genprm.stages.plan import Plan
 from tests.helpers import ROOT, browser_page, lines_of, scored, solution, sums, write_jsonl
 
@@ -62,7 +64,9 @@ def test_a_grid_shares_its_work_survives_a_failure_and_resumes(cli, small_run, m
 
 def test_tuning_sees_the_validation_split_alone(cli, small_run):
     settings = ["sft.objective=discriminative", "data.validation_problems=6", "eval.tune_threshold=true"]
-    cli("ablate", *small_run, *settings, "ablate.grid.seed=0", "ablate.tune.sft.learning_rate=[1e-3,1e-2]")
+    tune = ["ablate.tune.sft.learning_rate=[1e-3,1e-2]", "ablate.tune.sft.max_length=[2,512]"]
+    result = cli("ablate", *small_run, *settings, "ablate.grid.seed=0", *tune)
+    assert table()[0]["failed_trials"] == "2" and "lost 2 of its tuning trials" in result.err
     assert [len(list(Path().glob(f"run/eval/*/judge/{name}.jsonl"))) for name in ("validation", "test")] == [2, 1]
     assert table()[0]["sft.learning_rate"] in ("0.001", "0.01")
 
@@ -117,6 +121,12 @@ def test_a_balanced_validation_split_is_half_wrong_in_every_problem(cli, small_r
     held = lines_of(next(Path().glob("run/data/*/validation.jsonl")).read_text())
     assert len(held) >= 8 and [row["correct"] for row in held] == [True, False] * (len(held) // 2)
     assert [row["problem"] for row in held[::2]] == [row["problem"] for row in held[1::2]]
+
+
+def test_with_one_solution_a_problem_validation_is_balanced_across_them(small_run):
+    plan = Plan(load_recipe("smoke", [*small_run[1:-2], "data.balance=true", "data.validation_problems=9"]))
+    outcomes = [graded(slot.row, Grader("math")).correct for slot in plan.sets["validation"]]
+    assert outcomes and outcomes == [True, False] * (len(outcomes) // 2)
 
 
 def test_single_steps_are_drawn_across_a_benchmarks_problems():
