@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from genprm.config import Recipe
-from genprm.errors import GenprmError
+from genprm.errors import GenprmError, suggest
 from genprm.recipes import merged, settle
 from genprm.records import Json
 
@@ -65,7 +65,12 @@ def cells_of(recipe: Recipe) -> list[Cell]:
     """Every cell's settings are checked here, before any of them runs."""
     settings, cells = recipe.ablate, dict[str, Cell]()
     for point in (point for grid in settings.grid or [{}] for point in _points(grid)):
-        for arm, own in (settings.arms or {"": {}}).items():
+        arms = settings.arms or {"": {}}
+        if (only := point.pop("arm", None)) is not None and str(only) not in settings.arms:
+            raise GenprmError(
+                f"ablate.grid names the arm '{only}', which is not in ablate.arms. {suggest(str(only), arms)}"
+            )
+        for arm, own in arms.items() if only is None else [(str(only), arms[str(only)])]:
             try:
                 tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in _points(settings.tune)]
             except GenprmError as error:

@@ -8,6 +8,7 @@ import pytest
 
 from genprm import models
 from genprm.answers.grading import Grader
+from genprm.errors import GenprmError
 from genprm.evaluation.ablation import write_csv
 from genprm.evaluation.grid import cells_of
 from genprm.metrics.passes import best_threshold, scored_solutions
@@ -99,6 +100,13 @@ def test_filters_are_compared_at_one_size(cli, small_run, tmp_path):
 def test_a_mistake_in_any_cell_stops_before_any_work(cli, small_run):
     error = cli("ablate", *small_run, "ablate.grid.sft.format=[direct,drect]", code=2).err
     assert "In the cell 'sft.format=drect'" in error and not Path("run").exists()
+
+
+def test_a_grid_can_be_for_some_arms_only():
+    cells = cells_of(load_recipe("quickstart", ["ablate.grid=[{arm='direct', seed=[0,1]}, {seed=2}]"], "labels"))
+    assert [cell.name for cell in cells][:3] == ["direct seed=0", "direct seed=1", "generative seed=2"]
+    with pytest.raises(GenprmError, match="Did you mean 'direct'"):
+        cells_of(load_recipe("quickstart", ["ablate.grid=[{arm='drect'}]"], "labels"))
 
 
 def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path):
