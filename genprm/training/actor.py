@@ -5,6 +5,7 @@ its gradient, which is most of the work when prompts are longer than replies.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from genprm.records import Json
 from genprm.tokens import Encoder
 
 Ids = list[int]
+_TOKENS_A_PASS = {"cpu": 128, "gpu": 8192}  # what one more pass costs, counted in padding
 
 
 @dataclass(eq=False)
@@ -36,6 +38,16 @@ def chosen_logps(logits: torch.Tensor, ids: Sequence[int]) -> torch.Tensor:
     return logits[range(len(ids)), list(ids)] - logits.logsumexp(-1)
 
 
+def of_like_length(lengths: Sequence[int], slack: int) -> list[list[int]]:
+    """Row numbers in parts, each padded to its longest. A part ends where that spares the rest more than `slack`."""
+    parts, order = list[list[int]](), sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    for place, row in enumerate(order):
+        if not parts or (lengths[parts[-1][0]] - lengths[row]) * (len(order) - place) > slack:
+            parts.append([])
+        parts[-1].append(row)
+    return parts
+
+
 class Actor:
     def __init__(self, model: Any, encoder: Encoder, temperature: float, max_tokens: int, batch: int) -> None:
         self.model, self.encoder, self.temperature = model, encoder, temperature
@@ -50,9 +62,13 @@ class Actor:
     def logits(self, prompts: Sequence[Ids], replies: Sequence[Ids]) -> list[torch.Tensor]:
         """For each reply, the logits that its tokens were drawn from, at the sampling temperature."""
         cache, mask = self._read([prompt[:-1] for prompt in prompts])
-        rows = [[prompt[-1], *reply[:-1]] for prompt, reply in zip(prompts, replies, strict=True)]
-        logits, _ = self._forward(rows, cache, mask, keep=True)
-        return list((logits.float() / self.temperature).split(list(map(len, replies))))
+        slack, found = _TOKENS_A_PASS["cpu" if mask.is_cpu else "gpu"], dict[int, torch.Tensor]()
+        for part in of_like_length(list(map(len, replies)), slack):  # or one endless reply would pad all the others
+            branch, rows = copy(cache), [[prompts[n][-1], *replies[n][:-1]] for n in part]
+            branch.layers = list(map(copy, cache.layers))
+            logits, _ = self._forward(rows, branch, self._select(branch, mask, part), keep=True)
+            found.update(zip(part, (logits.float() / self.temperature).split(list(map(len, rows))), strict=True))
+        return [found[n] for n in range(len(replies))]
 
     @torch.no_grad()
     def logps(self, prompts: Sequence[Ids], replies: Sequence[Ids]) -> list[torch.Tensor]:

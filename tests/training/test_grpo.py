@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 
 from genprm import models
 from genprm.config import Grpo, Recipe, Sft
-from genprm.training.actor import Actor, Rollout, chosen_logps
+from genprm.training.actor import _TOKENS_A_PASS, Actor, Rollout, chosen_logps, of_like_length
 from genprm.training.grpo import Method, fit_grpo
 from genprm.training.job import Job
 from genprm.training.launch import write_job
@@ -25,7 +25,15 @@ def actor(tiny):
     return Actor(get_peft_model(models.load_model(tiny(), "float32"), lora), models.load_encoder(tiny()), 0.7, 5, 8)
 
 
-def test_sharing_prefixes_changes_neither_log_probabilities_nor_gradients(actor):
+def test_one_endless_reply_does_not_pad_the_others():
+    assert of_like_length([5, 150, 6, 5, 30, 28], slack=64) == [[1], [4, 5], [2, 0, 3]]
+    assert of_like_length([5, 150, 6], slack=8192) == [[1, 2, 0]]
+
+
+@pytest.mark.parametrize("slack", [0, 128])
+def test_sharing_prefixes_changes_neither_log_probabilities_nor_gradients(actor, monkeypatch, slack):
+    monkeypatch.setitem(_TOKENS_A_PASS, "cpu", slack)
+
     def gradient(logits):
         logps = torch.cat(list(map(chosen_logps, logits, REPLIES)))
         weights = [weight for weight in actor.model.parameters() if weight.requires_grad]
