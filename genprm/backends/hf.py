@@ -171,7 +171,7 @@ class TransformersBackend(Backend):
             wanted[slot] += len(guesses)
         logits = self._slots.forward(new, wanted).float()
         likeliest = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()  # NumPy's is the faster
-        done, outputs = [], zip(logits, likeliest, strict=True)
+        done, outputs = [], zip(self._rows(logits, likeliest), likeliest, strict=True)
         for slot in new:
             sequence, reply, rows = self._running[slot], None, list(islice(outputs, wanted[slot]))
             # A guess stands only if it is the very token that the sequence takes, so guessing changes no reply.
@@ -184,6 +184,13 @@ class TransformersBackend(Backend):
             if reply:
                 done.append((self._release(slot), reply))
         return done
+
+    def _rows(self, logits: torch.Tensor, likeliest: list[int]) -> list[torch.Tensor]:
+        """Each read from a GPU waits for it, so the rows that are likely to be read come over together."""
+        verdicts = {token for sequence in self._running.values() for pair in sequence.pairs for token in pair}
+        asked = [] if logits.is_cpu else [row for row, token in enumerate(likeliest) if token in verdicts]
+        fetched = dict(zip(asked, logits[asked].cpu(), strict=True)) if asked else {}
+        return [fetched.get(row, own) for row, own in enumerate(logits)]
 
     def _take(self, sequence: _Sequence, logits: torch.Tensor, likeliest: int) -> Completion | None:
         """Add the next token, and return the reply if it ends there."""

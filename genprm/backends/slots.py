@@ -111,8 +111,10 @@ class PackedSlots(SeparateSlots):
         self.tokens[slot] = self.tokens[source][:length]
 
     def forward(self, new: Mapping[int, list[int]], wanted: Mapping[int, int]) -> torch.Tensor:
+        device = self.model.device
+
         def tensor(values: object) -> torch.Tensor:
-            return torch.tensor(values, device=self.model.device, dtype=torch.long)
+            return torch.tensor(values, dtype=torch.long).to(device, non_blocking=device.type == "cuda")
 
         ids: list[int] = []
         slots: list[int] = []

@@ -68,6 +68,6 @@ def head_logits(model: Any, rows: Sequence[list[int]]) -> list[torch.Tensor]:
     for part in _of_like_size(trees) if like.is_cpu and not torch.distributed.is_initialized() else [trees]:
         ids = pad_sequence([torch.tensor(tree.ids) for tree in part], batch_first=True).to(like.device)
         logits = model(input_ids=ids, use_cache=False, **_layout(part, ids.shape[1], like)).logits[..., 0].float()
-        for tree, own in zip(part, logits, strict=True):
+        for tree, own in zip(part, logits if logits.requires_grad else logits.cpu(), strict=True):
             found |= {number: own[places] for number, places in tree.places.items()}
     return [found[number] for number in range(len(rows))]
