@@ -1,7 +1,7 @@
 """An ablation's cells: each arm at each point of a grid over recipe keys."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from genprm.config import Recipe
@@ -10,6 +10,7 @@ from genprm.recipes import merged, settle
 from genprm.records import Json
 
 AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
+_LENGTH_KEYS = ("sft.epochs", "sft.trainer.max_steps")  # and along these, if each amount has its own value
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Cell:
     arm: str
     point: Json
     candidates: list[tuple[Json, Recipe]]  # one for each setting that is tried in tuning
+    along: tuple[str, ...] = AMOUNT_KEYS
 
     @property
     def name(self) -> str:
@@ -30,7 +32,7 @@ class Cell:
     @property
     def line(self) -> str:
         """The curve that it belongs to."""
-        return _named(self.arm, {key: value for key, value in self.point.items() if key not in AMOUNT_KEYS})
+        return _named(self.arm, {key: value for key, value in self.point.items() if key not in self.along})
 
 
 def _named(arm: str, point: Json) -> str:
@@ -76,4 +78,11 @@ def cells_of(recipe: Recipe) -> list[Cell]:
             except GenprmError as error:
                 raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
             cells.setdefault(_named(arm, point), Cell(arm, point, tries))
-    return list(cells.values())
+    return _on_curves(list(cells.values()))
+
+
+def _on_curves(cells: list[Cell]) -> list[Cell]:
+    """More labels may get more steps and stay on one curve. Two lengths at one amount are two curves."""
+    joined = [replace(cell, along=AMOUNT_KEYS + _LENGTH_KEYS) for cell in cells]
+    places = {(cell.line, str(cell.amount)) for cell in joined}
+    return joined if len(places) == len({(cell.line, str(cell.amount)) for cell in cells}) else cells

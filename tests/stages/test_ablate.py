@@ -109,6 +109,15 @@ def test_a_grid_can_be_for_some_arms_only():
         cells_of(load_recipe("quickstart", ["ablate.grid=[{arm='drect'}]"], "labels"))
 
 
+def test_a_length_of_training_splits_a_curve_only_where_an_amount_has_two():
+    def lines(*grids):
+        return {cell.line for cell in cells_of(load_recipe("quickstart", [f"ablate.grid=[{','.join(grids)}]"]))}
+
+    few = "{data.label_fraction=0.1, sft.epochs=8}"
+    assert lines(few, "{data.label_fraction=1.0, sft.epochs=1, seed=[0,1]}") == {"recipe"}
+    assert lines(few, "{data.label_fraction=1.0, sft.epochs=[1,8]}") == {"sft.epochs=1", "sft.epochs=8"}
+
+
 def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path):
     rows = [row for n, row in enumerate(sums(60)) if n % 2 == 0 or n < 20]
     for count in (4, 10):
