@@ -12,6 +12,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 from transformers import AttentionInterface
 
+from genprm.backends import blocks
+
 # Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
 _PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
@@ -73,6 +75,7 @@ class PackedSlots(SeparateSlots):
         self._on_cpu = model.device.type == "cpu"
         # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
         self._by_products = self._on_cpu and model.dtype == torch.bfloat16
+        self._in_blocks = blocks.suits(model)
         model.set_attn_implementation("genprm_slots")
 
     def _zeros(self, tokens: int) -> torch.Tensor:
@@ -179,9 +182,13 @@ class PackedSlots(SeparateSlots):
         queries = query[0].unflatten(0, (self._heads, self._group)).transpose(1, 2).contiguous()
         output = torch.empty_like(queries)
         for slot, start, stop, mask in self._spans:
-            seen = keys[slot, None, :, : mask.shape[1]], values[slot, None, :, : mask.shape[1]]
-            result = attention(queries[None, :, start:stop].flatten(2, 3), *seen, mask, scale=scale)
-            output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
+            seen = keys[slot, :, : mask.shape[1]], values[slot, :, : mask.shape[1]]
+            if self._in_blocks:
+                output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, *seen, mask)
+            else:
+                own = queries[None, :, start:stop].flatten(2, 3)
+                result = attention(own, seen[0][None], seen[1][None], mask, scale=scale)
+                output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
         if self._short:
             slots, rows, mask = self._short
             seen = keys[slots, :, : mask.shape[3]], values[slots, :, : mask.shape[3]]

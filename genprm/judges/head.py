@@ -39,9 +39,13 @@ class Head:
         await asyncio.shield(self._started)
 
     def _load(self) -> None:
+        from genprm.backends import blocks, slots
+
         self._encoder = models.load_encoder(self._name)
         self._model = models.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
         models.prepack(self._model)
+        if blocks.suits(self._model) and slots.has_plain_attention(self._model.config):
+            blocks.use_blocks(self._model)
         self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", 2**20)
 
     async def close(self) -> None:
