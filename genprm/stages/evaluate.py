@@ -83,7 +83,12 @@ def _fit(run: Run, target: float | None) -> tuple[float, Json]:
         critiques = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
     if target is None:
         items = scored_solutions(solutions, critiques)
-        return best_threshold(items), {"level": "solutions", "scored": len(items.row)}
+        if (best := best_threshold(items)) > 0.99:
+            progress.warn(
+                f"The tuned threshold is {best:.4f}. It cuts between scores that are all near 1, so on other data it "
+                "may reject everything. Compare with eval.tune_threshold=false, or raise data.validation_problems."
+            )
+        return best, {"level": "solutions", "scored": len(items.row)}
     level, items = "steps", scored_steps(solutions, critiques)
     if not len(items.row):
         level, items = "solutions", scored_solutions(solutions, critiques)
