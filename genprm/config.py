@@ -311,10 +311,13 @@ class Learn(Section):
     pcl: PclSettings = Field(default_factory=PclSettings)
 
 
+Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
+
+
 class Ablate(Section):
-    grid: Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)] = []
+    grid: Grids = []
     arms: dict[str, Json] = {}
-    tune: Json = {}
+    tune: Grids = []
     tune_metric: str | None = None
     metric: str | None = None
     reference: str | None = None

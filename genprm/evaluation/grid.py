@@ -1,10 +1,11 @@
 """An ablation's cells: each arm at each point of a grid over recipe keys."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import product
 
-from genprm.config import Recipe
+from genprm.config import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
 from genprm.recipes import merged, settle
 from genprm.records import Json
@@ -54,6 +55,15 @@ def _points(grid: Json) -> list[Json]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
+def _points_and_trials(settings: Ablate) -> Iterator[tuple[Json, list[Json]]]:
+    """A grid's own `tune` replaces the plan's, so that more labels may try longer trainings."""
+    for grid in settings.grid or [{}]:
+        tune = settle(Ablate, {"tune": grid["tune"]}).tune if "tune" in grid else settings.tune
+        trials = [tried for each in tune or [{}] for tried in _points(each)]
+        for point in _points({key: values for key, values in grid.items() if key != "tune"}):
+            yield point, trials
+
+
 def changed(recipe: Recipe, changes: Json) -> Recipe:
     values = deepcopy(recipe.model_dump(exclude_defaults=True, exclude={"ablate"}))
     for name, value in changes.items():
@@ -66,7 +76,7 @@ def changed(recipe: Recipe, changes: Json) -> Recipe:
 def cells_of(recipe: Recipe) -> list[Cell]:
     """Every cell's settings are checked here, before any of them runs."""
     settings, cells = recipe.ablate, dict[str, Cell]()
-    for point in (point for grid in settings.grid or [{}] for point in _points(grid)):
+    for point, trials in _points_and_trials(settings):
         arms = settings.arms or {"": {}}
         if (only := point.pop("arm", None)) is not None and str(only) not in settings.arms:
             raise GenprmError(
@@ -74,7 +84,7 @@ def cells_of(recipe: Recipe) -> list[Cell]:
             )
         for arm, own in arms.items() if only is None else [(str(only), arms[str(only)])]:
             try:
-                tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in _points(settings.tune)]
+                tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in trials]
             except GenprmError as error:
                 raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
             cells.setdefault(_named(arm, point), Cell(arm, point, tries))

@@ -32,7 +32,7 @@ def ablate(run: Run) -> None:
     names = {name for cell in cells for name in (cell.arm, cell.line) if name}
     if settings.reference and settings.reference not in names:
         raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
-    if settings.tune and not all(recipe.data.validation_problems for cell in cells for _, recipe in cell.candidates):
+    if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
     if settings.jobs > 1:
         _check_sharing(cells)

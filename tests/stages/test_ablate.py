@@ -72,6 +72,31 @@ def test_tuning_sees_the_validation_split_alone(cli, small_run):
     assert table()[0]["sft.learning_rate"] in ("0.001", "0.01")
 
 
+def test_a_grid_may_have_its_own_trials(tmp_path):
+    (tmp_path / "plan.toml").write_text("""
+        [ablate]
+        tune = { sft.epochs = [1, 2] }
+        grid = [{ seed = 0 }, { seed = 1, tune = [{ sft.rank = [2, 4], sft.epochs = 3 }, { sft.rank = 8 }] }]
+    """)
+    shared, own = cells_of(load_recipe("smoke", ["sft.epochs=5", "sft.rank=1"], str(tmp_path / "plan.toml")))
+    tried = [[(recipe.sft.rank, recipe.sft.epochs) for _, recipe in cell.candidates] for cell in (shared, own)]
+    assert (own.name, tried) == ("seed=1", [[(1, 1), (1, 2)], [(2, 3), (4, 3), (8, 5)]])
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"), [("{tune=3}", "tune: Input should be"), ("{tune={sft={rank=[2,4]}}}", "validation_problems")]
+)
+def test_a_grids_own_trials_are_checked_before_any_work(cli, small_run, grid, message):
+    assert message in cli("ablate", *small_run, f"ablate.grid={grid}", code=1).err
+    assert not Path("run/data").exists()
+
+
+def test_a_threshold_among_saturated_scores_comes_with_a_warning(cli, small_run, trains_here, monkeypatch):
+    monkeypatch.setattr("genprm.stages.evaluate.best_threshold", lambda items: 0.9969)
+    settings = ["sft.objective=discriminative", "data.validation_problems=2", "eval.tune_threshold=true"]
+    assert "The tuned threshold is 0.9969" in cli("run", *small_run, *settings).err
+
+
 def test_jobs_side_by_side_give_the_same_table(cli, small_run, monkeypatch):
     """Two cells share one training, and the other two share one failure."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
