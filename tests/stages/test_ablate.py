@@ -87,7 +87,7 @@ def test_a_grid_may_have_its_own_trials(tmp_path):
     ("grid", "message"), [("{tune=3}", "tune: Input should be"), ("{tune={sft={rank=[2,4]}}}", "validation_problems")]
 )
 def test_a_grids_own_trials_are_checked_before_any_work(cli, small_run, grid, message):
-    assert message in cli("ablate", *small_run, f"ablate.grid={grid}", code=1).err
+    assert message in cli("ablate", *small_run, f"ablate.grid={grid}", code=2).err
     assert not Path("run/data").exists()
 
 
