@@ -1,5 +1,6 @@
 """An ablation's cells: each arm at each point of a grid over recipe keys."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -55,13 +56,17 @@ def _points(grid: Json) -> list[Json]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def _points_and_trials(settings: Ablate) -> Iterator[tuple[Json, list[Json]]]:
-    """A grid's own `tune` replaces the plan's, so that more labels may try longer trainings."""
+def _points_and_trials(settings: Ablate) -> Iterator[tuple[Json, list[Json], bool]]:
+    """A grid's own `tune`, which the flag tells of, replaces the plan's: more labels may try longer trainings."""
+    if settings.tune and settings.grid and all("tune" in grid for grid in settings.grid):
+        raise GenprmError("ablate.tune would have no effect: every grid has its own tune. Change those, in a plan.")
     for grid in settings.grid or [{}]:
         tune = settle(Ablate, {"tune": grid["tune"]}).tune if "tune" in grid else settings.tune
         trials = [tried for each in tune or [{}] for tried in _points(each)]
         for point in _points({key: values for key, values in grid.items() if key != "tune"}):
-            yield point, trials
+            if both := [key for tried in trials for key in tried if key in point]:
+                raise GenprmError(f"'{both[0]}' is in a grid and in its tune. Either compare its values or tune them.")
+            yield point, trials, "tune" in grid
 
 
 def changed(recipe: Recipe, changes: Json) -> Recipe:
@@ -76,7 +81,7 @@ def changed(recipe: Recipe, changes: Json) -> Recipe:
 def cells_of(recipe: Recipe) -> list[Cell]:
     """Every cell's settings are checked here, before any of them runs."""
     settings, cells = recipe.ablate, dict[str, Cell]()
-    for point, trials in _points_and_trials(settings):
+    for point, trials, own_trials in _points_and_trials(settings):
         arms = settings.arms or {"": {}}
         if (only := point.pop("arm", None)) is not None and str(only) not in settings.arms:
             raise GenprmError(
@@ -87,12 +92,16 @@ def cells_of(recipe: Recipe) -> list[Cell]:
                 tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in trials]
             except GenprmError as error:
                 raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
-            cells.setdefault(_named(arm, point), Cell(arm, point, tries))
+            if own_trials or _named(arm, point) not in cells:
+                cells[_named(arm, point)] = Cell(arm, point, tries)
     return _on_curves(list(cells.values()))
 
 
 def _on_curves(cells: list[Cell]) -> list[Cell]:
     """More labels may get more steps and stay on one curve. Two lengths at one amount are two curves."""
     joined = [replace(cell, along=AMOUNT_KEYS + _LENGTH_KEYS) for cell in cells]
-    places = {(cell.line, str(cell.amount)) for cell in joined}
-    return joined if len(places) == len({(cell.line, str(cell.amount)) for cell in cells}) else cells
+    lengths = defaultdict[tuple[str, str], set[str]](set)
+    for cell, whole in zip(cells, joined, strict=True):
+        lengths[whole.line, str(whole.amount)].add(cell.line)
+    split = {line for (line, _), own in lengths.items() if len(own) > 1}
+    return [cell if whole.line in split else whole for cell, whole in zip(cells, joined, strict=True)]

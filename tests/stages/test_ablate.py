@@ -84,11 +84,24 @@ def test_a_grid_may_have_its_own_trials(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("grid", "message"), [("{tune=3}", "tune: Input should be"), ("{tune={sft={rank=[2,4]}}}", "validation_problems")]
+    ("settings", "message"),
+    [
+        (["ablate.grid={tune=3}"], "tune: Input should be"),
+        (["ablate.grid={tune={sft={rank=[2,4]}}}"], "validation_problems"),
+        (["ablate.grid={tune={sft={rank=[2,4]}}}", "ablate.tune.sft.rank=[1,8]"], "ablate.tune would have no effect"),
+        (["ablate.grid.sft.rank=[1,8]", "ablate.tune.sft.rank=[2,4]"], "'sft.rank' is in a grid and in its tune"),
+    ],
 )
-def test_a_grids_own_trials_are_checked_before_any_work(cli, small_run, grid, message):
-    assert message in cli("ablate", *small_run, f"ablate.grid={grid}", code=2).err
+def test_trials_are_checked_before_any_work(cli, small_run, settings, message):
+    assert message in cli("ablate", *small_run, *settings, code=2).err
     assert not Path("run/data").exists()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_arm_of_a_grid_can_be_tuned_differently(order):
+    grids = ",".join(["{seed=0}", "{arm='direct', seed=0, tune={sft.rank=[2,4]}}"][::order])
+    cells = cells_of(load_recipe("quickstart", [f"ablate.grid=[{grids}]"], "labels"))
+    assert {cell.arm: len(cell.candidates) for cell in cells} == {"generative": 1, "direct": 2, "discriminative": 1}
 
 
 def test_a_threshold_among_saturated_scores_comes_with_a_warning(cli, small_run, trains_here, monkeypatch):
@@ -141,6 +154,8 @@ def test_a_length_of_training_splits_a_curve_only_where_an_amount_has_two():
     few = "{data.label_fraction=0.1, sft.epochs=8}"
     assert lines(few, "{data.label_fraction=1.0, sft.epochs=1, seed=[0,1]}") == {"recipe"}
     assert lines(few, "{data.label_fraction=1.0, sft.epochs=[1,8]}") == {"sft.epochs=1", "sft.epochs=8"}
+    other = "{data.label_fraction=1.0, sft.rank=2, sft.epochs=[1,2]}"
+    assert "recipe" in lines(few, "{data.label_fraction=1.0, sft.epochs=1}", other)
 
 
 def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path):
