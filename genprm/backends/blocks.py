@@ -7,10 +7,23 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
 _BLOCK = 96  # tokens
+_UNBIASED_KEYS = {"llama", "mistral", "qwen3", "qwen3_moe", "smollm3"}
+
+
+def bears_rounding(config: Any) -> bool:
+    """Products round the scores to bfloat16, which the fused kernel does not.
+
+    A bias on the keys, as Qwen2 has, can make the scores so large that the rounding hides their differences.
+    """
+    return config.model_type in _UNBIASED_KEYS and not getattr(config, "attention_bias", False)
+
+
+def products_suit(model: Any) -> bool:
+    return model.device.type == "cpu" and model.dtype == torch.bfloat16 and bears_rounding(model.config)
 
 
 def suits(model: Any) -> bool:
-    return model.device.type == "cpu" and model.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
+    return products_suit(model) and not torch.cpu._is_amx_tile_supported()
 
 
 def in_blocks(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

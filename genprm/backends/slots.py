@@ -74,7 +74,7 @@ class PackedSlots(SeparateSlots):
         self._layers = [pool.view(2, 0, self._heads, 0, self._width) for pool in self._pools]
         self._on_cpu = model.device.type == "cpu"
         # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
-        self._by_products = self._on_cpu and model.dtype == torch.bfloat16
+        self._by_products = blocks.products_suit(model)
         self._in_blocks = blocks.suits(model)
         model.set_attn_implementation("genprm_slots")
 

@@ -6,27 +6,30 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft.helpers import disable_input_dtype_casting
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
+from genprm.backends.blocks import bears_rounding
 from genprm.records import Json
 from genprm.tokens import IGNORE
 from genprm.training.job import Job
 
+_PADDING = {"input_ids": 0, "labels": IGNORE}
 _EAGER_BYTES = 1_500_000_000
+_WIDTH_STEP = 16  # in bfloat16 a CPU builds kernels for each new shape, and those that it keeps break up the heap
 
 
 def collate(rows: Sequence[Json]) -> dict[str, torch.Tensor]:
     """Padding goes on the right, where causal attention never looks, so no mask is needed and any id will do."""
     return {
         name: pad_sequence([torch.tensor(row[name]) for row in rows], batch_first=True, padding_value=padding)
-        for name, padding in (("input_ids", 0), ("labels", IGNORE))
+        for name, padding in _PADDING.items()
     }
 
 
-def _by_length(batch: Json) -> Iterator[Json]:
-    """Parts whose rows are within a fifth of each other's length, up to their last label.
+def _by_length(batch: Json, step: int) -> Iterator[Json]:
+    """Parts whose rows are within a fifth of each other's length, up to their last label and on to a whole `step`.
 
     Sorting the whole data set would pad less, but a short row is mostly a flagged one, so batches would be one-sided.
     """
@@ -34,7 +37,8 @@ def _by_length(batch: Json) -> Iterator[Json]:
     left = sorted(range(len(lengths)), key=lambda row: -lengths[row])
     while left:
         part = [row for row in left if lengths[row] >= 0.8 * lengths[left[0]]]
-        yield {name: batch[name][part, : lengths[left[0]]] for name in ("input_ids", "labels")}
+        width = lengths[left[0]]
+        yield {name: pad(batch[name][part, :width], (0, -width % step), value=fill) for name, fill in _PADDING.items()}
         left = left[len(part) :]
 
 
@@ -53,7 +57,8 @@ class SummingTrainer(Trainer):
     ) -> torch.Tensor:
         self._choose_attention(*inputs["input_ids"].shape)
         # Ranks must keep in step, and on a GPU one more pass costs more than the padding that it saves.
-        parts = _by_length(inputs) if self.accelerator.num_processes == 1 and self.args.use_cpu else [inputs]
+        alone = self.accelerator.num_processes == 1 and self.args.use_cpu
+        parts = _by_length(inputs, _WIDTH_STEP if self.args.bf16 else 1) if alone else [inputs]
         loss = torch.stack([self.summed_loss(model, part) for part in parts]).sum() / num_items_in_batch
         # The count covers all processes, whose gradients are then averaged.
         return loss * self.accelerator.num_processes if self.args.average_tokens_across_devices else loss
@@ -61,12 +66,7 @@ class SummingTrainer(Trainer):
     def _choose_attention(self, rows: int, length: int) -> None:
         """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
         config = self.model.config
-        if (
-            self.args.use_cpu
-            and self.args.bf16
-            and self.model._supports_sdpa
-            and hasattr(config, "num_attention_heads")
-        ):
+        if self.args.use_cpu and self.args.bf16 and bears_rounding(config):
             kept = 6 * rows * length**2 * config.num_attention_heads * config.num_hidden_layers
             self.model.set_attn_implementation("eager" if kept < _EAGER_BYTES else "sdpa")
 

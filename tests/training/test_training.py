@@ -50,6 +50,21 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
     assert all("lora_" in name for name in load_file(folder / "judge/adapter_model.safetensors"))
 
 
+@pytest.mark.parametrize(("family", "attention"), [("llama", "eager"), ("qwen2", "sdpa")])
+def test_bfloat16_has_the_same_loss_and_rounds_no_large_scores(prepare, tiny, monkeypatch, family, attention):
+    used, save = [], job.Job.save
+
+    def note_and_save(self, model, name):
+        used.append(model.config._attn_implementation)
+        save(self, model, name)
+
+    monkeypatch.setattr(job.Job, "save", note_and_save)
+    folder, _, rows = prepare("job", base := tiny(family), dtype="bfloat16", epochs=1)
+    worker.train(folder)
+    assert losses(folder)[0] == pytest.approx(models.load_model(base, "float32")(**collate(rows)).loss.item(), rel=0.01)
+    assert used == [attention]
+
+
 def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch):
     whole, broken = prepare("whole")[0], prepare("broken")[0]
     worker.train(whole)
