@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from genprm import progress
 from genprm.errors import GenprmError, first_line
 from genprm.records import digest
 from genprm.tokens import Encoder
@@ -31,6 +32,7 @@ def quiet_libraries() -> None:
     }.items():
         os.environ.setdefault(name, value)
     warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
+    warnings.filterwarnings("ignore", "fan_in_fan_out is set to False", UserWarning)  # peft sets it itself, for GPT-2
     # The new names are missing from the older releases of transformers that we support.
     warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
 
@@ -109,7 +111,10 @@ def load_encoder(name: str) -> Encoder:
     from transformers import AutoTokenizer
 
     config_file(name)
-    return Encoder(AutoTokenizer.from_pretrained(name))
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    if not tokenizer.chat_template:
+        progress.warn(f"{name} has no chat template, so it gets plain turns. Until it is trained, expect poor replies.")
+    return Encoder(tokenizer)
 
 
 def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False) -> Any:
@@ -195,12 +200,10 @@ def check_adapter(name: str, adapter: Path) -> None:
         modules = dict(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name)).named_modules())
     with safe_open(adapter / "adapter_model.safetensors", "pt") as weights:
         shapes = {key: weights.get_slice(key).get_shape() for key in list(weights.keys()) if ".lora_A." in key}
-    strays = [
-        key
-        for key, shape in shapes.items()
-        if getattr(modules.get(key.removeprefix("base_model.model.").split(".lora_A.")[0]), "in_features", 0)
-        != shape[1]
-    ]
+    layers = {key: modules.get(key.removeprefix("base_model.model.").split(".lora_A.")[0]) for key in shapes}
+    # GPT-2's layers call their input width nx.
+    widths = {key: getattr(layer, "in_features", getattr(layer, "nx", 0)) for key, layer in layers.items()}
+    strays = [key for key, shape in shapes.items() if widths[key] != shape[1]]
     if strays or not shapes:
         example = f"'{strays[0]}' matches no layer" if strays else "it holds no LoRA weights"
         raise GenprmError(f"The adapter in {adapter} does not fit {name}: {example}. Was it trained on another model?")

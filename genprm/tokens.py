@@ -17,12 +17,19 @@ from genprm.records import Message
 IGNORE = -100  # the label that the loss skips
 _SLOT = "\ue000"  # a private-use character that holds a text's place while the template runs
 _THINK = re.compile(r"<think>\s*")
+# For a base model, which has no template. Stored judges were trained on this text, so it must never change.
+_PLAIN_TURNS = (
+    "{{ bos_token or '' }}{% for turn in messages %}{{ turn.role | capitalize }}:\n{{ turn.content }}{{ eos_token }}"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
 
 
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
-            raise GenprmError(f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
+            if not tokenizer.eos_token:
+                raise GenprmError(f"{tokenizer.name_or_path} has neither a chat template nor an end-of-text token.")
+            tokenizer.chat_template = _PLAIN_TURNS
         self.tokenizer = tokenizer
         self._lock = (
             threading.Lock()

@@ -78,6 +78,9 @@ def tiny(tmp_path_factory):
         tokenizer.chat_template = THINKING_TEMPLATE if thinking else tokenizer.chat_template
         sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
         sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+        if family in ("gpt2", "gpt_neox"):  # base models, and older than shared key heads
+            tokenizer.chat_template = None
+            del sizes["num_key_value_heads"], sizes["head_dim"]
         config = AutoConfig.for_model(family, vocab_size=len(tokenizer), eos_token_id=2, initializer_range=0.2, **sizes)
         torch.manual_seed(0)
         folder = tmp_path_factory.mktemp(family)

@@ -6,7 +6,7 @@ from genprm import models
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.records import Check, StepCritique, conclude, say
-from genprm.tokens import IGNORE
+from genprm.tokens import IGNORE, Encoder
 from genprm.training.rows import RowMaker
 from genprm.training.trainer import collate
 from tests.helpers import critique, solution
@@ -21,6 +21,18 @@ def test_a_plain_chat_gets_the_ids_that_the_template_gives(tiny):
     messages = [say("user", "Is it 9?"), say("assistant", "Yes = 9."), say("user", "Sure?")]
     wanted = encoder.tokenizer.apply_chat_template([m.to_chat() for m in messages], add_generation_prompt=True)
     assert encoder.prompt(messages) == wanted["input_ids"]
+
+
+def test_a_base_model_gets_the_plain_turns_that_stored_judges_know(tiny, capfd):
+    encoder = models.load_encoder(tiny("gpt_neox"))
+    assert "no chat template" in " ".join(capfd.readouterr().err.split())
+    messages = [say("system", "s"), say("user", "q"), say("assistant", "a"), say("user", "r"), say("assistant", "b")]
+    turns = "System:\ns$User:\nq$Assistant:\na$User:\nr$Assistant:\nb$".replace("$", encoder.tokenizer.eos_token)
+    assert encoder.decode(encoder.training_row(messages)[0]) == encoder.tokenizer.bos_token + turns
+    assert trained_text(encoder, messages) == "a<|im_end|>b<|im_end|>"
+    encoder.tokenizer.chat_template = encoder.tokenizer.eos_token = None
+    with pytest.raises(GenprmError, match="neither a chat template nor an end-of-text token"):
+        Encoder(encoder.tokenizer)
 
 
 @pytest.mark.parametrize("thinking", [False, True])

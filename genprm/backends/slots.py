@@ -15,7 +15,7 @@ from transformers import AttentionInterface
 from genprm.backends import blocks
 
 # Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
-_PLAIN_ATTENTION = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
+_PLAIN_ATTENTION = {"gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
 _SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
 
@@ -66,7 +66,7 @@ class PackedSlots(SeparateSlots):
     def __init__(self, model: Any, count: int, memory: int) -> None:
         super().__init__(model, count)
         config = model.config
-        self._heads = config.num_key_value_heads
+        self._heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         self._group = config.num_attention_heads // self._heads
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * model.dtype.itemsize)

@@ -29,7 +29,10 @@ def all_at_once(target, requests):
 
 @pytest.mark.parametrize(
     ("family", "device"),
-    [*((family, "cpu") for family in ("llama", "qwen2", "qwen3", "gemma2")), ("llama", "gpu"), ("qwen3", "gpu")],
+    [
+        *((family, "cpu") for family in ("llama", "qwen2", "qwen3", "gemma2", "gpt_neox")),
+        *((family, "gpu") for family in ("llama", "qwen3")),
+    ],
 )
 def test_batched_replies_equal_plain_generate(tiny, family, device):
     """More requests than slots, shared prefixes, prompts read in pieces, and second turns."""

@@ -36,10 +36,12 @@ def test_the_cross_entropy_of_a_pair():
     assert loss.item() == pytest.approx(-(math.log(3 / 4) + math.log(1 / 5)) / 2)
 
 
-@pytest.mark.parametrize(("family", "tokens"), [("llama", 2 * 11 + 2), ("qwen3", 2 * 11 + 2), ("gemma2", 6 * 9 + 2)])
+@pytest.mark.parametrize(
+    ("family", "tokens"), [*((family, 2 * 11 + 2) for family in ("llama", "qwen3", "gpt_neox")), ("gemma2", 6 * 9 + 2)]
+)
 def test_shared_prefixes_are_read_once_and_change_no_logit_or_gradient(tiny, family, tokens):
     model, start, read = models.load_model(tiny(family), "float32", head=True), [5, 6, 7, 8, 9, 10], []
-    torch.nn.init.normal_(model.score.weight)
+    torch.nn.init.normal_((model.classifier if family == "gpt_neox" else model.score).weight)
     rows = [
         [*start, 1, 2],
         [20, 21],

@@ -50,6 +50,14 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
     assert all("lora_" in name for name in load_file(folder / "judge/adapter_model.safetensors"))
 
 
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])
+def test_a_base_model_trains_and_its_adapter_loads(prepare, tiny, family):
+    folder, _, rows = prepare("job", base := tiny(family))
+    worker.train(folder)
+    plain, tuned = (models.load_model(base, "float32", adapter) for adapter in (None, folder / "judge"))
+    assert tuned(**collate(rows)).loss.item() < plain(**collate(rows)).loss.item() - 0.1
+
+
 @pytest.mark.parametrize(("family", "attention"), [("llama", "eager"), ("qwen2", "sdpa")])
 def test_bfloat16_has_the_same_loss_and_rounds_no_large_scores(prepare, tiny, monkeypatch, family, attention):
     used, save = [], job.Job.save
