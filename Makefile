@@ -1,4 +1,4 @@
-# make [data teacher sft eval ablate] [RECIPE=name] [TEACHER=SPEC] [SET="section.key=value ..."] [OUT=folder] [EXTRAS=vllm]
+# make [try data teacher sft eval ablate] [RECIPE=name] [TEACHER=SPEC] [SET="section.key=value ..."] [OUT=folder] [EXTRAS=vllm]
 RECIPE ?= quickstart
 PYTHON ?= python3
 comma := ,
@@ -10,11 +10,14 @@ INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint $(PINS) --editable
 ARGUMENTS = '$(RECIPE)' $(if $(TEACHER),'teacher.model=$(TEACHER)') $(SET) $(if $(OUT),--out '$(OUT)')
 
-.PHONY: all data teacher sft eval report ablate bench peers install test lint engines pins
+.PHONY: all try data teacher sft eval report ablate bench peers install test lint engines pins
 .NOTPARALLEL:
 
 all: $(INSTALLED)
 	@$(VENV)/bin/genprm run $(ARGUMENTS)
+
+try: $(INSTALLED)
+	@$(VENV)/bin/genprm judge bundled:examples --judge bundled:gsm8k
 
 data teacher sft eval report: $(INSTALLED)
 	@$(VENV)/bin/genprm $@ $(ARGUMENTS)

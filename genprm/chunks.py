@@ -6,8 +6,8 @@ from dataclasses import replace
 from genprm.backends.base import Request
 from genprm.backends.client import Client
 from genprm.config import Chunks
-from genprm.formats.base import split_thinking
 from genprm.formats.templates import render
+from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
 
 

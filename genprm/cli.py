@@ -1,13 +1,14 @@
 """Arguments in, exit code out. Each command imports what it needs, so that --help and a recipe error are quick."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from genprm.errors import explained
+from genprm.errors import GenprmError, explained
 
 if TYPE_CHECKING:
     from genprm.config import Reading
@@ -31,9 +32,9 @@ Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", 
 GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
 Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
 Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
-JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, calculator, openai:MODEL...")]
+JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, bundled:gsm8k, openai:MODEL...")]
 Settings = Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")]
-FormatName = Annotated[str | None, Option("--format", help="thinkprm, genprm, compact or direct.")]
+FormatName = Annotated[str | None, Option("--format", help="dialogue, thinkprm, genprm, compact or direct.")]
 
 _STAGE_HELP = {
     "run": "Run data, teacher, sft and eval.",
@@ -103,11 +104,53 @@ def report(words: RecipeWords = None, out: Out = None) -> None:
 
 
 @app.command()
+def show(
+    row: Annotated[str, Option(metavar="ID", help="A solution's id, as in the report or in rejected.jsonl.")],
+    words: RecipeWords = None,
+    out: Out = None,
+) -> None:
+    """Print the exact prompts and raw replies of one row."""
+    run = _run(words, out)
+    from genprm.stages.show import show_row
+
+    show_row(run, row)
+
+
+@app.command()
+def compare(
+    words: RecipeWords = None,
+    out: Out = None,
+    tries: Annotated[
+        list[str] | None,
+        Option("--try", metavar="SETTINGS", help="A teacher: a SPEC, overrides, or both, in one quoted word."),
+    ] = None,
+    source: Annotated[
+        str | None, Option("--on", metavar="FILE", help="Labelled solutions. [default: the recipe's]")
+    ] = None,
+    rows: Annotated[int, Option(min=1, help="How many solutions.")] = 20,
+) -> None:
+    """Compare teachers or prompts on a few labelled rows, with no training."""
+    run = _run(words, out)
+    recipes = {tried: _run([*(words or []), *_overrides_in(tried)], out).recipe for tried in tries or []}
+    from genprm.stages.compare import compare_teachers
+
+    compare_teachers(run, recipes or {run.recipe.teacher.model: run.recipe}, source, rows)
+
+
+def _overrides_in(tried: str) -> list[str]:
+    try:
+        words = shlex.split(tried)
+    except ValueError as error:
+        raise GenprmError(f"--try {tried}: {error}.") from None
+    return [word if "=" in word else f"teacher.model={word}" for word in words]
+
+
+@app.command()
 def export(
     words: RecipeWords = None,
     out: Out = None,
     what: Annotated[
-        str, Option(help="chat (kept critiques), stepwise (step labels) or merged (a whole model).")
+        str, Option(help="chat (kept critiques), stepwise (step labels), replies (the teacher's) or merged (a model).")
     ] = "chat",
     to: Annotated[Path | None, Option(help="Where to write. [default: in the run's export/]")] = None,
 ) -> None:

@@ -1,7 +1,8 @@
 """Every setting of a recipe, in typed sections."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -17,9 +18,32 @@ Share = Annotated[float, Field(gt=0, le=1, strict=True)]
 Weight = Annotated[float, Field(ge=0, le=1, strict=True)]
 Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], Listed]
-FormatName = Literal["compact", "genprm", "thinkprm", "direct"]
+FormatName = Literal["compact", "genprm", "thinkprm", "direct", "dialogue"]
 ResponseMethod = Literal["rrm", "rm-r1", "grm", "plus"]
 ToolName = Literal["none", "calculator", "python"]
+
+
+def _from_file(value: object) -> object:
+    """`{ file = "PATH" }` stands for the file's text. A run then depends on that text, and not on the path."""
+    if not isinstance(value, dict):
+        return value
+    if list(value) != ["file"] or not isinstance(value["file"], str):
+        raise ValueError('a template is a text, or { file = "PATH" }')
+    try:
+        return Path(value["file"]).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        reason = f"cannot read the template {value['file']} ({error.strerror})"
+        raise ValueError(f"{reason}. Give its path from the current folder") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"the template {value['file']} is not UTF-8 text. Save it as UTF-8") from None
+
+
+Template = Annotated[str, BeforeValidator(_from_file)]
+
+
+def unwritten(default: Any) -> Any:
+    """A field that is stored only when it is set, so the fingerprints and files that lack it stay as they are."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Section(BaseModel):
@@ -35,7 +59,9 @@ class Engine(Section):
     """How to run or reach a model."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fastest"] = "auto"
+    template_args: Json = {}
+    replies: Names = []
     concurrency: Count | None = None
     engine_args: Json = {}
     workers: Size = 0
@@ -52,7 +78,7 @@ class Engine(Section):
 
     operational = frozenset(
         {"device", "concurrency", "workers", "ray_address", "api_key_env", "timeout", "retries"}
-        | {"requests_per_minute", "batch_api", "price_input", "price_output", "max_cost"}
+        | {"requests_per_minute", "batch_api", "price_input", "price_output", "max_cost", "replies"}
     )
 
     def sharing_a_gpu(self) -> Self:
@@ -86,14 +112,19 @@ class Judging(Generation):
     votes: Count = 1
     logprobs: bool = True
     rechecks: Size = 0
+    solve_first: bool | None = None
+    follow_up: bool | None = None
+    explain: Literal["errors", "all"] | None = None
 
 
 class Prompts(Section):
     """Jinja templates that replace a format's own."""
 
-    system: str | None = None
-    first: str | None = None
-    next: str | None = None
+    system: Template | None = None
+    first: Template | None = None
+    next: Template | None = None
+    solve: Template | None = unwritten(None)
+    why: Template | None = unwritten(None)
 
 
 class Reading(Section):
@@ -128,18 +159,22 @@ class Example(Section):
 class Policy(Generation):
     model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     samples: Count = 4
-    system: str | None = None
-    prompt: str = "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}."
+    system: Template | None = None
+    prompt: Template = "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}."
     examples: list[Example] = []
     separator: Annotated[str, Field(min_length=1)] = "\n\n"
 
 
 class Teacher(Judging):
     model: str = "calculator"
+    ask: Literal["whole", "steps"] | None = None
     samples: Count = 1
     tool: Literal["none", "python"] = "none"
     all_steps: bool = False
     prompts: Prompts = Field(default_factory=Prompts)
+    min_read: Weight = 0.5
+
+    operational = Engine.operational | {"min_read"}
 
 
 class Filter(Section):
@@ -170,7 +205,11 @@ class Sft(Section):
     batch_size: Count = 8
     micro_batch_size: Count = 4
     max_length: Count = 4096
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = "auto"
+    top_layers: Count | None = None
+    verdict_weight: Positive = 1.0
+    solve_first: bool = False
+    template_args: Json = {}
     processes: Count | None = None
     trainer: Json = {}
 
@@ -210,13 +249,13 @@ class Solve(Section):
     attempts: Count = 5
     revisions: Count = 3
     max_steps: Count = 20
-    revise_prompt: str = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
+    revise_prompt: Template = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
 
 
 class Chunks(Generation):
     model: str | None = None
     tries: Count = 4
-    prompt: str = (
+    prompt: Template = (
         "Copy this solution exactly, and put each run of text that serves one purpose inside <chunk></chunk>. "
         "Change, add and leave out nothing.\n\n{{ solution_text }}"
     )
@@ -363,6 +402,15 @@ class Recipe(Section):
             (
                 sft.objective == "grpo" and not method and (sft.format == "thinkprm" or self.teacher.tool == "python"),
                 "sft.objective=grpo needs a format with one turn a step, and no Python tool",
+            ),
+            (sft.dtype == "int8" and not sft.top_layers, "sft.dtype=int8 is for frozen layers: set sft.top_layers"),
+            (
+                sft.solve_first and (sft.format != "dialogue" or sft.objective != "generative" or method),
+                "sft.solve_first needs sft.format=dialogue and the generative objective",
+            ),
+            (
+                sft.objective == "grpo" and not method and sft.format == "dialogue",
+                "sft.objective=grpo needs a format that gives its reason before its verdict, or 'direct'",
             ),
             (rechecks and sft.format != "thinkprm", "rechecks need sft.format=thinkprm"),
             (

@@ -14,7 +14,7 @@ from typing import Any
 
 from genprm import progress
 from genprm.errors import GenprmError, first_line
-from genprm.records import digest
+from genprm.records import Json, digest
 from genprm.tokens import Encoder
 
 
@@ -92,11 +92,15 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
     """Resolve "auto". bfloat16 is four times as fast as float32 on a processor that has it, else far slower."""
     import torch
 
+    if dtype == "int8":
+        return _int8_placement(device)
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     elif device.startswith("cuda") and not torch.cuda.is_available():
         raise GenprmError("device is 'cuda', but PyTorch sees no GPU. Leave device out, or install a CUDA build.")
-    if dtype == "auto":
+    if dtype == "fastest" and device == "cpu" and _has_int8():
+        return device, "int8"
+    if dtype in ("auto", "fastest"):
         if device == "cpu":
             native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         elif device == "mps":
@@ -107,14 +111,34 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
     return device, dtype
 
 
-def load_encoder(name: str) -> Encoder:
+def _has_int8() -> bool:
+    """Without VNNI, oneDNN adds pairs of 8-bit products in 16 bits, where they overflow in silence."""
+    import torch
+
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported())
+
+
+def _int8_placement(device: str) -> tuple[str, str]:
+    if device not in ("auto", "cpu"):
+        raise GenprmError(f"dtype=int8 runs on a CPU, not on {device}. Set dtype=auto, or device=cpu.")
+    if not _has_int8():
+        raise GenprmError("dtype=int8 needs an x86 processor with AVX-512 VNNI, and this one has none. Set dtype=auto.")
+    return "cpu", "int8"
+
+
+def floating(dtype: str) -> str:
+    """The type to load a model in. With int8, that is the type of everything but the matrix products."""
+    return placement("cpu")[1] if dtype == "int8" else dtype
+
+
+def load_encoder(name: str, template_args: Json | None = None) -> Encoder:
     from transformers import AutoTokenizer
 
     config_file(name)
     tokenizer = AutoTokenizer.from_pretrained(name)
     if not tokenizer.chat_template:
         progress.warn(f"{name} has no chat template, so it gets plain turns. Until it is trained, expect poor replies.")
-    return Encoder(tokenizer)
+    return Encoder(tokenizer, template_args)
 
 
 def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False) -> Any:
@@ -136,7 +160,7 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
         config = AutoConfig.from_pretrained(name)
         config.update(options)
         model, report = kind.from_pretrained(
-            name, config=config, dtype=dtype, device_map=device, output_loading_info=True
+            name, config=config, dtype=floating(dtype), device_map=device, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error

@@ -2,8 +2,8 @@
 
 from genprm.backends.base import Completion, Request
 from genprm.config import Policy
-from genprm.formats.base import split_thinking
 from genprm.formats.templates import render
+from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
 from genprm.sources.steps import split_steps
 

@@ -44,6 +44,10 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
     (console if console.is_terminal else Console(stderr=True, width=160)).print(grid)
 
 
+def money(dollars: float | None) -> str:
+    return "–" if dollars is None else f"${dollars:.{2 if dollars >= 1 else 4}f}"
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 

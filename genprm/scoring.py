@@ -12,7 +12,8 @@ from genprm import progress
 from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
 from genprm.config import Reading
-from genprm.formats.base import shown, split_thinking
+from genprm.formats.base import shown
+from genprm.formats.thinking import split_thinking
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution
 from genprm.sources.steps import MAX_STEPS, split_steps

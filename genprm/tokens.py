@@ -7,16 +7,19 @@ or rewrites earlier thinking cannot change a row, and each prompt is a token pre
 import re
 import threading
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from genprm.errors import GenprmError, first_line
-from genprm.records import Message
+from genprm.records import Json, Message
 
 IGNORE = -100  # the label that the loss skips
 _SLOT = "\ue000"  # a private-use character that holds a text's place while the template runs
 _THINK = re.compile(r"<think>\s*")
+_TODAY = datetime(2026, 1, 1)  # for templates that print the date: a prompt must be the same on every day
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 # For a base model, which has no template. Stored judges were trained on this text, so it must never change.
 _PLAIN_TURNS = (
     "{{ bos_token or '' }}{% for turn in messages %}{{ turn.role | capitalize }}:\n{{ turn.content }}{{ eos_token }}"
@@ -25,12 +28,15 @@ _PLAIN_TURNS = (
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, template_args: Json | None = None) -> None:
         if not tokenizer.chat_template:
             if not tokenizer.eos_token:
                 raise GenprmError(f"{tokenizer.name_or_path} has neither a chat template nor an end-of-text token.")
             tokenizer.chat_template = _PLAIN_TURNS
         self.tokenizer = tokenizer
+        self._variables = template_args or {}
+        # transformers passes a template only plain data, so its clock cannot be swapped. The calls to it are.
+        self._template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
         self._lock = (
             threading.Lock()
         )  # whether control tokens are read is a switch on the tokenizer, which threads share
@@ -127,7 +133,9 @@ class Encoder:
         turns = [{"role": role, "content": _SLOT} for role in roles]
         problem = f"The chat template of {self.tokenizer.name_or_path} cannot hold the turns {', '.join(roles)}"
         try:
-            frame = self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=reply).split(_SLOT)
+            frame = self.tokenizer.apply_chat_template(
+                turns, chat_template=self._template, tokenize=False, add_generation_prompt=reply, **self._variables
+            ).split(_SLOT)
         except Exception as error:  # a template may raise anything
             raise GenprmError(f"{problem}: {first_line(error)}") from error
         if len(frame) != len(roles) + 1:

@@ -83,10 +83,11 @@ def chat_reply(content, finish="stop", logprobs=None, usage=None, **message):
 
 def sums_teacher(body):
     """A teacher for `sums`."""
-    first, total = map(int, re.search(r"(\d+) \+ 7 = (\d+)", body["messages"][0]["content"]).groups())
+    asked = next(turn["content"] for turn in body["messages"] if re.search(r"\+ 7 = ", turn["content"]))
+    first, total = map(int, re.search(r"(\d+) \+ 7 = (\d+)", asked).groups())
     if first + 7 != total:
         return f"Step 1: The sum is {first + 7}, so it slips here.\nVerdict: incorrect"
-    later = range(2, body["messages"][0]["content"].count("<step ") + 1)
+    later = range(2, asked.count("<step ") + 1)
     repeats = "".join(f"\n\nStep {number}: It repeats that.\nVerdict: correct" for number in later)
     return f"Step 1: The sum really is {total} here.\nVerdict: correct{repeats}"
 
@@ -139,7 +140,7 @@ class Endpoint:
     """`answer(body)` returns text, a JSON body, (status, body, headers), raw bytes, or None to drop the connection."""
 
     def __init__(self):
-        self.answer = sums_teacher
+        self.answer = any_teacher
         self.routes = {}  # (method, path) to a function of the raw body
         self.bodies, self.times = [], []
         endpoint = self
@@ -229,3 +230,20 @@ def real_server(command, log):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def step_teacher(body):
+    """A teacher for `sums` that is asked step by step."""
+    asked = body["messages"][-1]["content"]
+    if asked.startswith("Solve"):
+        number = int(re.search(r"What is (\d+)", asked)[1])
+        return f"My sum is {number + 7}."
+    if "sentences" in asked:
+        return "The sum is one too large here." if "mistake" in asked else "This follows from the problem."
+    found = re.search(r"(\d+) \+ 7 = (\d+)", asked)
+    return "Wrong." if found and int(found[1]) + 7 != int(found[2]) else "Correct"
+
+
+def any_teacher(body):
+    whole = any("<step " in message["content"] for message in body["messages"])
+    return sums_teacher(body) if whole else step_teacher(body)

@@ -55,6 +55,9 @@ class Completion:
     hidden_tokens: int = 0  # reasoning that was billed but not returned
     detail: str = ""
 
+    def to_dict(self) -> Json:
+        return {name: getattr(self, name) for name in self.__slots__}
+
     @classmethod
     def from_dict(cls, row: Json) -> Self:
         return cls(**{**row, "odds": tuple(map(tuple, row["odds"]))})

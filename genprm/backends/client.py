@@ -3,10 +3,12 @@
 import asyncio
 import random
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from genprm import progress
 from genprm.backends.base import Backend, Completion, Request, Transient
+from genprm.backends.replies import read_replies
+from genprm.backends.transcript import Call, record
 from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.records import digest, say
@@ -36,8 +38,12 @@ class Client:
         self.usage = Usage(cost=None if engine.price_input is None else 0.0)
         self.generated = 0  # tokens that were not in the cache
         self.spent_before = 0.0  # by earlier stages, toward the same cap
-        self._identity = digest(backend.identity())
+        template = {"template_args": engine.template_args} if engine.template_args else {}
+        self._identity = digest(backend.identity() | template)
         self._cache = Cache()
+        for name in engine.replies:
+            for row in read_replies(name):
+                self._cache.put(row.key, row.reply.to_dict())
         self._gate = asyncio.Semaphore(backend.concurrency)
         self._started: asyncio.Task[None] | None = None
         self._closed: asyncio.Task[None] | None = None
@@ -52,13 +58,23 @@ class Client:
         self._started = self._started or asyncio.create_task(self.backend.start())
         await asyncio.shield(self._started)
 
-    def is_stored(self, request: Request) -> bool:
-        return self._cache.get(self._identity + request.key) is not None
+    def stored(self, request: Request) -> Completion | None:
+        row = self._cache.get(self._identity + request.key)
+        return Completion.from_dict(row) if row else None
+
+    def refuse(self, error: GenprmError) -> None:
+        """From now on, a request that is not stored raises this."""
+        self._halt = error
 
     async def complete(self, request: Request) -> Completion:
         if self._closed:
             raise GenprmError("This judge is closed.")
         key = self._identity + request.key
+        reply = await self._reply(key, request)
+        record(Call(key, request, reply))
+        return reply
+
+    async def _reply(self, key: str, request: Request) -> Completion:
         if key not in self._flying:
             if stored := self._cache.get(key):
                 self.usage.stored += 1
@@ -111,6 +127,8 @@ class Client:
         return f", ${cost:.4f}" + (f" of about ${cost / share_done:.2f}" if share_done < 1 else "")
 
     async def _fetch(self, key: str, request: Request) -> Completion:
+        if self._halt:
+            raise self._halt
         await self.start()
         async with self._gate:
             reserve = await self._reserve(request)
@@ -118,7 +136,7 @@ class Client:
                 completion = await self._try(request)
                 self.generated += completion.completion_tokens
                 if completion.finish not in ("error", "too_long"):
-                    self._cache.put(key, asdict(completion))
+                    self._cache.put(key, completion.to_dict())
                 return self._count(completion)
             except GenprmError as error:
                 self._halt = self._halt or error

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from genprm import models
+from genprm.backends import int8
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
 from genprm.backends.drafts import LOOK_BACK, Drafter
 from genprm.backends.local import completion_of, too_long, verdict_pair
@@ -24,6 +25,8 @@ from genprm.records import Json
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
 _TOKENS_A_PASS = {"cpu": 512, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
+_LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
+_IDLE_TOKENS_IF_LARGE = 10
 
 
 @dataclass(eq=False)
@@ -46,7 +49,7 @@ class TransformersBackend(Backend):
     def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
         self.name, self.adapter, self.engine = name, adapter, engine
         self.device, self.dtype = models.placement(engine.device, engine.dtype)
-        self.concurrency = engine.concurrency or 64
+        self.concurrency = engine.concurrency or (40 if self.dtype == "int8" else 64)
         self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
@@ -60,18 +63,23 @@ class TransformersBackend(Backend):
         await asyncio.to_thread(self._load)
 
     def _load(self) -> None:
-        self.encoder = models.load_encoder(self.name)
+        self.encoder = models.load_encoder(self.name, self.engine.template_args)
         self._drafter = Drafter(self.encoder)
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
-        models.prepack(model)
+        self._large = self.device == "cpu" and model.num_parameters() > _LARGE
+        if self.dtype == "int8":
+            int8.quantize(model)
+        else:
+            models.prepack(model)
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
-        memory = 750_000_000 * model.dtype.itemsize
+        # 5 GB holds 40 of 1,700 tokens for SmolLM3-3B, and only what is written takes up memory.
+        memory = 5_000_000_000 if self._large else 750_000_000 * model.dtype.itemsize
         if model.device.type == "cuda":
             memory = torch.cuda.mem_get_info(model.device)[0] // 2
-        self._slots = slots_for(model, self.concurrency, memory)
+        self._slots = slots_for(model, self.concurrency, memory, self._large)
 
     async def complete(self, request: Request) -> Completion:
         prompt = self.encoder.prompt(request.messages)
@@ -126,6 +134,7 @@ class TransformersBackend(Backend):
         candidates = waiting[: 2 * self.concurrency]
         longest = max(len(s.prompt) + s.limit for s in (*self._running.values(), *candidates))
         usable = self._slots.fit(longest, set(self._running))
+        candidates = [sequence for sequence in candidates if len(sequence.prompt) + sequence.limit <= self._slots.room]
         for resuming in (True, False):
             for sequence in list(candidates):
                 free = [slot for slot in self._free if slot < usable]
@@ -163,10 +172,12 @@ class TransformersBackend(Backend):
                 room -= len(new[slot])
         if not new:
             return []
-        spare = (_IDLE_TOKENS - sum(map(len, new.values()))) // len(new)
+        idle = _IDLE_TOKENS_IF_LARGE if self._large else _IDLE_TOKENS
+        spare = (idle - sum(map(len, new.values()))) // len(new)
+        most = max(0, min(6, spare)) if self._large else 6
         for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
-            guesses = self._drafter.guess(sequence.recent, min(6, sequence.limit - len(sequence.new) - 1), spare)
+            guesses = self._drafter.guess(sequence.recent, min(most, sequence.limit - len(sequence.new) - 1), spare)
             new[slot] += guesses
             wanted[slot] += len(guesses)
         logits = self._slots.forward(new, wanted).float()

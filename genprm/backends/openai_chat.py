@@ -31,7 +31,7 @@ _UNSUPPORTED = re.compile(
     re.I,
 )
 # Without these the reply is still whole, and we cut at a stop string ourselves. Never the token cap: that guards money.
-_DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k")
+_DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k", "chat_template_kwargs")
 
 
 class Rejected(Exception):
@@ -102,6 +102,7 @@ class OpenAIBackend(Backend):
             "top_k": request.top_k,
             "stop": list(request.stop) or None,
             "seed": None if request.seed is None else request.random_seed,
+            "chat_template_kwargs": self.engine.template_args or None,  # as vLLM's server and llama-server take them
         }
         if request.words and "logprobs" not in self._dropped:
             body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}

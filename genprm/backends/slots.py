@@ -32,6 +32,7 @@ class SeparateSlots:
     """One forward pass a sequence, with the model's own cache. Slow, and right for every architecture."""
 
     rewinds = False  # whether tokens can be taken back, by cutting them from `tokens`
+    room = 2**30  # tokens that a slot holds
 
     def __init__(self, model: Any, count: int) -> None:
         self.model, self.count = model, count
@@ -39,7 +40,7 @@ class SeparateSlots:
         self._caches: dict[int, Any] = {}
 
     def fit(self, length: int, busy: set[int]) -> int:
-        """Make room for sequences up to this length, and say how many slots may be used; 0 means wait."""
+        """Say how many slots may be used, and make room for this length once no slot beyond those is busy."""
         return self.count
 
     def reuse(self, slot: int, source: int, length: int) -> None:
@@ -63,8 +64,9 @@ class SeparateSlots:
 class PackedSlots(SeparateSlots):
     rewinds = True
 
-    def __init__(self, model: Any, count: int, memory: int) -> None:
+    def __init__(self, model: Any, count: int, memory: int, large: bool) -> None:
         super().__init__(model, count)
+        self.room = 0
         config = model.config
         self._heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         self._group = config.num_attention_heads // self._heads
@@ -74,7 +76,8 @@ class PackedSlots(SeparateSlots):
         self._layers = [pool.view(2, 0, self._heads, 0, self._width) for pool in self._pools]
         self._on_cpu = model.device.type == "cpu"
         # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
-        self._by_products = blocks.products_suit(model)
+        # They need short slots, though, and to lengthen them a large model would have to read many prompts again.
+        self._by_products = blocks.products_suit(model) and not large
         self._in_blocks = blocks.suits(model)
         model.set_attn_implementation("genprm_slots")
 
@@ -95,7 +98,8 @@ class PackedSlots(SeparateSlots):
                 room = max(room, self._budget // self.count)
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
-                return 0
+                return min(slots, self._layers[0].shape[1])
+            self.room = room
             self.tokens = [ids[:room] if slot < slots else [] for slot, ids in enumerate(self.tokens)]
             used = max((slot + 1 for slot, ids in enumerate(self.tokens) if ids), default=0)
             size = 2 * slots * self._heads * room * self._width
@@ -168,6 +172,8 @@ class PackedSlots(SeparateSlots):
         """One call for all one-token sequences also reads idle slots and padding, which a CPU is slow at."""
         if not lengths or not self._on_cpu or self._by_products:
             return True
+        if self._in_blocks:  # the fused kernel is slow in bfloat16
+            return False
         return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
 
     def _mask(self, last_seen: torch.Tensor, length: int) -> torch.Tensor:
@@ -215,8 +221,8 @@ def has_plain_attention(config: Any) -> bool:
     return config.model_type in _PLAIN_ATTENTION and not getattr(config, "sliding_window", None)
 
 
-def slots_for(model: Any, count: int, memory: int) -> SeparateSlots:
+def slots_for(model: Any, count: int, memory: int, large: bool = False) -> SeparateSlots:
     if not has_plain_attention(model.config):
         return SeparateSlots(model, min(count, 8))
     AttentionInterface.register("genprm_slots", _attend)
-    return PackedSlots(model, count, memory)
+    return PackedSlots(model, count, memory, large)

@@ -10,11 +10,13 @@ from urllib.parse import urlsplit
 from genprm import models, progress
 from genprm.backends.base import Backend
 from genprm.backends.client import Client
+from genprm.backends.replies import replies_file
 from genprm.config import Engine
 from genprm.errors import GenprmError, missing_extra, suggest
+from genprm.recipes import bundled
 from genprm.records import Json
 
-_SCHEMES = ("openai", "vllm", "hf", "replay")
+_SCHEMES = ("openai", "vllm", "hf", "replay", "bundled")
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,22 @@ def parse_spec(spec: str) -> Spec:
         raise GenprmError(f"A model cannot start with '{scheme}:'. {suggest(scheme, _SCHEMES)}")
     if not name:
         raise GenprmError(f"'{spec}' names no model.")
+    if scheme == "bundled":
+        return Spec("", _bundled_judge(name))
+    if scheme in ("hf", "vllm") and name.startswith("bundled:"):
+        return Spec(scheme, _bundled_judge(name.removeprefix("bundled:")))
     if scheme != "openai":
         return Spec(scheme, os.path.expanduser(name))
     name, *given = re.split(r"@(?=https?://|localhost|[\w.]+:\d)", name, maxsplit=1)
     url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
     return Spec(scheme, name, _plain_url(url))
+
+
+def _bundled_judge(name: str) -> str:
+    known = {path.parent.name: path.parent for path in bundled("data/judges").glob("*/genprm.json")}
+    if name not in known:
+        raise GenprmError(f"No judge called '{name}' ships with genprm. {suggest(name, known)}")
+    return str(known[name])
 
 
 def _plain_url(url: str) -> str:
@@ -61,6 +74,12 @@ def check_model(spec: Spec, engine: Engine) -> None:
     """Fail now, and cheaply, for what would fail when the model is first needed."""
     if spec.scheme == "server":
         raise GenprmError("A bare URL names a genprm judge. A chat endpoint is named openai:MODEL@URL.")
+    for name in engine.replies:
+        replies_file(name)
+    if engine.dtype == "int8":
+        if spec.scheme in ("openai", "vllm"):
+            raise GenprmError(f"dtype=int8 runs on transformers, not on {spec.scheme}:. Set dtype=auto, or use hf:.")
+        models.placement(engine.device, engine.dtype)
     if spec.scheme == "openai":
         if spec.url.startswith("https:") and not os.environ.get(engine.api_key_env):
             raise GenprmError(f"{spec.url} needs a key. Set the environment variable {engine.api_key_env}.")

@@ -33,6 +33,7 @@ class VllmBackend(Backend):
     def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
         self.name, self.adapter, self.engine = name, adapter, engine
         self.concurrency = engine.concurrency or 512
+        self._dtype = "auto" if engine.dtype == "fastest" else engine.dtype
         self._llm: Any = None
         self._lora: Any = None
         self._ids = count()
@@ -40,7 +41,7 @@ class VllmBackend(Backend):
     def identity(self) -> Json:
         arguments = {name: value for name, value in self.engine.engine_args.items() if name not in _SPEED_ONLY}
         weights = models.weights_identity(self.name, self.adapter)
-        return {"engine": "vllm", "weights": weights, "dtype": self.engine.dtype, "arguments": arguments}
+        return {"engine": "vllm", "weights": weights, "dtype": self._dtype, "arguments": arguments}
 
     async def start(self) -> None:
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # a fork would copy our threads' locks
@@ -52,13 +53,13 @@ class VllmBackend(Backend):
         for name in self.engine.engine_args:
             if name not in known:
                 raise GenprmError(f"vLLM has no engine argument '{name}'. {suggest(name, known)}"[:300])
-        arguments = {"model": self.name, "dtype": self.engine.dtype, "enable_prefix_caching": True}
+        arguments = {"model": self.name, "dtype": self._dtype, "enable_prefix_caching": True}
         arguments |= {"generation_config": "vllm", "disable_log_stats": True}  # sample as the request says
         if self.adapter:
             models.check_adapter(self.name, self.adapter)
             arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(self.adapter)}
             self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()))
-        self.encoder = models.load_encoder(self.name)
+        self.encoder = models.load_encoder(self.name, self.engine.template_args)
         try:
             self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments | self.engine.engine_args))
         except (RuntimeError, ValueError) as error:

@@ -65,6 +65,7 @@ class Funnel:
     def summary(self, drops: Iterable[Drop | None]) -> Json:
         cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}
         audit = dict.fromkeys(("kept_right", "kept_wrong", "rejected_right", "rejected_wrong"), 0)
+        audited: Counter[tuple[Drop | None, bool]] = Counter()
         kinds, statuses, labels, counted = list(self._kinds), Counter[str](), 0, False
         for number, drop in zip(self._rows, drops, strict=True):
             kind = kinds[number]
@@ -76,13 +77,47 @@ class Funnel:
                 labels, counted = labels + 1, True
             if kind.audit is not None:
                 audit[f"{'rejected' if drop else 'kept'}_{'right' if kind.audit else 'wrong'}"] += 1
+                audited[drop, kind.audit] += 1
         return {
             "rows": {str(name): dict(sorted(own.items())) for name, own in cells.items() if own or name == "kept"},
             "statuses": dict(statuses),
             "critiques_kept": cells["kept"].total(),
             "labels_kept": labels,
             "audit": audit if any(audit.values()) else None,
+            "precision": _precision(audited),
         }
+
+
+def _precision(audited: Counter[tuple[Drop | None, bool]]) -> list[Json]:
+    """Of the well-formed critiques with step labels: how many are left after each filter, and how many are right."""
+    left = audited.total()
+    right = sum(count for (_, is_right), count in audited.items() if is_right)
+    rows: list[Json] = [{"after": None, "critiques": left, "right": right}] if left else []
+    for drop in Drop:
+        if audited[drop, True] or audited[drop, False]:
+            left -= audited[drop, True] + audited[drop, False]
+            right -= audited[drop, True]
+            rows.append({"after": str(drop), "critiques": left, "right": right})
+    return rows
+
+
+def precision_table(precision: list[Json], whose: str = "Labels") -> Json:
+    rows = [
+        [
+            f"without {row['after']}" if row["after"] else "all that were read",
+            str(row["critiques"]),
+            str(row["right"]),
+            f"{row['right'] / row['critiques']:.0%}" if row["critiques"] else "–",
+        ]
+        for row in precision
+    ]
+    title = f"{whose}, filter by filter: critiques that have the labelled first error"
+    return {"title": title, "header": ["", "critiques", "right", "precision"], "rows": rows}
+
+
+def show_precision(precision: list[Json], whose: str = "Labels") -> None:
+    if precision:
+        progress.table(**precision_table(precision, whose))
 
 
 def show_funnel(funnel: Json) -> None:
@@ -100,6 +135,7 @@ def show_funnel(funnel: Json) -> None:
         progress.note(f"Malformed: {failures}.")
     if sentence := audit_sentence(funnel):
         progress.note(sentence)
+    show_precision(funnel.get("precision", []))
 
 
 def audit_sentence(funnel: Json) -> str:

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from genprm.config import Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats.templates import compiled, render
+from genprm.formats.thinking import still_thinking
 from genprm.records import Critique, Message, Solution, say
 
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"
+_SOLVE = "Solve this problem briefly, in plain text: one short line for each step, then the answer.\n\n{{ problem }}"
 
 
 def verdict_word(verdict: bool | None) -> str:
@@ -21,18 +23,9 @@ def shown(step: str) -> str:
     return re.sub(r"^[#*\s]*Step \d+\s*[:.]\**\s*|<<[^<>]*=[^<>]*>>", "", step).strip()
 
 
-def split_thinking(text: str) -> tuple[str, int]:
-    """The reasoning, and where the rest of the text starts. A template may have supplied the opening tag."""
-    reasoning, closed, _ = text.partition("</think>")
-    if not closed and not text.lstrip().startswith("<think>"):
-        return "", 0
-    return reasoning.strip().removeprefix("<think>").strip(), len(reasoning) + len(closed)
-
-
 def left_open(text: str) -> bool:
     """Whether a reply ends inside its thinking or a check, whatever the engine says about why it ended."""
-    thinking = text.lstrip().startswith("<think>") and "</think>" not in text
-    return thinking or text.rfind("<verify>") > text.rfind("</verify>")
+    return still_thinking(text) or text.rfind("<verify>") > text.rfind("</verify>")
 
 
 class Format(ABC):
@@ -56,11 +49,21 @@ class Format(ABC):
         compiled(self.prompts.first or "", ("problem",) * self.needs_problem + (self.shows,))
         if self.prompts.next:
             compiled(self.prompts.next, (self.shows,))
+        compiled(self.prompts.solve or _SOLVE, ("problem",))
+        compiled(self.prompts.why or "")
 
-    def _opening(self, solution: Solution, **values: object) -> list[Message]:
-        system = render(self.prompts.system or "", solution, tool=self.tool, **values)
-        first = say("user", render(self.prompts.first or "", solution, tool=self.tool, **values))
-        return [say("system", system), first] if system else [first]
+    def solving(self, solution: Solution) -> list[Message]:
+        """Asks the judge for its own solution, and shows nothing of the one to be judged."""
+        return [say("user", render(self.prompts.solve or _SOLVE, solution))]
+
+    def _opening(self, solution: Solution, own: str | None = None, **values: object) -> list[Message]:
+        """With `own`, the judge's own solution, the talk goes on from where it was written, so none is read twice."""
+        values |= {"tool": self.tool, "solved": own is not None}
+        system = render(self.prompts.system or "", solution, **values)
+        turns = [say("system", system)] if system else []
+        if own is not None:
+            turns += [*self.solving(solution), say("assistant", own)]
+        return [*turns, say("user", render(self.prompts.first or "", solution, **values))]
 
     @abstractmethod
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:

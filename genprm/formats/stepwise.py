@@ -1,10 +1,10 @@
 """Formats with one turn a step: `compact`, `genprm` and `direct`."""
 
-import re
 from abc import abstractmethod
 
 from genprm.config import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
+from genprm.formats.sentences import last_sentence
 from genprm.formats.templates import render
 from genprm.formats.whole import CODE
 from genprm.records import Critique, Message, Solution, StepCritique, say
@@ -22,7 +22,7 @@ class StepFormat(Format):
         """The turns that present one step."""
         values = {"step": shown(solution.steps[index]), "number": index + 1}
         if index == 0:
-            return self._opening(solution, **values)
+            return self._opening(solution, None, **values)
         return [say("user", render(self.prompts.next or _NEXT, solution, tool=self.tool, **values))]
 
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:
@@ -74,9 +74,7 @@ class Compact(StepFormat):
     def turn(self, step: StepCritique) -> list[str]:
         verdict = CUE + verdict_word(step.verdict)
         if self.tool == "none":
-            sentences = re.split(r"(?<=[.!?])\s+(?=[A-Z*])|\n+", step.rationale)
-            reasons = [sentence for sentence in sentences if len(sentence.split()) > 4] or sentences
-            return [f"{' '.join(reasons[-1].split()[:32])}\n{verdict}".lstrip()]
+            return [f"{last_sentence(step.rationale)}\n{verdict}".lstrip()]
         checks = [part for check in step.checks for part in (f"Check {check.source}\n", self.result(check.output))]
         return [*checks, verdict]
 

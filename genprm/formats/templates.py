@@ -20,7 +20,8 @@ def compiled(source: str, needs: tuple[str, ...] = ()) -> Template:
     except TemplateError as error:
         raise GenprmError(f"The template {source[:60]!r} is not valid Jinja: {error}.") from None
     if missing := [name for name in needs if name not in used]:
-        raise GenprmError(f"The template {source[:60]!r} must use {{{{ {missing[0]} }}}}.")
+        hint = "" if " " in source else f' To read it from a file, write {{ file = "{source}" }}.'
+        raise GenprmError(f"The template {source[:60]!r} must use {{{{ {missing[0]} }}}}.{hint}")
     return template
 
 

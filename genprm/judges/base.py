@@ -2,16 +2,18 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Protocol, Self
 
 from genprm import loop
 from genprm.backends.client import Client, Usage
+from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
 from genprm.records import Critique, Solution
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 Steps = str | Sequence[str]
+Recorded = tuple[Solution, Critique, list[Call]]
 
 
 class Resource(Protocol):
@@ -95,19 +97,39 @@ class Judge(ABC):
         on_done: Callable[[], None] = lambda: None,
         samples: int = 1,
     ) -> Iterator[tuple[Solution, Critique]]:
+        done = self._recorded(solutions, all_steps, on_done, samples)
+        return ((solution, critique) for solution, critique, _ in done)
+
+    def _recorded(
+        self,
+        solutions: Iterable[Solution],
+        all_steps: bool,
+        on_done: Callable[[], None] = lambda: None,
+        samples: int = 1,
+    ) -> Generator[Recorded]:
+        """In order, each with the calls to a model that it took."""
+
+        async def work(job: tuple[Solution, int]) -> Recorded:
+            with recording() as calls:
+                return job[0], await self._judge(job[0], all_steps, job[1]), calls
+
         jobs = ((solution, sample) for solution in solutions for sample in range(samples))
         # An endpoint gets its next request at once, while the last reply is still being parsed.
         width = self._concurrency * (2 if self._client and self._client.backend.remote else 1)
-        done = loop.in_order(lambda job: self._judge(job[0], all_steps, job[1]), jobs, width, on_done)
-        return ((solution, critique) for (solution, _), critique in done)
+        return (done for _, done in loop.in_order(work, jobs, width, on_done))
+
+    def _record_all(
+        self, solutions: Sequence[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
+    ) -> list[Recorded]:
+        """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
+        order = sorted(range(len(solutions)), key=lambda n: -len(solutions[n].problem) - len(solutions[n].text))
+        found = dict(zip(order, self._recorded([solutions[n] for n in order], all_steps, on_done), strict=True))
+        return [found[n] for n in range(len(solutions))]
 
     def _judge_all(
         self, solutions: Sequence[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
     ) -> list[Critique]:
-        """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
-        order = sorted(range(len(solutions)), key=lambda n: -len(solutions[n].problem) - len(solutions[n].text))
-        found = dict(zip(order, self._stream([solutions[n] for n in order], all_steps, on_done), strict=True))
-        return [found[n][1] for n in range(len(solutions))]
+        return [critique for _, critique, _ in self._record_all(solutions, all_steps, on_done)]
 
 
 def rank_of(critique: Critique) -> float:

@@ -7,9 +7,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from genprm.config import Prompts, Responses, ToolName
+from genprm.config import Judging, Prompts, Responses, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
 from genprm.models import quiet_libraries
+from genprm.records import Json
 from genprm.store.folders import read_versioned, write_json
 
 JUDGE_VERSION = 1
@@ -26,6 +27,9 @@ class JudgeCard(BaseModel):
     threshold: float = 0.5
     responses: Responses | None = None
     max_tokens: int
+    solve_first: bool = unwritten(False)
+    template_args: Json = unwritten({})
+    dtype: Literal["auto", "fastest"] = unwritten("auto")
     labels_consulted: int
     labels_kept: int
     training_problems: list[str]  # their `problem_key`s
@@ -36,6 +40,16 @@ class JudgeCard(BaseModel):
             return cls.model_validate(read_versioned(folder / "genprm.json", JUDGE_VERSION))
         except ValidationError as error:
             raise GenprmError(f"{folder / 'genprm.json'} is damaged: {first_line(error)}") from None
+
+    def filling(self, settings: Judging) -> Judging:
+        """The settings, with what the judge was trained for wherever they leave a choice."""
+        own = {
+            "max_tokens": settings.max_tokens or self.max_tokens,
+            "solve_first": self.solve_first if settings.solve_first is None else settings.solve_first,
+            "template_args": self.template_args | settings.template_args,
+            "dtype": self.dtype if settings.dtype == "auto" else settings.dtype,
+        }
+        return settings.model_copy(update=own)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "genprm.json", self.model_dump())

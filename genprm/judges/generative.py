@@ -6,51 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from genprm import progress
-from genprm.backends.base import Completion, Request
+from genprm.backends.base import Completion
 from genprm.backends.client import Client
 from genprm.config import Judging
-from genprm.formats.base import WORDS, Format
+from genprm.formats.base import Format
 from genprm.judges.base import Judge, rank_of
 from genprm.judges.votes import average, still_needed
-from genprm.records import Critique, Message, Solution, Status, StepCritique
+from genprm.records import Critique, Solution, StepCritique
 from genprm.tools.sandbox import Sandbox, find_sandbox
-
-_FAILURES: dict[str, tuple[Status, str]] = {
-    "length": ("truncated", "the reply was cut off; raise max_tokens"),
-    "refused": ("refused", "the model refused"),
-    "too_long": ("too_long", "the prompt is too long"),
-    "error": ("error", "the request failed"),
-}
-VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
-
-
-LEFT_OPEN: tuple[Status, str] = ("truncated", "the reply ends inside its thinking or a check")
-
-
-def failure_of(reply: Completion) -> tuple[Status, str] | None:
-    if reply.finish == "stop":
-        return None
-    status, reason = _FAILURES[reply.finish]
-    return status, reply.detail or reason
-
-
-def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
-    """An endpoint is sent only what the user set. A local engine needs a limit, and its votes must differ."""
-    limit = settings.max_tokens or (None if remote else style.max_tokens)
-    temperature = settings.temperature
-    if temperature is None and settings.votes > 1 and not remote:
-        temperature = VOTING_TEMPERATURE
-    return Request(
-        tuple(messages),
-        style.max_tokens if style.prefill else limit,
-        temperature,
-        settings.top_p,
-        settings.top_k,
-        style.stop if style.tool != "none" else (),
-        settings.seed,
-        sample,
-        WORDS if settings.logprobs else (),
-    )
 
 
 class GenerativeJudge(Judge):

@@ -28,7 +28,9 @@ class Head:
     def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
         self._name, self._adapter = name, adapter
         self._device, self._dtype = models.placement(engine.device, engine.dtype)
-        self._identity = digest("head", models.weights_identity(name, adapter), self._dtype)
+        self._template_args = engine.template_args
+        template = [engine.template_args] if engine.template_args else []
+        self._identity = digest("head", models.weights_identity(name, adapter), self._dtype, *template)
         self._cache, self._waiting = Cache(), list[_Waiting]()
         self._started: asyncio.Task[None] | None = None
         self._driver: asyncio.Task[None] | None = None
@@ -39,11 +41,14 @@ class Head:
         await asyncio.shield(self._started)
 
     def _load(self) -> None:
-        from genprm.backends import blocks, slots
+        from genprm.backends import blocks, int8, slots
 
-        self._encoder = models.load_encoder(self._name)
+        self._encoder = models.load_encoder(self._name, self._template_args)
         self._model = models.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
-        models.prepack(self._model)
+        if self._dtype == "int8":
+            int8.quantize(self._model.base_model)  # the head itself stays in float32
+        else:
+            models.prepack(self._model)
         if blocks.suits(self._model) and slots.has_plain_attention(self._model.config):
             blocks.use_blocks(self._model)
         self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", 2**20)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from genprm.errors import GenprmError
-from genprm.formats.base import left_open, split_thinking
+from genprm.formats.base import left_open
+from genprm.formats.thinking import split_thinking
 from genprm.judges.base import Judge
-from genprm.judges.generative import LEFT_OPEN
+from genprm.judges.exchange import LEFT_OPEN
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
 from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
 from genprm.sources.cells import as_list, as_text, is_blank

@@ -9,12 +9,14 @@ from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.formats.comparing import Comparing, Summary
+from genprm.formats.dialogue import Dialogue
 from genprm.formats.marked import Marked
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.whole import WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
+from genprm.judges.dialogue import DialogueJudge
 from genprm.judges.head import Head, HeadJudge
 from genprm.judges.replay import ReplayJudge
 from genprm.judges.responses import ComparingJudge, ProfileJudge
@@ -89,7 +91,7 @@ def open_judge(
         if card.tool == "python" and tool != "python":
             raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
         style = make_format(card.format, card.prompts, card.tool)
-        settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
+        settings = card.filling(settings)
     else:
         style = make_format(format_name or "thinkprm", prompts, tool)
     if isinstance(style, Marked | Summary) and not trained_folder(spec):
@@ -103,6 +105,8 @@ def judge_from(
     threshold, method = card.threshold if card else 0.5, (card and card.responses) or Responses()
     if settings.rechecks and not isinstance(style, WholeFormat):
         raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
+    if settings.solve_first and not isinstance(style, WholeFormat | Dialogue):
+        raise GenprmError(f"solve_first needs the format 'dialogue' or 'thinkprm', not '{style.name}'.")
     if isinstance(style, Marked):
         return HeadJudge(Head(model.name, adapter, settings), style, threshold)
     client = open_client(model, settings, adapter)
@@ -114,6 +118,8 @@ def judge_from(
     if isinstance(style, Comparing):
         meta = Head(model.name, scorer, settings) if scorer and settings.votes > 1 else None
         return ComparingJudge(client, style, settings, method, meta)
+    if isinstance(style, Dialogue):
+        return DialogueJudge(client, style, settings, threshold)
     if isinstance(style, StepFormat):
         return StepJudge(client, style, settings, threshold)
     assert isinstance(style, WholeFormat)

@@ -13,7 +13,7 @@ from genprm.errors import GenprmError
 from genprm.formats.comparing import Comparing, Summary, letter
 from genprm.formats.marked import rated
 from genprm.judges.base import Judge, Resource, rank_of
-from genprm.judges.generative import failure_of, request_for
+from genprm.judges.exchange import failure_of, request_for
 from genprm.judges.head import Head, sigmoid
 from genprm.judges.tournament import knockout, round_robin
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say

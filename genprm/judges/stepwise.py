@@ -6,18 +6,15 @@ from dataclasses import replace
 from genprm.backends.client import Client
 from genprm.config import Judging
 from genprm.errors import GenprmError
-from genprm.formats.base import CUE, left_open, split_thinking, verdict_word
+from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
+from genprm.formats.thinking import split_thinking
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
-from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, request_for
-from genprm.records import Check, Critique, Message, Solution, Status, StepCritique, conclude, say
+from genprm.judges.exchange import LEFT_OPEN, Failed, failure_of, request_for
+from genprm.judges.generative import GenerativeJudge
+from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 from genprm.tools import calculator
-
-
-class _Failed(Exception):
-    def __init__(self, status: Status, detail: str) -> None:
-        self.status, self.detail = status, detail
 
 
 class StepJudge(GenerativeJudge):
@@ -38,11 +35,8 @@ class StepJudge(GenerativeJudge):
             messages += self._format.ask(solution, index)
             try:
                 step, turn = await self._turn(messages, solution.steps[index], steps, sample, spent)
-            except _Failed as failed:
-                status: Status = "incomplete" if steps and failed.status == "unparsed" else failed.status
-                return conclude(
-                    solution, steps, failure=(status, f"step {index + 1}: {failed.detail}"), tokens=sum(spent)
-                )
+            except Failed as failed:
+                return failed.at_step(solution, steps, sum(spent))
             messages.append(turn)
             steps.append(step)
             if not step.verdict and not all_steps:
@@ -63,11 +57,11 @@ class StepJudge(GenerativeJudge):
             if style.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
                 return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
             if (failure := failure_of(reply)) and not (style.prefill and reply.finish == "length"):
-                raise _Failed(*failure)
+                raise Failed(*failure)
             if lead or not request.stop or (call := style.call_in(reply.text)) is None:
                 break
             if len(checks) == style.max_calls:
-                raise _Failed("truncated", f"it called its tool more than {style.max_calls} times")
+                raise Failed("truncated", f"it called its tool more than {style.max_calls} times")
             checks.append(await self._run(call[1], [check for step in earlier for check in step.checks] + checks))
             if not self._sandbox and checks[-1].output.startswith(calculator.UNREADABLE):
                 # It is no evidence, yet a student takes any result but "true" for an error. So it never sees this one.
@@ -77,11 +71,11 @@ class StepJudge(GenerativeJudge):
                 parts += [call[0], style.result(checks[-1].output)]
 
         if left_open(reply.text):
-            raise _Failed(*LEFT_OPEN)
+            raise Failed(*LEFT_OPEN)
         start = split_thinking(reply.text)[1]
         closing = lead + reply.text[start:]
         if (found := last_verdict(without_quotes(closing, [text]))) is None:
-            raise _Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
+            raise Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
         prose = [rationale_around(style.prose_in(part), None) for part in parts[::2] if not part.endswith(CUE)]
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
         if not rationale and style.tool == "calculator":

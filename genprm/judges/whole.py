@@ -1,4 +1,4 @@
-"""A judge that critiques the whole solution in one reply, or in several when it runs code. Teachers work so."""
+"""A judge that critiques the whole solution in one reply, or in several when it runs code."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,11 +9,14 @@ from genprm.backends.base import Request
 from genprm.backends.client import Client
 from genprm.config import Judging
 from genprm.errors import GenprmError
-from genprm.formats.base import left_open, split_thinking
+from genprm.formats.base import left_open
+from genprm.formats.follow_up import question, with_answer
 from genprm.formats.sections import Parsed, parse_critique
+from genprm.formats.thinking import split_thinking
 from genprm.formats.whole import CODE, WholeFormat, rechecking
-from genprm.judges.generative import LEFT_OPEN, GenerativeJudge, failure_of, request_for
-from genprm.records import Check, Critique, Solution, StepCritique, conclude, say
+from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
+from genprm.judges.generative import GenerativeJudge
+from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 from genprm.tools.sandbox import Sandbox
 
 _CALLS_A_STEP = 3
@@ -74,20 +77,23 @@ async def checks_after_the_fact(text: str, sandbox: Sandbox) -> list[tuple[int, 
     return checks
 
 
-def first_request(
-    style: WholeFormat, settings: Judging, remote: bool, solution: Solution, all_steps: bool, sample: int
-) -> Request:
-    return request_for(style, settings, remote, style.ask(solution, all_steps), sample)
-
-
 class WholeJudge(GenerativeJudge):
     def __init__(self, client: Client, style: WholeFormat, settings: Judging, threshold: float = 0.5) -> None:
         super().__init__(client, style, settings, threshold)
         self._format = style
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        request = first_request(self._format, self._settings, self._client.backend.remote, solution, all_steps, sample)
+        exchange = Exchange(self._client, self._format, self._settings, sample)
+        try:
+            own = await exchange.solve(solution) if self._settings.solve_first else None
+        except Failed as failed:
+            return conclude(solution, [], failure=(failed.status, failed.detail), tokens=exchange.tokens)
+        messages = self._format.ask(solution, all_steps, own)
+        request = request_for(self._format, self._settings, self._client.backend.remote, messages, sample)
         critique, said = await self._ask(solution, all_steps, request)
+        if critique.status == "unparsed" and self._settings.follow_up and not self._sandbox:
+            critique = await self._follow_up(exchange, solution, all_steps, messages, said, critique)
+        critique = replace(critique, tokens=critique.tokens + exchange.tokens)
         if self._settings.rechecks and not await self._client.can_prefill():
             raise GenprmError("rechecks need a model that continues a reply, such as a local one or vLLM's server.")
         for number in range(self._settings.rechecks):  # the last pass that can be read counts
@@ -96,6 +102,28 @@ class WholeJudge(GenerativeJudge):
             critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
             said = begun.text + more
         return critique
+
+    async def _follow_up(
+        self,
+        exchange: Exchange,
+        solution: Solution,
+        all_steps: bool,
+        messages: list[Message],
+        said: str,
+        unread: Critique,
+    ) -> Critique:
+        body = said[split_thinking(said)[1] :].strip()
+        if not body:
+            return unread
+        try:
+            reply = await exchange.finished([*messages, say("assistant", body), say("user", question(all_steps))])
+        except Failed as failed:
+            return replace(unread, detail=f"{unread.detail}; the follow-up failed: {failed.detail}")
+        parsed = with_answer(body, answer_of(reply), solution.steps)
+        critique = critique_from(solution, parsed, [], all_steps, lambda said, _, why: self._scored(said, None, why))
+        if critique.status != "ok":
+            return replace(unread, detail=f"{unread.detail}; a follow-up did not settle it")
+        return replace(critique, reasoning=unread.reasoning, tokens=unread.tokens, detail=FOLLOWED_UP)
 
     async def _ask(self, solution: Solution, all_steps: bool, request: Request) -> tuple[Critique, str]:
         """The critique, and the text of the last reply."""

@@ -42,6 +42,11 @@ function stepRow(step, index) {
   return element("div", `step ${look}`, mark, text(step.text), why);
 }
 
+function callsView(calls) {
+  const parts = calls.flatMap(([heading, said]) => [element("small", "", heading), element("pre", "", said)]);
+  return element("details", "calls", element("summary", "", "Prompts and raw replies"), ...parts);
+}
+
 function cardView(card) {
   const head = element("div", "head", element("b", "", card.conclusion));
   for (const miss of card.kinds) if (MISSES[miss]) head.append(element("span", "miss", MISSES[miss]));
@@ -49,6 +54,7 @@ function cardView(card) {
   const view = element("article", card.kinds.join(" "), head, text(card.problem, "problem"));
   if (card.reasoning) view.append(element("details", "", element("summary", "", "Reasoning"), text(card.reasoning)));
   view.append(...card.steps.map(stepRow));
+  if (card.calls.length) view.append(callsView(card.calls));
   return view;
 }
 

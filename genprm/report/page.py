@@ -8,8 +8,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from genprm.backends.transcript import readable
 from genprm.evaluation.ablation import curve_table, headline_metric
-from genprm.evaluation.funnel import audit_sentence
+from genprm.evaluation.funnel import audit_sentence, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
 from genprm.metrics.passes import is_sound
@@ -20,11 +21,11 @@ from genprm.report.terminal import conclusion
 
 MAX_SHOWN = 10_000  # critiques of each group
 _HERE = Path(__file__).parent
-Entry = tuple[Solution, Critique, str | None]  # the last is why a filter dropped it
+Entry = tuple[Solution, Critique, str | None, list[Json]]  # with why a filter dropped it, and the calls behind it
 
 
 def _card(entry: Entry, formulas: Formulas) -> Json:
-    solution, critique, drop = entry
+    solution, critique, drop, calls = entry
     sound, flagged = is_sound(solution), critique.found_error
     kinds = {
         "passed": flagged is False,
@@ -46,6 +47,7 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
         ),
         "problem": formulas.pieces(solution.problem),
         "reasoning": formulas.pieces(critique.reasoning),
+        "calls": readable(calls),
         "steps": [
             {
                 "text": formulas.pieces(shown(text)),
@@ -134,6 +136,7 @@ def render_page(
         ],
         funnel=funnel,
         audit=audit_sentence(funnel),
+        precision=precision_table(funnel.get("precision", [])),
         charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics, loss)],
         data={"groups": browsed, "formulas": formulas.trees},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),

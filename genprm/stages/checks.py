@@ -46,6 +46,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
                 compiled(recipe.chunks.prompt, ("solution_text",))
                 check_model(parse_spec(recipe.chunks.model), recipe.chunks)
     if "teacher" in ahead or "teacher" in recipe.eval.baselines:
+        _ = run.teaching
         with _about("teacher.prompts"):
             _ = run.teacher_format
         with _about("teacher.model"):
@@ -59,6 +60,14 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         check_model(student_spec(run, base_model(run)), recipe.eval)
     if "sft" in ahead:
         check_trainer_arguments(recipe.sft)
+        if recipe.sft.dtype == "int8":
+            with _about("sft"):
+                models.placement("auto", "int8")
+        if run.teaching.explain == "errors" and run.student_format.name in ("compact", "genprm", "thinkprm"):
+            raise GenprmError(
+                f"A '{recipe.sft.format}' student writes a reason before every verdict, and this teacher explains only "
+                "errors. Set teacher.explain=all, or sft.format=dialogue."
+            )
 
 
 def _reach(run: Run, spec: Spec, needed: bool) -> None:
@@ -77,8 +86,10 @@ def check_prompts(run: Run, rows: Sequence[Solution]) -> None:
     """Render every template on real rows, to find a column that one names and a file lacks."""
     for row in rows:
         trial = replace(row, steps=("one", "two"))
-        critique = conclude(trial, [StepCritique(True, 1.0), StepCritique(False, 0.0)])
+        critique = conclude(trial, [StepCritique(True, 1.0), StepCritique(False, 0.0, rationale="three")])
         with _about("teacher.prompts"):
             run.teacher_format.conversation(trial, critique)
+            run.teacher_format.solving(trial)
         with _about("sft.prompts"):
             run.student_format.conversation(trial, critique)
+            run.student_format.solving(trial)

@@ -31,7 +31,7 @@ def convert_files(files: Sequence[str], reading: Reading) -> None:
         print(json.dumps(solution.to_dict()))
 
 
-def _with_steps(source: str, solutions: Iterable[Solution]) -> list[Solution]:
+def with_steps(source: str, solutions: Iterable[Solution]) -> list[Solution]:
     rows = list(solutions)
     if unsolved := next((row for row in rows if not row.steps), None):
         raise GenprmError(
@@ -54,7 +54,7 @@ def judge_file(
     folder = trained_folder(parse_spec(spec))
     compares = JudgeCard.read(folder).kind == "response" if folder else format_name in get_args(ResponseMethod)
     reading = reading.model_copy(update={"pairs": compares})
-    solutions = _with_steps(source, Reader([source], reading))  # a bad row is found before any call is paid
+    solutions = with_steps(source, Reader([source], reading))  # a bad row is found before any call is paid
     if compares:
         solutions = [replace(row, extra=row.extra | {COMPARISON: True}) for row in solutions]
     all_steps = all_steps or any(map(is_prmbench, solutions))
@@ -79,7 +79,7 @@ def score_file(
 ) -> None:
     if aggregate not in AGGREGATES:
         raise GenprmError(f"There is no aggregate '{aggregate}'. {suggest(aggregate, AGGREGATES)}")
-    solutions = _with_steps(source, read_solutions([source], reading))
+    solutions = with_steps(source, read_solutions([source], reading))
     if all(solution.correct is None and solution.step_labels is None for solution in solutions):
         raise GenprmError(f"{source} has nothing to score against: no step labels, no correct column and no answers.")
     own = Measured(solutions, read_predictions(predictions, solutions, threshold), aggregate)

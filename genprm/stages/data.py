@@ -14,6 +14,7 @@ from genprm.errors import GenprmError
 from genprm.policy import policy_request, solution_from
 from genprm.records import Json, Solution
 from genprm.sources.reader import graded
+from genprm.stages.asking import DEFAULTS
 from genprm.stages.checks import check_prompts
 from genprm.stages.plan import Plan, Slot, piloted
 from genprm.stages.refine import refine, show_passes
@@ -82,6 +83,7 @@ def make_data(run: Run) -> None:
     consulted = sets["train"]["solutions"]  # before any are paired
     passes = refine(run, sets)
     run.data.finish(
+        defaults=DEFAULTS,
         passes=passes,
         output={name: models.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
         sets=sets,

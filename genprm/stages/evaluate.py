@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from genprm import progress
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.tables import short_name, show_metrics
 from genprm.formats import make_format
 from genprm.formats.marked import Marked
-from genprm.judges.base import Judge
+from genprm.judges.base import Judge, Recorded
 from genprm.judges.card import JudgeCard
 from genprm.judges.generative import GenerativeJudge
 from genprm.judges.resolve import judge_from
 from genprm.metrics.passes import best_threshold, fit_threshold, scored_solutions, scored_steps
 from genprm.metrics.prmbench import is_prmbench
 from genprm.metrics.summary import Measured
-from genprm.records import Critique, Json, Solution
+from genprm.records import Json, Solution
+from genprm.stages.calls import calls_row
 from genprm.stages.checks import student_spec
 from genprm.stages.data import set_file
 from genprm.stages.run import Run, pair_row, solutions_in
@@ -55,15 +57,18 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
             teacher._client.spent_before = teacher._client.price(spent["prompt_tokens"], spent["completion_tokens"])
         return teacher
     folder = run.sft.path / "judge"
-    card, settings = JudgeCard.read(folder).model_copy(update={"threshold": threshold}), run.recipe.eval
-    settings = settings.model_copy(update={"max_tokens": settings.max_tokens or card.max_tokens})
+    card = JudgeCard.read(folder).model_copy(update={"threshold": threshold})
+    settings = card.filling(run.recipe.eval)
     model = student_spec(run, card.base_model)
     style = make_format(card.format, card.prompts, card.tool)
     if not role.startswith("untrained"):
         name, _, count = role.partition("=")
         return judge_from(model, folder, style, settings.model_copy(update={name: int(count)} if count else {}), card)
     if role == "untrained_direct":
-        style, settings = make_format("direct"), settings.model_copy(update={"votes": 1, "rechecks": 0})
+        style, settings = (
+            make_format("direct"),
+            settings.model_copy(update={"votes": 1, "rechecks": 0, "solve_first": False}),
+        )
     # PLUS has no untrained form, so there the base model compares, and is shown the history.
     baseline = judge_from(model, None, make_format("rrm") if style.name == "plus" else style, settings)
     if isinstance(baseline, GenerativeJudge):
@@ -71,16 +76,24 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
     return baseline
 
 
-def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Critique]:
+def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Recorded]:
     with progress.track(title, len(solutions), judge._bill) as advance:
-        return judge._judge_all(solutions, all_steps, advance)
+        return judge._record_all(solutions, all_steps, advance)
+
+
+def _store(path: Path, judged: Sequence[Recorded]) -> None:
+    with writing_rows(path) as write, writing_rows(path.with_name(f"calls-{path.name}")) as write_calls:
+        for solution, critique, calls in judged:
+            write(pair_row(solution, critique))
+            if calls:
+                write_calls(calls_row(solution, critique, calls))
 
 
 def _fit(run: Run, target: float | None) -> tuple[float, Json]:
     """To pass `target` of the wrong work or, with none, to tell sound solutions from faulty ones best."""
     solutions = list(solutions_in(set_file(run, "validation")))
     with _open(run, "judge", 0.5) as judge:
-        critiques = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
+        critiques = [done[1] for done in _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)]
     if target is None:
         items = scored_solutions(solutions, critiques)
         if (best := best_threshold(items)) > 0.99:
@@ -121,13 +134,10 @@ def make_eval(run: Run) -> None:
     for role in _roles(run):
         with _open(run, role, threshold) as judge:
             for name, solutions in sets.items():
-                critiques = _judge_all(
-                    judge, f"Judging {short_name(name)} ({role})", solutions, needs_all_steps(run, solutions)
-                )
-                measured[name][role] = Measured(solutions, critiques, settings.aggregate)
-                with writing_rows(folder.path / role / set_file(run, name).name) as write:
-                    for pair in zip(solutions, critiques, strict=True):
-                        write(pair_row(*pair))
+                title = f"Judging {short_name(name)} ({role})"
+                judged = _judge_all(judge, title, solutions, needs_all_steps(run, solutions))
+                measured[name][role] = Measured(solutions, [done[1] for done in judged], settings.aggregate)
+                _store(folder.path / role / set_file(run, name).name, judged)
         usage[role] = asdict(judge._usage)
     results = {
         name: {

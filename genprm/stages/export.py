@@ -8,10 +8,11 @@ from genprm import models
 from genprm.errors import GenprmError, suggest
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.records import Json
+from genprm.stages.calls import replies_in
 from genprm.stages.run import Run, pairs_in
 from genprm.store.folders import writing_rows
 
-_DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged"}
+_DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
 
 
 def export_run(run: Run, what: str, target: Path | None) -> Path:
@@ -34,6 +35,12 @@ def export_run(run: Run, what: str, target: Path | None) -> Path:
 
 
 def _rows(run: Run, what: str) -> Iterator[Json]:
+    if what == "replies":
+        calls = run.teacher.path / "calls.jsonl"
+        if not calls.is_file() or not calls.stat().st_size:
+            raise GenprmError(f"{run.teacher.path} holds no replies of a model. The request cache has any that exist.")
+        yield from replies_in(calls)
+        return
     style = run.student_format
     for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
         if what == "chat":

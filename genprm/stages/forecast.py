@@ -3,18 +3,21 @@
 import json
 import resource
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from genprm import loop, progress
-from genprm.backends.base import Request
+from genprm.backends.base import Completion, Request
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config import Generation
+from genprm.config import Generation, Teacher
 from genprm.evaluation.funnel import shortfall
+from genprm.formats.dialogue import SPELLINGS, Dialogue
+from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
-from genprm.judges.whole import first_request
+from genprm.judges.exchange import answer_of, request_for
 from genprm.policy import policy_request
-from genprm.records import Json, Solution
+from genprm.records import Json, Message, Solution
 from genprm.stages.data import set_file
 from genprm.stages.evaluate import needs_all_steps
 from genprm.stages.pipeline import run_stages
@@ -25,6 +28,9 @@ from genprm.store.folders import write_json
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
 _SOLUTION_TOKENS, _STEPS, _TOKENS_A_STEP = 300, 6, 150
+_VERDICT_TOKENS, _REASON_TOKENS = 2, 60
+Guess = tuple[Request, int]  # with the likely length of its reply
+Stored = Callable[[Request], Completion | None]
 
 
 @dataclass
@@ -37,12 +43,13 @@ class _Estimate:
     max_cost: float | None = None  # if every reply runs to max_tokens
 
 
-def _estimate(model: str, settings: Generation, requests: Iterable[tuple[Request, int]]) -> _Estimate:
+def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Iterable[Guess]]) -> _Estimate:
     """Each request comes with a guess at its reply's length. Only an endpoint's stored replies are looked up."""
     spec, total = parse_spec(model), _Estimate()
     client = open_client(spec, settings) if spec.scheme == "openai" else None
-    for request, guess in requests:
-        if client and client.is_stored(request):
+    stored: Stored = client.stored if client else lambda request: None
+    for request, guess in requests(stored):
+        if stored(request):
             total.stored += 1
             continue
         total.requests += 1
@@ -57,15 +64,52 @@ def _estimate(model: str, settings: Generation, requests: Iterable[tuple[Request
     return total
 
 
-def _teacher_requests(run: Run, sets: Iterable[list[Solution]], teaching: bool) -> Iterator[tuple[Request, int]]:
+def _teacher_requests(run: Run, sets: Iterable[list[Solution]], teaching: bool, stored: Stored) -> Iterator[Guess]:
     teacher = teacher_settings(run, teaching)
-    style, remote = WholeFormat(teacher.prompts, teacher.tool), parse_spec(teacher.model).scheme == "openai"
+    style, remote = run.teacher_format, parse_spec(teacher.model).scheme == "openai"
     for solutions in sets:
         all_steps = teacher.all_steps if teaching else needs_all_steps(run, solutions)
-        for solution in solutions:
-            for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
-                request = first_request(style, teacher, remote, solution, all_steps, sample)
-                yield request, _TOKENS_A_STEP * len(solution.steps)
+        for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
+            request = partial(request_for, style, teacher, remote, sample=sample)
+            solved = set()
+            for solution in solutions:
+                own = None
+                if teacher.solve_first:
+                    solving = replace(request(style.solving(solution)), words=(), stop=())
+                    reply = stored(solving)
+                    own = answer_of(reply) if reply else "x" * round(3.5 * _SOLUTION_TOKENS)
+                    if solving.key not in solved:
+                        solved.add(solving.key)
+                        yield solving, _SOLUTION_TOKENS
+                if isinstance(style, Dialogue):
+                    yield from _turns(style, teacher, request, solution, own, all_steps, stored)
+                elif isinstance(style, WholeFormat):
+                    yield request(style.ask(solution, all_steps, own)), _TOKENS_A_STEP * len(solution.steps)
+
+
+def _turns(
+    style: Dialogue,
+    teacher: Teacher,
+    request: Callable[[list[Message]], Request],
+    solution: Solution,
+    own: str | None,
+    all_steps: bool,
+    stored: Stored,
+) -> Iterator[Guess]:
+    """A step with no stored verdict is taken to pass, which makes for the most requests."""
+    messages: list[Message] = []
+    for index in range(len(solution.steps)):
+        messages += style.ask(solution, index, own)
+        asked = replace(request(messages), words=SPELLINGS if teacher.logprobs else ())
+        yield asked, _VERDICT_TOKENS
+        reply = stored(asked)
+        found = last_verdict(answer_of(reply)) if reply else None
+        verdict = found is None or found.verdict
+        messages.append(style.answer(verdict))
+        if teacher.explain == "all" or not verdict:
+            yield replace(request([*messages, style.why(solution, index, verdict)]), words=()), _REASON_TOKENS
+        if not verdict and not all_steps:
+            return
 
 
 def dry_run(run: Run, stages: Sequence[str]) -> None:
@@ -84,18 +128,18 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
             remote = parse_spec(recipe.policy.model).scheme == "openai"
             wanted = ((slot.row, slot.sample) for own in slots.values() for slot in own if slot.sample is not None)
             requests = ((policy_request(recipe.policy, *job, remote), _SOLUTION_TOKENS) for job in wanted)
-            rows["policy"] = _estimate(recipe.policy.model, recipe.policy, requests)
+            rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: requests)
     if recipe.labels.rule != "none" or recipe.chunks.model or recipe.responses.method:
         progress.warn("Rollouts, chunking and comparisons are not counted here. --pilot measures what they cost.")
     if parse_spec(recipe.teacher.model).scheme in ("", "hf", "vllm", "openai") and not recipe.responses.method:
         if "teacher" in stages:
             rows["teacher"] = _estimate(
-                recipe.teacher.model, recipe.teacher, _teacher_requests(run, [sets["train"]], True)
+                recipe.teacher.model, recipe.teacher, partial(_teacher_requests, run, [sets["train"]], True)
             )
         if "eval" in stages and "teacher" in recipe.eval.baselines:
             held = [own for name, own in sets.items() if name not in ("train", "validation")]
             rows["teacher in eval"] = _estimate(
-                recipe.teacher.model, recipe.teacher, _teacher_requests(run, held, False)
+                recipe.teacher.model, recipe.teacher, partial(_teacher_requests, run, held, False)
             )
     header = ["", "requests", "already stored", "prompt tokens", "reply tokens", "cost", "at max_tokens"]
     lines = [
@@ -105,21 +149,17 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
             row.stored,
             row.prompt_tokens,
             row.completion_tokens,
-            _money(row.cost),
-            _money(row.max_cost),
+            progress.money(row.cost),
+            progress.money(row.max_cost),
         ]
         for name, row in rows.items()
     ]
     progress.table(f"Dry run on {len(sets['train'])} training solutions: nothing was sent", header, lines)
     progress.note(
-        f"Tokens are estimates ({_TOKENS_A_STEP} a judged step; reasoning and tool calls take more): --pilot measures "
+        "Tokens are estimates (reasoning, follow-ups and tool calls take more): --pilot measures "
         "them. A cost needs price_input and price_output."
     )
     print(json.dumps({name: vars(row) for name, row in rows.items()}))
-
-
-def _money(dollars: float | None) -> str:
-    return "–" if dollars is None else f"${dollars:.{2 if dollars >= 1 else 4}f}"
 
 
 def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
@@ -144,8 +184,8 @@ def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
             name,
             row["requests"],
             row["cut_off"],
-            _money(row["cost"]),
-            _money(row["full_cost"]),
+            progress.money(row["cost"]),
+            progress.money(row["full_cost"]),
             progress.clock(row["full_seconds"]),
         ]
         for name, row in report["stages"].items()

@@ -41,6 +41,10 @@ def _draw(row: Solution) -> str:
     return digest(row.key) if row.step_labels and row.step_labels[-1] is not None else "~"
 
 
+def drawn(rows: list[Solution], count: int) -> list[Solution]:
+    return sorted(sorted(rows, key=_draw)[:count], key=_of_problem)
+
+
 def _opposites(slots: list[Slot], grader: Grader) -> list[tuple[Slot, Slot]]:
     """A right solution with a wrong one, until the rarer kind runs out."""
     outcomes = [(slot, graded(slot.row, grader).correct) for slot in slots]
@@ -73,7 +77,7 @@ class Plan:
                     f"{source}: '{unsolved.id}' has no solution to judge. Use data.test_source to sample."
                 )
             if recipe.eval.max_rows:
-                rows = sorted(sorted(rows, key=_draw)[: recipe.eval.max_rows], key=_of_problem)
+                rows = drawn(rows, recipe.eval.max_rows)
             name = f"./{source}" if source in ("train", "test", "validation") else source
             self.sets[name] = [Slot(row) for row in rows]
         self._held: set[str] = set()

@@ -2,19 +2,32 @@
 
 from collections.abc import Iterator
 from heapq import merge
+from itertools import islice
 from pathlib import Path
 
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
 from genprm.records import Critique, Solution, digest
 from genprm.report.page import Entry, render_page
+from genprm.stages.calls import calls_of, critique_key
 from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
+
+_WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large
 
 
 def _entries(path: Path) -> Iterator[Entry]:
     for row in read_rows(path):
-        yield Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"]), row.get("reason")
+        yield Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"]), row.get("reason"), []
+
+
+def _with_calls(entries: Iterator[Entry], path: Path) -> Iterator[Entry]:
+    first = list(islice(entries, _WITH_CALLS))
+    keys = [critique_key(solution, critique) for solution, critique, _, _ in first]
+    calls = calls_of(path, set(keys))
+    for key, (solution, critique, drop, _) in zip(keys, first, strict=True):
+        yield solution, critique, drop, calls.get(key, [])
+    yield from entries
 
 
 def _mixed(kept: Path, rejected: Path) -> Iterator[Entry]:
@@ -43,10 +56,11 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
             file_name = run.data.manifest["sets"][name]["file"]
             for role in ("judge", "teacher"):
                 if role in result["judges"]:
-                    groups[f"The {role} on {short_name(name)}"] = _entries(evaluation.path / role / file_name)
-    groups["The teacher on the training set"] = _mixed(
-        run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl"
-    )
+                    entries = _entries(evaluation.path / role / file_name)
+                    calls = evaluation.path / role / f"calls-{file_name}"
+                    groups[f"The {role} on {short_name(name)}"] = _with_calls(entries, calls)
+    entries = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
+    groups["The teacher on the training set"] = _with_calls(entries, run.teacher.path / "calls.jsonl")
     facts = {
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,

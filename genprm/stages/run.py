@@ -11,12 +11,13 @@ from pathlib import Path
 
 from genprm.answers.grading import grader_stamp
 from genprm.backends.spec import parse_spec
-from genprm.config import Recipe, ToolName
+from genprm.config import Recipe, Teacher, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.records import Critique, Json, Solution
 from genprm.sources.locate import source_stamp
+from genprm.stages.asking import keeps_first_defaults, settled_teacher
 from genprm.store.folders import StageFolder, read_rows
 
 # Raise a stage's number when a change to the code changes what it writes.
@@ -112,10 +113,16 @@ class Run:
             raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher does not write. Set {remedy}.")
         return make_format(sft.format, sft.prompts, sft.tool)
 
+    @cached_property
+    def teaching(self) -> Teacher:
+        """The recipe's teacher, with the way of asking it settled."""
+        return settled_teacher(self.recipe, keeps_first_defaults(self.out))
+
     @property
     def teacher_format(self) -> Format:
-        teacher = self.recipe.teacher
-        return make_format(self.recipe.responses.method or "thinkprm", teacher.prompts, teacher.tool)
+        teacher = self.teaching
+        own = "dialogue" if teacher.ask == "steps" else "thinkprm"
+        return make_format(self.recipe.responses.method or own, teacher.prompts, teacher.tool)
 
     def _set(self, *sections: str) -> Json:
         """Sections that most recipes leave out count only where they are set."""
@@ -123,7 +130,7 @@ class Run:
 
     @cached_property
     def _teacher(self) -> Json:
-        teacher = self.recipe.teacher
+        teacher = self.teaching
         spec = parse_spec(teacher.model)
         prompts = self.teacher_format.prompts.model_dump()
         replayed = source_stamp(spec.name) if spec.scheme == "replay" else None

@@ -5,22 +5,27 @@ import shutil
 from itertools import islice
 from pathlib import Path
 
-from genprm import models, progress
+from genprm import loop, models, progress
+from genprm.backends.spec import open_client
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
+from genprm.formats.dialogue import Dialogue
 from genprm.formats.marked import Marked
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.whole import WholeFormat
 from genprm.judges.card import JudgeCard
-from genprm.records import Json
+from genprm.judges.exchange import Exchange, Failed
+from genprm.records import Json, Solution
 from genprm.report.model_card import MARK, model_card
-from genprm.stages.checks import base_model
+from genprm.stages.checks import base_model, student_spec
 from genprm.stages.rows import write_training_rows
-from genprm.stages.run import Run
+from genprm.stages.run import Run, pairs_in
 from genprm.store.folders import read_rows, replacing, write_json
 from genprm.training.launch import launch
 from genprm.training.rows import RowMaker, preview
+
+_SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 
 
 def show_sft(run: Run) -> None:
@@ -42,10 +47,12 @@ def make_sft(run: Run) -> None:
     if message and not (run.pilot and funnel["critiques_kept"]):
         raise GenprmError(message)
     _check_room(run.out / "judge")
-    encoder = models.load_encoder(base)
+    encoder = models.load_encoder(base, settings.template_args)
     if run.recipe.eval.logprobs and isinstance(style, StepFormat | WholeFormat):
         encoder.verdict_ids(WORDS)
     maker = RowMaker(encoder, style, settings.max_length)
+    if settings.solve_first:
+        maker.own_solutions = _own_solutions(run, base)
     write_training_rows(run, maker)
     if not maker.rows:
         raise GenprmError(
@@ -62,7 +69,9 @@ def make_sft(run: Run) -> None:
     )
     base = str(Path(base).resolve()) if Path(base).is_dir() else base
     launch(folder.path, base, run.recipe)
-    responses, longest = run.recipe.responses, max(style.max_tokens, round(1.5 * maker.longest_reply))
+    responses = run.recipe.responses
+    # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
+    longest = max(_SHORT_REPLY if isinstance(style, Dialogue) else style.max_tokens, round(1.5 * maker.longest_reply))
     JudgeCard(
         base_model=base,
         kind="response" if responses.method else "discriminative" if isinstance(style, Marked) else "generative",
@@ -71,6 +80,9 @@ def make_sft(run: Run) -> None:
         prompts=style.prompts,
         tool=style.tool,
         max_tokens=run.recipe.grpo.max_tokens if responses.method and settings.objective == "grpo" else longest,
+        solve_first=settings.solve_first,
+        template_args=settings.template_args,
+        dtype="fastest" if settings.dtype in ("int8", "fastest") else "auto",
         labels_consulted=run.data.manifest["counts"]["labels_consulted"],
         labels_kept=len(maker.labelled),
         training_problems=sorted(maker.problems),
@@ -84,6 +96,33 @@ def make_sft(run: Run) -> None:
         **json.loads((folder.path / "training.json").read_text()),
     )
     shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)
+
+
+def _own_solutions(run: Run, base: str) -> dict[str, str]:
+    """The untrained student's own solution to each kept problem, as it will write one when it judges."""
+    sft, settings = run.recipe.sft, run.recipe.eval
+    changes = {"max_tokens": _SHORT_REPLY, "template_args": sft.template_args, "votes": 1}
+    changes |= {"dtype": "fastest" if sft.dtype in ("int8", "fastest") else "auto"}
+    changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
+    settings = settings.model_copy(update=changes)
+    style, client = run.student_format, open_client(student_spec(run, base), settings)
+    problems = {style.solving(row)[0].text: row for row, _ in pairs_in(run.filter.path / "kept.jsonl")}
+
+    async def solve(solution: Solution) -> str:
+        try:
+            return await Exchange(client, style, settings).solve(solution)
+        except Failed as failed:
+            raise GenprmError(
+                f"sft.solve_first: {base} gave no solution to '{solution.id}' in {_SHORT_REPLY} tokens "
+                f"({failed.status}). If it thinks first, turn that off in sft.template_args."
+            ) from None
+
+    try:
+        with progress.track("The student's own solutions", len(problems)) as advance:
+            done = loop.in_order(solve, problems.values(), client.backend.concurrency, advance)
+            return dict(zip(problems, (own for _, own in done), strict=True))
+    finally:
+        loop.wait(client.close())
 
 
 def _check_room(target: Path) -> None:

@@ -121,7 +121,13 @@ def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
     _, rows, passes = batch_plan(settings.prompts * settings.group, settings.micro_batch_size, 1)
     if model.is_gradient_checkpointing:
         model.gradient_checkpointing_disable()  # it would turn off the cache that rollouts share
-    actor = Actor(model, models.load_encoder(job.base), settings.temperature, settings.max_tokens, rows)
+    actor = Actor(
+        model,
+        models.load_encoder(job.base, job.settings.template_args),
+        settings.temperature,
+        settings.max_tokens,
+        rows,
+    )
     method = kind(job, actor)
     arguments = {
         "learning_rate": settings.learning_rate,

@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
+from transformers.pytorch_utils import Conv1D
 
 from genprm import models, progress
+from genprm.backends import int8
 from genprm.config import Recipe
 from genprm.errors import GenprmError
 from genprm.records import Json
@@ -65,7 +67,8 @@ class Job:
         self.folder, self.base, self.plan, self.task = folder, given["base"], given["plan"], given["task"]
         self.recipe = Recipe.model_validate(given["recipe"])
         self.settings = self.recipe.sft
-        self.device, self.dtype = models.placement("auto", self.settings.dtype)
+        self.device, dtype = models.placement("auto", self.settings.dtype)
+        self.dtype, self._int8 = models.floating(dtype), dtype == "int8"
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
         models.quiet_libraries()
@@ -80,10 +83,26 @@ class Job:
         targets = "all-linear" if settings.target_modules == ["all-linear"] else settings.target_modules
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
         lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
-        model = get_peft_model(models.load_model(self.base, self.dtype, None, self.device, head), lora)
+        model = models.load_model(self.base, self.dtype, None, self.device, head)
+        if settings.top_layers:
+            self._keep_to_top(model, lora, settings.top_layers)
+        model = get_peft_model(model, lora)
         if self.device == "cuda" and settings.trainer.get("gradient_checkpointing", not self._has_room(model)):
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return model
+
+    def _keep_to_top(self, model: Any, lora: LoraConfig, count: int) -> None:
+        """No gradient passes below the lowest adapter, so the layers there run forward only, and may run in int8."""
+        depth = model.config.get_text_config().num_hidden_layers
+        stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
+        name, layers = next(own for own in stacks if len(own[1]) == depth)
+        lowest = max(0, depth - count)
+        if lora.target_modules == "all-linear":  # which peft cannot keep to some layers
+            linear = (own for own, layer in layers[-1].named_modules() if isinstance(layer, torch.nn.Linear | Conv1D))
+            lora.target_modules = {own.rpartition(".")[2] for own in linear}
+        lora.layers_to_transform, lora.layers_pattern = list(range(lowest, depth)), name.rpartition(".")[2]
+        if self._int8:
+            int8.quantize(layers[:lowest])
 
     def _has_room(self, model: Any) -> bool:
         """Whether the longest pass's activations fit this job's share of the GPU, and need not be computed twice."""

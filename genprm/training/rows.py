@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from genprm.formats.base import Format
+from genprm.formats.dialogue import Dialogue
 from genprm.formats.marked import Marked
 from genprm.records import Critique, Json, Message, Solution, problem_key
 from genprm.tokens import IGNORE, Encoder
@@ -25,16 +26,22 @@ class RowMaker:
     longest_reply: int = 0
     problems: set[str] = field(default_factory=set)
     labelled: set[str] = field(default_factory=set)  # the solutions that the rows come from
+    # By the prompt that asks for one. They are trained on too, so that judging does not wear the solving away.
+    own_solutions: dict[str, str] = field(default_factory=dict)
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
-            messages = self.style.conversation(solution, critique)
+            if self.own_solutions and isinstance(self.style, Dialogue):
+                own = self.own_solutions[self.style.solving(solution)[0].text]
+                messages = self.style.conversation(solution, critique, own)
+            else:
+                messages = self.style.conversation(solution, critique)
             if isinstance(self.style, Marked):
                 row = marked_row(*self.encoder.marked(messages), critique.verdicts)
             else:
                 row = dict(zip(("input_ids", "labels"), self.encoder.training_row(messages), strict=True))
             if self._fits(len(row["input_ids"]), solution):
-                runs = [len(list(run)) for own, run in groupby(row["labels"], lambda label: label != IGNORE) if own]
+                runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
                 yield row

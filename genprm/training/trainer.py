@@ -10,7 +10,10 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
+from genprm import models
 from genprm.backends.blocks import bears_rounding
+from genprm.formats.base import WORDS
+from genprm.formats.dialogue import SPELLINGS
 from genprm.records import Json
 from genprm.tokens import IGNORE
 from genprm.training.job import Job
@@ -74,17 +77,32 @@ class SummingTrainer(Trainer):
 class JudgeTrainer(SummingTrainer):
     """A judge writes about a fifth of a row. The output layer and its softmax are skipped for the rest."""
 
+    verdict_weight = 1.0
+    verdicts: Sequence[int] = ()  # the ids of the verdict words
+    end_id = IGNORE
+
     def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
         targets = inputs["labels"][:, 1:]
         trained = targets != IGNORE
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, :-1][trained][None]):
             logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[0]
-        return cross_entropy(logits.float(), targets[trained], reduction="sum")
+        if self.verdict_weight == 1:
+            return cross_entropy(logits.float(), targets[trained], reduction="sum")
+        # A verdict word that ends a turn is the verdict; anywhere else it is part of a reason.
+        ends_turn = pad(targets[:, 1:] == self.end_id, (0, 1))
+        is_verdict = torch.isin(targets, targets.new_tensor(self.verdicts)) & ends_turn
+        weights = torch.where(is_verdict[trained], self.verdict_weight, 1.0)
+        return (weights * cross_entropy(logits.float(), targets[trained], reduction="none")).sum()
 
 
 def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
     arguments = job.arguments("rows", job.settings.trainer)
+    trainer = JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows))
+    if job.settings.verdict_weight != 1:
+        encoder = models.load_encoder(job.base, job.settings.template_args)
+        trainer.verdicts = [token for pair in encoder.verdict_ids(WORDS + SPELLINGS) for token in pair]
+        trainer.verdict_weight, trainer.end_id = job.settings.verdict_weight, encoder.end_id
     # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.
     with disable_input_dtype_casting(model, active=arguments.bf16 and job.device != "mps"):
-        job.fit(JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows)))
+        job.fit(trainer)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from genprm.config import Prompts
 from genprm.errors import GenprmError
 from genprm.formats import make_format
-from genprm.formats.base import split_thinking
 from genprm.formats.sections import parse_critique
+from genprm.formats.thinking import split_thinking
 from genprm.formats.verdicts import last_verdict
 from tests.helpers import critique, solution
 

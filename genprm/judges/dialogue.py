@@ -1,0 +1,78 @@
+"""A judge that is asked about one step a turn. It needs only plain chat, so any hosted model can be asked so."""
+
+from dataclasses import replace
+
+from genprm.backends.base import Completion
+from genprm.backends.client import Client
+from genprm.config import Judging
+from genprm.formats.dialogue import FOLLOW_UP, SPELLINGS, Dialogue
+from genprm.formats.sentences import finished_part
+from genprm.formats.thinking import split_thinking
+from genprm.formats.verdicts import last_verdict, without_quotes
+from genprm.judges.exchange import FOLLOWED_UP, Exchange, Failed, answer_of
+from genprm.judges.generative import GenerativeJudge
+from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
+
+_DECISIVE = 0.5  # of the probability; with less on the verdict words, the model means to say something else first
+
+
+class DialogueJudge(GenerativeJudge):
+    _reuses_prefixes = True
+
+    def __init__(self, client: Client, style: Dialogue, settings: Judging, threshold: float = 0.5) -> None:
+        super().__init__(client, style, settings, threshold)
+        self._format = style
+
+    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
+        exchange = Exchange(self._client, self._format, self._settings, sample)
+        messages: list[Message] = []
+        steps: list[StepCritique] = []
+        try:
+            own = await exchange.solve(solution) if self._settings.solve_first else None
+            for index, text in enumerate(solution.steps):
+                messages += self._format.ask(solution, index, own)
+                step = await self._verdict(exchange, messages, text)
+                verdict = bool(step.verdict)
+                messages.append(self._format.answer(verdict))
+                # The reason is asked aside, so no later verdict depends on whether it was.
+                if not verdict or self._settings.explain == "all":
+                    question = self._format.why(solution, index, verdict)
+                    step = replace(step, rationale=await self._reason(exchange, [*messages, question]))
+                steps.append(step)
+                if not verdict and not all_steps:
+                    break
+        except Failed as failed:
+            return failed.at_step(solution, steps, exchange.tokens)
+        critique = conclude(solution, steps, reasoning="\n\n".join(exchange.thoughts), tokens=exchange.tokens)
+        return replace(critique, detail=FOLLOWED_UP) if exchange.followed_up else critique
+
+    async def _verdict(self, exchange: Exchange, messages: list[Message], text: str) -> StepCritique:
+        # One token is enough from a local model. An endpoint may think first, and would bill for a cut-off thought.
+        words = SPELLINGS if self._settings.logprobs else ()
+        if words and not self._client.backend.remote:
+            reply = await exchange.send(messages, words=words, max_tokens=1)
+            for _, yes, no in reply.odds:
+                if yes + no >= _DECISIVE:
+                    return self._scored(True, yes / (yes + no), "")
+        reply = await exchange.finished(messages, words=words)
+        step = self._read(reply, text)
+        if step is None and self._settings.follow_up:
+            exchange.followed_up = True
+            again = [*messages, say("assistant", answer_of(reply)), say("user", FOLLOW_UP)]
+            step = self._read(await exchange.finished(again, words=words), text)
+        if step is None:
+            raise Failed("unparsed", f"no verdict in {answer_of(reply)[:200]!r}")
+        return step
+
+    def _read(self, reply: Completion, text: str) -> StepCritique | None:
+        start = split_thinking(reply.text)[1]
+        found = last_verdict(without_quotes(reply.text[start:], [text]))
+        if found is None:
+            return None
+        probability = None if found.negated else self._probability(reply, start + found.end)
+        return self._scored(found.verdict, probability, "")
+
+    async def _reason(self, exchange: Exchange, messages: list[Message]) -> str:
+        """The verdict stands if its reason runs on too long. The unfinished sentence is left out."""
+        reply = await exchange.answered(messages)
+        return finished_part(answer_of(reply)) if reply.finish == "length" else answer_of(reply)

@@ -1,0 +1,39 @@
+"""calls.jsonl: beside a file of critiques, the requests and raw replies behind each."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from genprm.backends.transcript import Call, compacted
+from genprm.records import Critique, Json, Solution, digest
+from genprm.report.terminal import conclusion
+from genprm.store.folders import read_rows
+
+
+def critique_key(solution: Solution, critique: Critique) -> str:
+    """Tells a solution's critiques apart, once the filters have sorted them into two files."""
+    return digest(solution.id, critique.to_dict())
+
+
+def calls_row(solution: Solution, critique: Critique, calls: Sequence[Call]) -> Json:
+    return {
+        "id": solution.id,
+        "critique": critique_key(solution, critique),
+        "conclusion": conclusion(solution, critique),
+        "calls": compacted(calls),
+    }
+
+
+def calls_of(path: Path, keys: Collection[str]) -> dict[str, list[Json]]:
+    if not path.is_file():
+        return {}
+    return {row["critique"]: row["calls"] for row in read_rows(path) if row["critique"] in keys}
+
+
+def replies_in(path: Path) -> Iterator[Json]:
+    """Each reply that the request cache would keep, once."""
+    seen = set()
+    for row in read_rows(path):
+        for call in row["calls"]:
+            if call["key"] not in seen and call["reply"]["finish"] not in ("error", "too_long"):
+                seen.add(call["key"])
+                yield {"key": call["key"], "reply": call["reply"]}

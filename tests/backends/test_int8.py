@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+import genprm
+from genprm import models
+from genprm.backends import int8
+from genprm.backends.spec import open_client, parse_spec
+from genprm.config import Engine
+
+needs_vnni = pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX-512 VNNI")
+
+
+@needs_vnni
+@pytest.mark.parametrize("width", [256, 96, 7])
+def test_products_are_close_and_do_not_depend_on_the_batch(width):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(width, 1500), torch.randn(2, 9, width)
+    inputs[0, 0] *= 1000
+    inputs[1, 1] = 0
+    exact = layer(inputs)
+    int8.quantize(layer)
+    rounded = layer(inputs)
+    assert ((rounded - exact).norm(dim=-1) / exact.norm(dim=-1)).max() < 0.02
+    assert torch.allclose(layer(inputs[1, 2:3]), rounded[1, 2:3], atol=1e-5)
+
+
+@needs_vnni
+def test_one_huge_channel_leaves_the_others_their_resolution():
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 64, bias=False), torch.randn(8, 256)
+    inputs[:, 3] = 200
+    layer.weight.data[:, 3] = 0
+    exact = layer(inputs)
+    int8.quantize(layer)
+    assert (layer(inputs) - exact).norm() / exact.norm() < 0.15  # rounded as they stand, they lose over 0.4
+
+
+@needs_vnni
+def test_a_judge_scores_alike_and_has_its_own_cache_key(tiny):
+    scores, keys = [], set()
+    for dtype in ("float32", "int8"):
+        with genprm.load_judge(tiny(), format="direct", dtype=dtype) as judge:
+            scores.append([step.score for step in judge.critique("2 + 2?", ["4", "So 4."], all_steps=True).steps])
+        keys.add(open_client(parse_spec(tiny()), Engine(dtype=dtype))._identity)
+    assert scores[0] != scores[1] and scores[1] == pytest.approx(scores[0], abs=0.1)
+    assert len(keys) == 2
+
+
+def test_it_is_refused_where_it_cannot_run(tiny, endpoint, monkeypatch):
+    for spec, settings in ((endpoint.spec, {}), (f"vllm:{tiny()}", {}), (tiny(), {"device": "cuda"})):
+        with pytest.raises(genprm.GenprmError, match="Set dtype=auto"):
+            genprm.load_judge(spec, dtype="int8", **settings)
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    with pytest.raises(genprm.GenprmError, match=r"VNNI.*Set dtype=auto"):
+        genprm.load_judge(tiny(), dtype="int8")
+    assert models.placement("cpu", "fastest") == models.placement("cpu", "auto")
+    assert not endpoint.bodies
