@@ -38,7 +38,7 @@ def made_up(number: int) -> Solution:
 
 def ours(job: Json) -> Json:
     """The whole stage: it stores each reply, parses it, and filters the critiques."""
-    settings = [f"data.source={job['rows']}", "data.label_count=", "data.test_problems=0"]
+    settings = [f"data.source={job['rows']}", "data.label_count=", "data.test_problems=0", "teacher.ask=whole"]
     settings += [f"teacher.model=openai:teacher@{job['url']}", f"teacher.concurrency={job['at_once']}"]
     run = Run(load_recipe("smoke", settings), Path(job["folder"]))
     make_data(run)

@@ -35,6 +35,14 @@ _REFERENCE = re.compile(
     r"\b(?:expected|reference|gold|official|model) (?:answer|solution)|\bground[ -]truth\b|\banswer key\b",
     re.IGNORECASE,
 )
+_NUMBER = r"\d[\d,]*(?:\.\d+)?"
+# "The expected answer is 36", or "would be 12 * 3 = 36". After a colon, what follows is a copy of a reference.
+_EXPECTED = re.compile(
+    rf"expected answer (?:is|of|would be|should be) (?:[^=\n]{{0,40}}?\d[^=\na-z]{{0,8}}= ?)?[\\($*]*({_NUMBER})",
+    re.IGNORECASE,
+)
+_WORKED_OUT = re.compile(rf"[-+*/x×÷][^=\n]{{1,24}}= ?[\\$]*({_NUMBER})")
+_OWN_SOLUTION = re.compile(r"\bmy (?:own |earlier |previous )?solution\b", re.IGNORECASE)
 
 
 def _words_of(critique: Critique) -> str:
@@ -52,10 +60,25 @@ def code_agreement(solution: Solution, critique: Critique) -> Drop | None:
 
 
 def no_reference(solution: Solution, critique: Critique) -> Drop | None:
-    """A student that learns to cite a reference it cannot see learns to make one up."""
-    seen = f"{solution.problem}\n{solution.text}".lower()
-    cited = any(phrase.lower() not in seen for phrase in _REFERENCE.findall(_words_of(critique)))
-    return Drop.CITES_REFERENCE if cited else None
+    """A student that learns to cite a reference it cannot see learns to make one up.
+
+    The teacher's own solution is such a reference. A number that the critique works out in its text is not.
+    """
+    seen, words = f"{solution.problem}\n{solution.text}".lower(), _words_of(critique)
+    for phrase in _REFERENCE.finditer(words):
+        if phrase[0].lower() not in seen and not _is_worked_out(words, phrase.start()):
+            return Drop.CITES_REFERENCE
+    if any(_OWN_SOLUTION.search(step.rationale) for step in critique.steps):
+        return Drop.CITES_REFERENCE
+    return None
+
+
+def _is_worked_out(words: str, start: int) -> bool:
+    expected = _EXPECTED.match(words, start)
+    if expected is None:
+        return False
+    results = _WORKED_OUT.findall(words, 0, expected.end())
+    return expected[1].replace(",", "") in (result.replace(",", "") for result in results)
 
 
 def outcome_agreement(solution: Solution, critique: Critique) -> Drop | None:

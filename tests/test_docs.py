@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from genprm import recipes
-from tests.helpers import ROOT, SMOL, serving, sums, sums_policy, sums_teacher, write_jsonl
+from tests.helpers import ROOT, SMOL, any_teacher, serving, sums, sums_policy, write_jsonl
 
 BLOCKS = {
     page.stem: blocks
@@ -33,7 +33,7 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
         write_jsonl(Path(name), sums(34)[-4:])
     write_jsonl(Path("predictions.jsonl"), [{"id": row["id"], "first_error": 0} for row in sums(24)])
     write_jsonl(Path("pairs.jsonl"), [{"prompt": "Q", "chosen": "1", "rejected": "2"}])
-    endpoint.answer = lambda body: (sums_policy if body["model"] == "policy" else sums_teacher)(body)
+    endpoint.answer = lambda body: (sums_policy if body["model"] == "policy" else any_teacher)(body)
     monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
     load = recipes.load_recipe
 

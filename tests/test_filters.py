@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from genprm.config import Filter
 from genprm.evaluation.funnel import Funnel, shortfall
 from genprm.filters import Drop, reasons
@@ -23,6 +25,23 @@ def test_each_filter_names_its_reason():
         ((replace(wrong, id="copy"), critique(wrong, 1)), Drop.DUPLICATE),
     ]
     assert drops([pair for pair, _ in cases], max_words=20) == [reason for _, reason in cases]
+
+
+@pytest.mark.parametrize(
+    ("reason", "dropped"),
+    [
+        ("The expected answer is 12 * 3 = 36, not 38.", False),
+        ("They pay 600 + 600 = $1,200. So the expected answer would be $1200.", False),
+        ("The correct answer is 36.", False),
+        ("It gets 12 * 3 = 38, but the expected answer is 36.", True),
+        ("Expected Answer: 12 * 3 = 36.", True),
+        ("12 * 3 = 36, as the reference solution says.", True),
+        ("It has 38 where my solution has 36.", True),
+    ],
+)
+def test_a_critiques_own_arithmetic_is_no_reference(reason, dropped):
+    row = solution(correct=False)
+    assert drops([(row, critique(row, 0, reason))]) == [Drop.CITES_REFERENCE if dropped else None]
 
 
 def test_step_agreement_catches_the_right_verdict_at_the_wrong_step_and_the_audit_shows_it():

@@ -74,5 +74,5 @@ def quantize(module: Any) -> None:
     inputs = _Inputs()
     for layer in module.modules():
         if type(layer) is torch.nn.Linear:
-            layer.forward = _Product(layer, inputs)  # type: ignore[method-assign]
+            layer.forward = _Product(layer, inputs)  # type: ignore[assignment]
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from genprm.formats.sections import Parsed, Section, parse_critique
+from genprm.records import labels_to
 
 _FIRST_WRONG = "Which is the first incorrect step? Reply with its number alone, or with the word none."
 _EVERY_STEP = 'Give your verdicts alone, a line for each step, such as "Step 1: correct" or "Step 1: incorrect".'
@@ -36,4 +37,4 @@ def _verdicts(answer: str, steps: Sequence[str]) -> list[bool | None]:
     if short["number"] is None:
         return [True] * len(steps)
     number = int(short["number"])
-    return [True] * (number - 1) + [False] if 1 <= number <= len(steps) else []
+    return list(labels_to(number - 1, len(steps))) if 1 <= number <= len(steps) else []

@@ -160,6 +160,13 @@ def test_a_local_model_gives_its_verdict_in_one_token_unless_it_means_to_say_mor
     assert limits == [1, 1, 50]
 
 
+def test_a_compact_target_keeps_its_sentence_whole():
+    sentence = "Mr. Lee counts " + "one more apple and " * 12 + "stops."
+    row = solution(steps=1)
+    target = make_format("compact").conversation(row, critique(row, 0, f"We look. {sentence} So no."))[-1].text
+    assert target == f"{sentence}\nVerdict: incorrect"
+
+
 def test_each_prompt_of_a_dialogue_is_a_prefix_of_its_training_row():
     style, encoder, row = make_format("dialogue"), models.load_encoder(SMOL), solution(steps=3)
     messages = style.conversation(row, critique(row, 1, "It slips."), "My own.")

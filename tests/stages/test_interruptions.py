@@ -23,6 +23,7 @@ def teach(cli, small_run, endpoint, tmp_path):
         source = write_jsonl(tmp_path / "many.jsonl", sums(count))
         words = [*small_run, f"data.source={source}", "data.test_problems=0", f"teacher.model={endpoint.spec}"]
         words += ["teacher.timeout=2", "teacher.concurrency=64", "teacher.retries=12"]
+        words += ["teacher.ask=whole", "teacher.min_read=0"]  # one request a row, and all sent at once
         cli("data", *words)
         return words
 

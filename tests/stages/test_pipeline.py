@@ -9,7 +9,7 @@ from genprm import models
 from genprm.recipes import load_recipe
 from genprm.stages import pipeline, teacher
 from genprm.store.folders import exclusive
-from tests.helpers import ROOT, lines_of, sums, sums_teacher, write_jsonl
+from tests.helpers import ROOT, any_teacher, lines_of, sums, sums_teacher, write_jsonl
 
 
 def metrics():
@@ -87,7 +87,7 @@ def test_a_mistake_gives_one_message_before_any_work(cli, small_run, command, se
 
 def test_too_little_to_train_on_says_what_to_change(cli, small_run, endpoint):
     endpoint.answer = lambda body: "Looks nice."
-    error = cli("run", *small_run, f"teacher.model={endpoint.spec}", code=2).err
+    error = cli("run", *small_run, f"teacher.model={endpoint.spec}", "teacher.min_read=0", code=2).err
     assert re.search("Error: Too little.*kept 0 of 20.*20 unparsed.*stronger teacher", error)
     assert len(lines_of(next(Path().glob("run/filter/*/rejected.jsonl")).read_text())) == 20
     assert "raise sft.max_length" in cli("run", *small_run, "sft.max_length=16", code=2).err
@@ -117,6 +117,7 @@ def test_a_dry_run_sends_nothing_and_a_pilot_counts_toward_the_run(cli, trains_h
     ]
     settings += [
         f"teacher.model={endpoint.spec}",
+        "teacher.ask=whole",
         "teacher.price_input=10",
         "teacher.price_output=20",
         "eval.baselines=[]",
@@ -154,7 +155,7 @@ def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny
 
     def answer(body):
         if body["model"] == "teacher":
-            return (python_teacher if name == "genprm" else sums_teacher)(body)
+            return (python_teacher if name == "genprm" else any_teacher)(body)
         n = int(re.search(r"What is (\d+)", body["messages"][-1]["content"])[1])
         return f"{n} + 7 = {n + 7 + n % 2}\nThe answer is {'AB'[n % 2] if name == 'logic' else n + 7 + n % 2}."
 
