@@ -23,7 +23,8 @@ from genprm.errors import GenprmError
 from genprm.records import Json
 
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
-_TOKENS_A_PASS = {"cpu": 512, "gpu": 4096}
+# A large model reads them thinly spread, so that few passes carry only a token or two for each row.
+_TOKENS_A_PASS = {"cpu": 512, "large": 96, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 _LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
 _IDLE_TOKENS_IF_LARGE = 10
@@ -67,6 +68,8 @@ class TransformersBackend(Backend):
         self._drafter = Drafter(self.encoder)
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
+        if self._large:
+            self._pass = _TOKENS_A_PASS["large"]
         if self.dtype == "int8":
             int8.quantize(model)
         else:

@@ -172,7 +172,7 @@ class PackedSlots(SeparateSlots):
         """One call for all one-token sequences also reads idle slots and padding, which a CPU is slow at."""
         if not lengths or not self._on_cpu or self._by_products:
             return True
-        if self._in_blocks:  # the fused kernel is slow in bfloat16
+        if self._in_blocks:  # in bfloat16, idle slots and padding cost more than the calls that they save
             return False
         return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
 
@@ -189,11 +189,12 @@ class PackedSlots(SeparateSlots):
         output = torch.empty_like(queries)
         for slot, start, stop, mask in self._spans:
             seen = keys[slot, :, : mask.shape[1]], values[slot, :, : mask.shape[1]]
-            if self._in_blocks:
-                output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, *seen, mask)
+            if self._in_blocks and stop - start > 1:
+                own_keys, own_values = seen[0].contiguous(), seen[1].contiguous()  # oneDNN is slow on a slot's slice
+                output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, own_keys, own_values, mask)
             else:
                 own = queries[None, :, start:stop].flatten(2, 3)
-                result = attention(own, seen[0][None], seen[1][None], mask, scale=scale)
+                result = attention(own, seen[0][None], seen[1][None], mask if stop - start > 1 else None, scale=scale)
                 output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
         if self._short:
             slots, rows, mask = self._short
