@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import Options
-from genprm import models
+from genprm import host, models
 from genprm.errors import GenprmError, explained, suggest
 
 NAMES = ("startup", "judging", "limit", "votes", "teacher", "training", "scale", "serving")
@@ -37,7 +37,7 @@ def main() -> None:
             raise GenprmError(f"There is no benchmark '{name}'. {suggest(name, NAMES)}")
     if not (given.run / "judge" / "genprm.json").is_file():
         raise GenprmError(f"{given.run} holds no judge. Run `make` first.")
-    models.quiet_libraries()
+    host.own_process()
     (given.run / "bench").mkdir(exist_ok=True)
     table = []
     for name in given.names or NAMES:

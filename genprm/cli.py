@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from genprm import host
 from genprm.errors import GenprmError, explained
 
 if TYPE_CHECKING:
@@ -271,4 +272,5 @@ def score(
 
 def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
+    host.own_process()
     app(prog_name="genprm")

@@ -114,7 +114,7 @@ class Judging(Generation):
     rechecks: Size = 0
     solve_first: bool | None = None
     follow_up: bool | None = None
-    explain: Literal["errors", "all"] | None = None
+    explain: Literal["none", "errors", "all"] | None = None
 
 
 class Prompts(Section):
@@ -172,6 +172,7 @@ class Teacher(Judging):
     tool: Literal["none", "python"] = "none"
     all_steps: bool = False
     prompts: Prompts = Field(default_factory=Prompts)
+    explain: Literal["errors", "all"] | None = None
     min_read: Weight = 0.5
 
     operational = Engine.operational | {"min_read"}

@@ -1,6 +1,7 @@
 """One background event loop for all engines, so that the same calls work in scripts, notebooks and servers."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
@@ -12,6 +13,15 @@ R = TypeVar("R")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+
+
+def _forget() -> None:
+    """A forked child has the loop, but not the thread that runs it."""
+    global _lock, _loop
+    _lock, _loop = threading.Lock(), None
+
+
+os.register_at_fork(after_in_child=_forget)
 
 
 def submit(work: Coroutine[Any, Any, R]) -> Future[R]:

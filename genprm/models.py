@@ -7,34 +7,14 @@ import json
 import os
 import platform
 import shutil
-import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from genprm import progress
+from genprm import host, progress
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json, digest
 from genprm.tokens import Encoder
-
-
-def quiet_libraries() -> None:
-    """Turn off the libraries' telemetry, and their chatter unless the user asked for it. Children inherit this."""
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1", RAY_USAGE_STATS_ENABLED="0")
-    for name, value in {
-        "TRANSFORMERS_VERBOSITY": "error",
-        "DATASETS_VERBOSITY": "error",
-        "HF_HUB_VERBOSITY": "error",
-        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-        "TOKENIZERS_PARALLELISM": "false",
-        "VLLM_LOGGING_LEVEL": "WARNING",
-        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
-    }.items():
-        os.environ.setdefault(name, value)
-    warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
-    warnings.filterwarnings("ignore", "fan_in_fan_out is set to False", UserWarning)  # peft sets it itself, for GPT-2
-    # The new names are missing from the older releases of transformers that we support.
-    warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
 
 
 @cache
@@ -42,7 +22,10 @@ def config_file(name: str) -> Path:
     """A model's config.json, downloaded if need be. This is the cheap test that a model exists."""
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
-            raise GenprmError(f"{name} holds no config.json, so it is not a model. Name a model's or a run's folder.")
+            raise GenprmError(
+                f"{name} holds no config.json, so it is not a model. To start from a judge that genprm trained, name "
+                "its base model, or the folder that `genprm export --what merged` writes."
+            )
         return Path(name) / "config.json"
     from huggingface_hub import hf_hub_download
 
@@ -148,10 +131,8 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
     """
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    _keep_freed_memory()
+    host.prepare_for_a_model()
     if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
         torch.backends.cuda.enable_cudnn_sdp(False)
     kind = AutoModelForTokenClassification if head else AutoModelForCausalLM
@@ -192,15 +173,6 @@ def prepack(model: Any) -> None:
             packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
             layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc]
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and the next one faults its pages in again, which is slow."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(-3, 256 << 20)  # M_MMAP_THRESHOLD
-        mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
-        mallopt(-8, 1)  # M_ARENA_MAX: other threads' arenas hold no block over 64 MB
 
 
 def release_memory() -> None:

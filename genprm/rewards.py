@@ -12,7 +12,7 @@ from genprm.api import load_judge
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge
 from genprm.recipes import settle
-from genprm.scoring import OnFailure, RewardSettings, Scorer, reference_in
+from genprm.scoring import OnFailure, RewardSettings, Scorer, as_written, reference_in
 
 JudgeOrSpec = Judge | str | os.PathLike[str]
 _scorers: dict[str, Scorer] = {}
@@ -53,7 +53,11 @@ def trl_reward(
         problems = columns.get("problem") or [_text(prompt, "user") for prompt in prompts]
         answers = columns.get("answer") or [None] * len(completions)
         references = [_reference(answer, outcome_weight, "the column 'answer'") for answer in answers]
-        rows = list(zip(problems, (_text(each, "assistant") for each in completions), references, strict=True))
+        texts = [
+            as_written(prompt if isinstance(prompt, str) else "", _text(completion, "assistant"))
+            for prompt, completion in zip(prompts, completions, strict=True)
+        ]
+        rows = list(zip(problems, texts, references, strict=True))
         rewards = [scored.reward for scored in loop.wait(scorer.many(rows))]
         if rewards and (log := columns.get("log_metric")):
             log("genprm/judge_failed", rewards.count(None) / len(rewards))
@@ -90,5 +94,6 @@ def compute_score(
             _scorers[key] = _scorer(judge, settle(RewardSettings, given))
     scored = loop.wait(_scorers[key](problem, solution_str, _reference(ground_truth, outcome_weight, "ground_truth")))
     if scored.reward is None and on_failure == "error":
-        raise GenprmError(f"The judge failed: {scored.critique and scored.critique.detail}")
+        reason = scored.critique.detail if scored.critique else "the grader could not settle the final answer"
+        raise GenprmError(f"The judge failed: {reason}")
     return {"score": scored.reward or 0.0, "judge_failed": float(scored.reward is None)}

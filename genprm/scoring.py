@@ -30,7 +30,7 @@ class RewardSettings(Reading):
 
 @dataclass(frozen=True)
 class Scored:
-    reward: float | None  # None when the judge failed
+    reward: float | None  # None when the judge or the grader failed
     answered: bool = True
     critique: Critique | None = None  # None when there was no final answer, or the judge has no weight
 
@@ -38,6 +38,11 @@ class Scored:
 def reference_in(label: object) -> str:
     """Trainers' data sets often carry GSM8K's whole worked answer."""
     return str(label).rpartition("####")[2].strip()
+
+
+def as_written(prompt: str, completion: str) -> str:
+    """A chat template may end the prompt by opening the thinking, and then the completion starts inside it."""
+    return f"<think>{completion}" if prompt.rstrip().endswith("<think>") else completion
 
 
 def steps_of(completion: str, splitter: str = "auto") -> tuple[str, ...]:
@@ -66,6 +71,9 @@ class Scorer:
         if not answer or worded or len(solution.steps) > MAX_STEPS:  # such as "The answer is not known", or a loop
             return Scored(0.0, answered=False)
         correct = None if reference is None else await asyncio.to_thread(self.grader, solution.text, reference)
+        if reference is not None and correct is None and self.outcome_weight:
+            progress.warn("The grader could not settle some final answers in time. They get no reward.")
+            return Scored(None)
         critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:
             progress.warn(f"The judge failed on some completions ({critique.status}).")

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import settings
 
 from genprm import cli as command_line
-from genprm import models, progress
+from genprm import host, progress
 from tests.helpers import SMOL, Endpoint, sums, write_jsonl
 
 pytest.register_assert_rewrite("tests.backends.contract")
-models.quiet_libraries()
+host.own_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 

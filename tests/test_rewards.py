@@ -82,3 +82,15 @@ def test_grpo_learns_the_same_from_a_judge_in_process_and_over_http(tiny):
         here, there = trained("calculator"), trained(server.url)
     assert here.abs().sum() > 0
     torch.testing.assert_close(here, there)
+
+
+def test_an_answer_inside_thinking_that_the_prompt_opened_earns_nothing():
+    reward = genprm.trl_reward("calculator")
+    assert reward(["What is 6 * 7? <think>\n"] * 2, [RIGHT, f"Hm.</think>{RIGHT}"]) == [0, 1]
+
+
+def test_a_grader_that_runs_out_of_time_gives_no_reward(monkeypatch):
+    monkeypatch.setattr("genprm.answers.grading.Grader.__call__", lambda self, text, reference: None)
+    assert rewards([RIGHT], columns={"answer": [42]}, outcome_weight=0.5) == [None]
+    found = genprm.compute_score("x", RIGHT, "42", {"problem": "q"}, judge="calculator", outcome_weight=0.5)
+    assert found == {"score": 0, "judge_failed": 1}

@@ -66,15 +66,17 @@ class Completion:
 class Transient(Exception):
     """A fault that another try may not meet. It is never stored."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, billed: Completion | None = None) -> None:
+        """`billed` has the tokens of a reply that was charged for, and cannot be used."""
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.billed = retry_after, billed
 
 
 class Backend(ABC):
     concurrency: int  # how many requests keep it busy
     remote = False
     waits_on_close = False  # for replies in flight, which would be paid for and lost
+    claims = False  # whether to keep other commands from buying a reply that is on its way
     price_factor = 1.0
     answered = False  # whether any request of this run has a reply, new or stored
 

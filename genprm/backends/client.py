@@ -1,8 +1,10 @@
 """The one wrapper around every backend: the cache, retries, limits and the bill."""
 
 import asyncio
+import math
 import random
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from genprm import progress
@@ -13,6 +15,9 @@ from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.records import digest, say
 from genprm.store.cache import Cache
+from genprm.store.claims import claiming
+from genprm.store.ledger import shared_ledger
+from genprm.store.tally import Tally
 
 _GIVE_UP_AFTER = 20  # requests in a row that used up their retries: the endpoint is down
 _LONGEST_PAUSE = 600  # seconds of Retry-After that we wait out
@@ -48,7 +53,11 @@ class Client:
         self._started: asyncio.Task[None] | None = None
         self._closed: asyncio.Task[None] | None = None
         self._flying: dict[str, asyncio.Task[Completion]] = {}
-        self._sent = 0
+        self._waiters: Counter[str] = Counter()
+        self._counted = Tally()
+        self._ledger = shared_ledger(type(engine).__name__) if engine.max_cost else None
+        self.patience = math.inf  # seconds that closing waits for replies in flight
+        self._sent = self._reservations = 0
         self._halt: GenprmError | None = None
         self._next_send = self._paused_until = self._reserved = 0.0
         self._failures_in_a_row = self._longest_reply = 0
@@ -76,13 +85,26 @@ class Client:
 
     async def _reply(self, key: str, request: Request) -> Completion:
         if key not in self._flying:
-            if stored := self._cache.get(key):
-                self.usage.stored += 1
-                self.backend.answered = True
-                return self._count(Completion.from_dict(stored))
+            if stored := self._recall(key):
+                return stored
             task = self._flying[key] = asyncio.create_task(self._fetch(key, request))
-            task.add_done_callback(lambda done: (self._flying.pop(key), done.cancelled() or done.exception()))
-        return await asyncio.shield(self._flying[key])  # a reply that is paid for is stored even if nobody waits
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._waiters[key] += 1
+        try:
+            return await asyncio.shield(self._flying[key])  # a reply that is paid for is stored even if nobody waits
+        finally:
+            self._waiters[key] -= 1
+            if not self._waiters[key]:
+                del self._waiters[key]
+
+    def _recall(self, key: str) -> Completion | None:
+        row = self._cache.get(key)
+        if not row:
+            return None
+        self.backend.answered = True
+        reply = Completion.from_dict(row)
+        self.usage.stored += self._count(key, reply)
+        return reply
 
     async def can_prefill(self) -> bool:
         """An endpoint that continues a turn counts one more token for it; one that starts a new turn, several."""
@@ -91,6 +113,9 @@ class Client:
         question = say("user", "Count to ten.")
         plain = await self.complete(Request((question,), max_tokens=2))
         begun = await self.complete(Request((question, say("assistant", "One")), max_tokens=2))
+        for probe in (plain, begun):
+            if probe.finish == "error" and not probe.detail.startswith("HTTP 4"):  # a 4xx is an answer: it cannot
+                raise Stopped(f"The endpoint did not say whether it continues a reply ({probe.detail}). Try again.")
         return begun.finish in ("stop", "length") and 0 < begun.prompt_tokens - plain.prompt_tokens <= 2
 
     def go_on(self) -> None:
@@ -108,13 +133,16 @@ class Client:
         tasks = list(self._flying.values())
         if self.backend.waits_on_close and self._sent:
             progress.note(f"Waiting for {self._sent} replies that are paid for. Ctrl-C abandons them.")
-            while self._sent:
+            deadline = time.monotonic() + self.patience
+            while self._sent and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, *filter(None, [self._started]), return_exceptions=True)
         await self.backend.close()
         self._cache.close()
+        if self._ledger:
+            self._ledger.close()
 
     def price(self, prompt_tokens: float, completion_tokens: float) -> float:
         dollars = prompt_tokens * (self.engine.price_input or 0) + completion_tokens * (self.engine.price_output or 0)
@@ -127,31 +155,76 @@ class Client:
         return f", ${cost:.4f}" + (f" of about ${cost / share_done:.2f}" if share_done < 1 else "")
 
     async def _fetch(self, key: str, request: Request) -> Completion:
-        if self._halt:
-            raise self._halt
-        await self.start()
-        async with self._gate:
-            reserve = await self._reserve(request)
+        try:
+            if self._halt:
+                raise self._halt
+            await self.start()
+            async with self._gate:
+                if not self.backend.claims:
+                    return await self._buy(key, request)
+                async with claiming(self._cache.path.parent, key):
+                    return self._recall(key) or await self._buy(key, request)  # another command may have paid
+        finally:
+            del self._flying[key]
+
+    async def _buy(self, key: str, request: Request) -> Completion:
+        try:
+            for attempt in range(self.engine.retries + 1):
+                try:
+                    return await self._send(key, request)
+                except Transient as error:
+                    fault = error
+                await self._back_off(fault, attempt)
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= _GIVE_UP_AFTER:
+                raise Stopped(
+                    f"{_GIVE_UP_AFTER} requests in a row failed ({fault}). Run again when the endpoint is back."
+                )
+        except GenprmError as error:
+            self._halt = self._halt or error
+            raise
+        failure = Completion("", "error", detail=str(fault))
+        self._count(key, failure)
+        return failure
+
+    async def _send(self, key: str, request: Request) -> Completion:
+        """One try. Each may be billed, so each is held to the cap."""
+        reserve = await self._reserve(request)
+        self._reservations += 1
+        try:
+            await self._wait_turn()
+            if self._halt:
+                raise self._halt
+            if key not in self._waiters:  # its callers have hung up
+                raise asyncio.CancelledError
+            self._sent += 1
             try:
-                completion = await self._try(request)
-                self.generated += completion.completion_tokens
-                if completion.finish not in ("error", "too_long"):
-                    self._cache.put(key, completion.to_dict())
-                return self._count(completion)
-            except GenprmError as error:
-                self._halt = self._halt or error
-                raise
+                completion = await self.backend.complete(request)
             finally:
-                self._reserved -= reserve
-                self._settled.set()
+                self._sent -= 1
+            self._failures_in_a_row = 0
+            self.generated += completion.completion_tokens
+            if completion.finish not in ("error", "too_long"):
+                self._cache.put(key, completion.to_dict())
+            self._count(key, completion)
+            return completion
+        except Transient as fault:
+            if fault.billed:
+                self._charge(None, fault.billed)
+            raise
+        finally:
+            self._reserved -= reserve
+            self._reservations -= 1
+            self._settled.set()
 
     async def _reserve(self, request: Request) -> float:
         """Hold back the most that a request should cost, so that requests in flight cannot carry us past the cap."""
         while (cap := self.engine.max_cost) and not self._halt:
             known = request.max_tokens or self._longest_reply
             reserve = self.price(request.estimated_tokens, known)
-            spent, alone = self.spent_before + (self.usage.cost or 0.0), self._reserved < 1e-12
-            if spent + self._reserved + reserve <= cap and (known or alone):
+            spent = self._ledger.total if self._ledger else self.spent_before + (self.usage.cost or 0.0)
+            alone = not self._reservations
+            if spent < cap and spent + self._reserved + reserve <= cap and (known or alone):
                 self._reserved += reserve
                 return reserve
             if alone:
@@ -164,31 +237,13 @@ class Client:
                 await self._settled.wait()
         return 0.0
 
-    async def _try(self, request: Request) -> Completion:
-        for attempt in range(self.engine.retries + 1):
-            await self._wait_turn()
-            if self._halt:
-                raise self._halt
-            self._sent += 1
-            try:
-                completion = await self.backend.complete(request)
-            except Transient as error:
-                fault = error
-            else:
-                self._failures_in_a_row = 0
-                return completion
-            finally:
-                self._sent -= 1
-            if fault.retry_after is not None:
-                if fault.retry_after > _LONGEST_PAUSE:
-                    raise Stopped(f"The endpoint asks us to wait {fault.retry_after:.0f} s. Run again then. ({fault})")
-                self._paused_until = max(self._paused_until, time.monotonic() + fault.retry_after)
-            elif attempt < self.engine.retries:
-                await asyncio.sleep(min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1))
-        self._failures_in_a_row += 1
-        if self._failures_in_a_row >= _GIVE_UP_AFTER:
-            raise Stopped(f"{_GIVE_UP_AFTER} requests in a row failed ({fault}). Run again when the endpoint is back.")
-        return Completion("", "error", detail=str(fault))
+    async def _back_off(self, fault: Transient, attempt: int) -> None:
+        if fault.retry_after is not None:
+            if fault.retry_after > _LONGEST_PAUSE:
+                raise Stopped(f"The endpoint asks us to wait {fault.retry_after:.0f} s. Run again then. ({fault})")
+            self._paused_until = max(self._paused_until, time.monotonic() + fault.retry_after)
+        elif attempt < self.engine.retries:
+            await asyncio.sleep(min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1))
 
     async def _wait_turn(self) -> None:
         while not self._halt and (pause := max(self._paused_until, self._next_send) - time.monotonic()) > 0:
@@ -196,15 +251,25 @@ class Client:
         if self.engine.requests_per_minute:
             self._next_send = time.monotonic() + 60 / self.engine.requests_per_minute
 
-    def _count(self, completion: Completion) -> Completion:
+    def _count(self, key: str, reply: Completion) -> bool:
+        """A reply that several rows share is paid for once, so it counts once. Says whether it is new."""
+        if reply.finish not in ("error", "too_long") and self._counted.add(key) > 1:
+            return False
+        self.usage.requests += 1
+        # An endpoint's limit on length can be raised under the same name, so such a row is worth sending again.
+        self.usage.failed += reply.finish == "error" or (reply.finish == "too_long" and self.backend.remote)
+        self.usage.cut_off += reply.finish == "length" and reply.completion_tokens != 1  # a verdict needs one token
+        self._charge(key, reply)
+        return True
+
+    def _charge(self, key: str | None, reply: Completion) -> None:
         usage = self.usage
-        usage.requests += 1
-        usage.failed += completion.finish == "error"
-        usage.cut_off += completion.finish == "length"
-        usage.prompt_tokens += completion.prompt_tokens
-        usage.completion_tokens += completion.completion_tokens
-        usage.hidden_tokens += completion.hidden_tokens
+        usage.prompt_tokens += reply.prompt_tokens
+        usage.completion_tokens += reply.completion_tokens
+        usage.hidden_tokens += reply.hidden_tokens
         if usage.cost is not None:
             usage.cost = self.price(usage.prompt_tokens, usage.completion_tokens)
-        self._longest_reply = max(self._longest_reply, completion.completion_tokens)
-        return completion
+        dollars = self.price(reply.prompt_tokens, reply.completion_tokens)
+        if self._ledger and dollars:
+            self._ledger.add(key, dollars)
+        self._longest_reply = max(self._longest_reply, reply.completion_tokens)

@@ -25,6 +25,7 @@ _ENDED = ("completed", "failed", "expired", "cancelled")
 
 class BatchBackend(OpenAIBackend):
     price_factor = 0.5
+    claims = False  # the cache notes the batch that each request is in
     waits_on_close = False  # the provider keeps the replies
 
     def __init__(self, model: str, url: str, engine: Engine) -> None:

@@ -17,7 +17,7 @@ import openai
 
 from genprm import progress
 from genprm.backends.base import Backend, Completion, Request, Transient
-from genprm.backends.chat_reply import read_reply
+from genprm.backends.chat_reply import billed_for, read_reply
 from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped, suggest
 from genprm.records import Json
@@ -25,7 +25,7 @@ from genprm.records import Json
 _QUOTA = re.compile(r"insufficient_quota|credit_balance|credit balance|spend_limit_exceeded|insufficient balance", re.I)
 _BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass a valid) api[ _]key", re.I)
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
-_REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy", re.I)
+_REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy|moderation|guardrail", re.I)
 _UNSUPPORTED = re.compile(
     r"unsupported|unknown|unrecognized|unexpected|deprecated|extra|(?:not|n't) (?:\w+ )?(?:support|allow|permit|enabl)",
     re.I,
@@ -41,6 +41,7 @@ class Rejected(Exception):
 class OpenAIBackend(Backend):
     remote = True
     waits_on_close = True
+    claims = True
 
     def __init__(self, model: str, url: str, engine: Engine) -> None:
         self.model, self.url, self.engine = model, url, engine
@@ -71,13 +72,10 @@ class OpenAIBackend(Backend):
             timeout=aiohttp.ClientTimeout(self.engine.timeout),
             proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme) or getproxies().get("all"),
         )
-        try:  # the list of models is free, and finds a wrong address, key or name before any work
+        try:  # the list of models is free, and finds a wrong address or name. Only the chat route can tell a bad key
             listed = json.loads(await self.sdk.get("/models", cast_to=str, options={"timeout": 10}))["data"]
             names = [model["id"] for model in listed]
             whole = self._official or any(model.get("owned_by") == "vllm" for model in listed)
-        except openai.AuthenticationError as error:
-            if not self._key or "scope" not in error.response.text:  # a restricted key may chat but not list
-                raise self._bad_key(self._redact(error.response.text)) from None
         except openai.APIConnectionError as error:
             if _never_connected(error):
                 raise Stopped(f"Nothing answers at {self.url}. Start the server, or correct its address.") from None
@@ -130,7 +128,14 @@ class OpenAIBackend(Backend):
             text = (await response.read()).decode(errors="replace")
         if not response.ok:
             raise self.fault(response.status, text, response.headers)
-        return json.loads(text)
+        reply = json.loads(text)
+        if isinstance(reply, dict) and reply.get("error") and not reply.get("choices"):  # met after the 200 was sent
+            code = reply["error"].get("code") if isinstance(reply["error"], dict) else None
+            fault = self.fault(code if isinstance(code, int) and 400 <= code < 600 else 502, text, response.headers)
+            if isinstance(fault, Transient):
+                fault.billed = billed_for(reply)
+            raise fault
+        return reply
 
     def after_rejection(self, message: str, body: Json) -> Completion | None:
         """The outcome of a rejected request, or None when it is worth sending again without a parameter."""
@@ -171,8 +176,10 @@ class OpenAIBackend(Backend):
         message = f"HTTP {status}: {self._redact(text)}"
         if status == 402 or _QUOTA.search(text):
             return Stopped(f"The quota at {self.url} is spent. Top it up and run the same command. ({message})")
-        if status in (401, 403) or _BAD_KEY.search(text):
+        if status == 401 or _BAD_KEY.search(text):
             return self._bad_key(message)
+        if status == 403 and not _REFUSED.search(text):
+            return Stopped(f"{self.url} forbids access to '{self.model}'. Mend that, and run again. ({message})")
         if status == 404:
             return Stopped(f"{self.url} has no model '{self.model}', or the address lacks its /v1. ({message})")
         if status in (408, 409, 429) or status >= 500:

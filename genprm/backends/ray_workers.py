@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from genprm import models
+from genprm import host
 from genprm.backends.base import Backend, Completion, Request, Transient
 from genprm.config import Engine
 from genprm.errors import GenprmError, first_line
@@ -18,7 +18,7 @@ from genprm.records import Json, digest
 
 class Worker:
     def __init__(self, build: Callable[..., Backend], *arguments: Any) -> None:
-        models.quiet_libraries()
+        host.own_process()
         self._build = lambda: build(*arguments)
         self._ready: asyncio.Task[Backend] | None = None
 
@@ -50,11 +50,12 @@ class RayBackend(Backend):
         if self._owns_ray:
             local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
             try:
-                ray.init(
-                    **{"address": engine.ray_address} if engine.ray_address else local,
-                    logging_level="ERROR",
-                    log_to_driver=False,
-                )
+                with host.starting_children():
+                    ray.init(
+                        **{"address": engine.ray_address} if engine.ray_address else local,
+                        logging_level="ERROR",
+                        log_to_driver=False,
+                    )
             except (ConnectionError, ValueError) as error:
                 raise GenprmError(f"Cannot reach Ray at {engine.ray_address}: {first_line(error)}") from error
         resources = ray.cluster_resources()

@@ -96,7 +96,6 @@ def check_model(spec: Spec, engine: Engine) -> None:
 
 
 def open_client(spec: Spec, engine: Engine, adapter: Path | None = None) -> Client:
-    models.quiet_libraries()
     backend: Backend
     if spec.scheme == "openai":
         from genprm.backends.openai_batch import BatchBackend

@@ -3,13 +3,12 @@
 import asyncio
 import json
 import math
-import os
 from dataclasses import fields
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from genprm import models
+from genprm import host, models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Transient
 from genprm.backends.local import completion_of, too_long, verdict_pair
 from genprm.config import Engine
@@ -44,7 +43,10 @@ class VllmBackend(Backend):
         return {"engine": "vllm", "weights": weights, "dtype": self._dtype, "arguments": arguments}
 
     async def start(self) -> None:
-        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # a fork would copy our threads' locks
+        with host.starting_children():
+            await self._start()
+
+    async def _start(self) -> None:
         from vllm import AsyncEngineArgs
         from vllm.lora.request import LoRARequest
         from vllm.v1.engine.async_llm import AsyncLLM

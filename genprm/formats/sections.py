@@ -1,6 +1,7 @@
 """Read a critique of a whole solution, as teachers write it, into a verdict and a rationale for each step."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -111,14 +112,14 @@ def _headings(masked: str) -> list[re.Match[str]]:
 
 def _summary(masked: str, start: int, end: int) -> re.Match[str] | None:
     """Where the talk of one step gives way to the whole. "Overall" ahead of the step's own verdict does not count."""
-    for summary in _SUMMARY.finditer(masked[:end], start):
-        firm = _FIRM_SUMMARY.search(masked[:end], summary.start())
-        own_follows = LABEL.search(masked, summary.start(), firm.start() if firm else end)
-        if (
-            not own_follows
-            or LABEL.search(masked, start, summary.start())
-            or "\\boxed" in masked[start : summary.start()]
-        ):
+    # Each pattern is searched once, since a looping model may write thousands of such lines.
+    labels = [label.start() for label in LABEL.finditer(masked, start, end)]
+    firms = [firm.start() for firm in _FIRM_SUMMARY.finditer(masked, start, end)] + [end]
+    box = masked.find("\\boxed", start, end)
+    first_verdict = min([*labels[:1], box if box >= 0 else end])
+    for summary in _SUMMARY.finditer(masked, start, end):
+        next_firm = firms[bisect_left(firms, summary.start())]
+        if first_verdict < summary.start() or not labels or labels[0] >= next_firm:
             return summary
     return None
 

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 
 from genprm.config import Judging, Prompts, Responses, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
-from genprm.models import quiet_libraries
 from genprm.records import Json
 from genprm.store.folders import read_versioned, write_json
 
@@ -67,7 +66,6 @@ def judge_folder(name: str) -> Path | None:
 
 @cache
 def _from_hub(name: str) -> Path | None:
-    quiet_libraries()
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError
 

@@ -27,6 +27,7 @@ class DialogueJudge(GenerativeJudge):
         exchange = Exchange(self._client, self._format, self._settings, sample)
         messages: list[Message] = []
         steps: list[StepCritique] = []
+        explain = self._settings.explain or "errors"
         try:
             own = await exchange.solve(solution) if self._settings.solve_first else None
             for index, text in enumerate(solution.steps):
@@ -35,7 +36,7 @@ class DialogueJudge(GenerativeJudge):
                 verdict = bool(step.verdict)
                 messages.append(self._format.answer(verdict))
                 # The reason is asked aside, so no later verdict depends on whether it was.
-                if not verdict or self._settings.explain == "all":
+                if explain == "all" or (explain == "errors" and not verdict):
                     question = self._format.why(solution, index, verdict)
                     step = replace(step, rationale=await self._reason(exchange, [*messages, question]))
                 steps.append(step)

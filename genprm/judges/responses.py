@@ -138,7 +138,8 @@ class ComparingJudge(ResponseJudge):
         reply = await self._client.complete(request)
         text, tokens, failure = reply.text, reply.completion_tokens, failure_of(reply)
         scores = None if failure else style.scores(text, len(row.steps))
-        if scores is None and not remote and reply.finish in ("stop", "length"):
+        forced = scores is None and not remote and reply.finish in ("stop", "length")
+        if forced:
             begun = say("assistant", text, style.cue)
             reply = await self._client.complete(Request((*request.messages, begun), CUE_TOKENS, stop=("\n",)))
             text, tokens = begun.text + reply.text, tokens + reply.completion_tokens
@@ -147,7 +148,9 @@ class ComparingJudge(ResponseJudge):
         if scores is None:
             failure = failure or ("unparsed", "the reply holds no verdict")
             return conclude(row, [], failure=failure, reasoning=text, tokens=tokens)
-        return ranking(row, scores, text, tokens)
+        cause = "was cut off" if failure else "held no verdict"
+        detail = f"the pick was forced: the reply {cause}" if forced else ""
+        return replace(ranking(row, scores, text, tokens), detail=detail)
 
 
 class CoachedTeacher(ComparingJudge):

@@ -1,6 +1,5 @@
 """A judge that takes one turn a step, and may call its tool in the middle of a turn."""
 
-import asyncio
 from dataclasses import replace
 
 from genprm.backends.client import Client
@@ -23,7 +22,7 @@ class StepJudge(GenerativeJudge):
     def __init__(self, client: Client, style: StepFormat, settings: Judging, threshold: float = 0.5) -> None:
         super().__init__(client, style, settings, threshold)
         self._format = style
-        self._prefill_checked: asyncio.Task[bool] | None = None
+        self._can_prefill = False  # until a probe has shown it
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         if self._format.prefill or self._format.tool != "none":
@@ -90,8 +89,8 @@ class StepJudge(GenerativeJudge):
         return Check("expression", source, calculator.run(source))
 
     async def _require_prefill(self) -> None:
-        self._prefill_checked = self._prefill_checked or asyncio.create_task(self._client.can_prefill())
-        if not await asyncio.shield(self._prefill_checked):
+        self._can_prefill = self._can_prefill or await self._client.can_prefill()
+        if not self._can_prefill:
             raise GenprmError(
                 f"This judge ('{self._format.name}') needs an endpoint that continues a reply, such as vLLM's server "
                 "or llama-server. This one does not. Run the judge in process, or use the format 'thinkprm'."

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from genprm.errors import GenprmError, suggest
 from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.first_error import first_error_figures, outcome_figures
@@ -22,6 +23,17 @@ from genprm.records import Critique, Json, Solution, digest
 MANY_FAILURES = 0.02
 _COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
 _COMPARED += ["preference_accuracy", "step_macro_f1"]
+
+_FIGURES = [*_COMPARED, "error_accuracy", "clean_accuracy", "thinkprm_binary_f1", "weighted_vote", "majority_vote"]
+_FIGURES += ["random_choice", "oracle", "first_position_rate", "order_consistency", "true_positive_rate"]
+_FIGURES += ["calibration_error", "blind_f1", "blind_prmscore", "blind_outcome_accuracy"]
+_FIGURES += [f"solution_{name}" for name in ("false_positive_rate", "true_positive_rate", "auroc", "calibration_error")]
+
+
+def check_metric(setting: str, name: str | None) -> None:
+    """The figures of a split or a category are named by the data, so they cannot be checked ahead."""
+    if name and name not in _FIGURES and not name.startswith(("f1_", "prmscore_")):
+        raise GenprmError(f"{setting}: there is no figure '{name}'. {suggest(name, _FIGURES)}")
 
 
 class Measured:

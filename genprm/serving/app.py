@@ -21,7 +21,7 @@ from genprm import loop, progress
 from genprm.errors import GenprmError
 from genprm.judges.base import as_solution
 from genprm.records import Critique
-from genprm.scoring import OnFailure, Scorer, reference_in
+from genprm.scoring import OnFailure, Scorer, as_written, reference_in
 from genprm.serving.chat_text import problem_in, response_in
 from genprm.serving.guard import Guard
 
@@ -100,14 +100,24 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         finally:
             queued -= count
 
-    async def done(work: Coroutine[Any, Any, R]) -> R:
+    async def done(request: Request, work: Coroutine[Any, Any, R]) -> R:
+        """If the client hangs up, what is not yet sent to the judge's model is dropped."""
+        result = asyncio.wrap_future(loop.submit(work))
+        hung_up = asyncio.ensure_future(request.receive())  # the body is read, so no other message can come
         try:
-            return await asyncio.wrap_future(loop.submit(work))
+            either: list[asyncio.Future[Any]] = [result, hung_up]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not result.done():
+                raise HTTPException(503, "The client hung up.")
+            return result.result()
         except GenprmError as error:
             progress.warn(str(error))
             if scorer.judge._client:
                 scorer.judge._client.go_on()
             raise HTTPException(503, str(error)) from None
+        finally:
+            result.cancel()
+            hung_up.cancel()
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -127,18 +137,18 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         return {"status": "ok", "genprm": app.version, "queued": queued}
 
     @app.post("/v1/judge", responses=_REFUSALS, dependencies=keyed)
-    async def judge(question: Question) -> Answer:
+    async def judge(question: Question, request: Request) -> Answer:
         """A critique. Unless its status is `ok`, `first_error` and `score` are null."""
         try:
             solution = as_solution(question.id, question.problem, question.steps)
         except GenprmError as error:
             raise refusal(str(error)) from None
         with admitted(1):
-            critique = await done(scorer.judge._judge(solution, question.all_steps))
+            critique = await done(request, scorer.judge._judge(solution, question.all_steps))
         return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
 
     @app.post("/get_reward", responses=_REFUSALS, dependencies=keyed)
-    async def get_reward(given: Completions) -> Rewards:
+    async def get_reward(given: Completions, request: Request) -> Rewards:
         """OpenRLHF's remote reward. `extra_logs.judge_failed` marks rewards that stand in for a failed critique."""
         labels = given.labels or [None] * len(given.query)
         if not len(given.query) == len(given.prompts) == len(labels):
@@ -149,9 +159,10 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         for number, (query, prompt, label) in enumerate(zip(given.query, given.prompts, labels, strict=True)):
             if (response := response_in(query, prompt)) is None or not problem_in(prompt):
                 raise refusal(f"Query {number} does not start with its prompt, or that prompt is empty.")
+            response = as_written(prompt, response)
             rows.append((problem_in(prompt), response, reference_in(label) if scorer.outcome_weight else None))
         with admitted(len(rows)):
-            found = [scored.reward for scored in await done(scorer.many(rows))]
+            found = [scored.reward for scored in await done(request, scorer.many(rows))]
         if None in found and limits.on_failure == "error":
             raise HTTPException(503, f"The judge failed on query {found.index(None)}.")
         rewards = [reward or 0.0 for reward in found]

@@ -52,7 +52,6 @@ def source_stamp(source: str) -> list[str]:
 
 def hub_rows(source: str) -> Iterator[tuple[str, Json]]:
     """NAME, NAME:SPLIT or NAME:CONFIG:SPLIT. With no split: `train` if there is one, else all of them."""
-    models.quiet_libraries()
     import datasets
 
     name, *rest = source.split(":")

@@ -12,7 +12,7 @@ from genprm import models, progress
 from genprm.errors import GenprmError, first_line, suggest
 from genprm.evaluation.ablation import Outcome, cell_rows, curve_table, curves, headline_metric, write_csv
 from genprm.evaluation.grid import Cell, cells_of, changed
-from genprm.metrics.summary import Measured
+from genprm.metrics.summary import Measured, check_metric
 from genprm.records import Json
 from genprm.stages.checks import STAGES, check_ahead
 from genprm.stages.data import set_file
@@ -22,22 +22,25 @@ from genprm.stages.refine import show_passes
 from genprm.stages.report import write_report
 from genprm.stages.run import Run, pairs_in
 from genprm.store.folders import RUN_VERSION, exclusive, read_versioned, replacing, write_json
+from genprm.store.ledger import one_cap
 
 Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
 
 
 def ablate(run: Run) -> None:
-    models.quiet_libraries()
     settings, cells = run.recipe.ablate, cells_of(run.recipe)
     names = {name for cell in cells for name in (cell.arm, cell.line) if name}
     if settings.reference and settings.reference not in names:
         raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
     if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
+    check_metric("ablate.metric", settings.metric)
+    check_metric("ablate.tune_metric", settings.tune_metric)
     if settings.jobs > 1:
         _check_sharing(cells)
     outcomes, shown = list[Outcome](), None
-    with exclusive(run.out), ExitStack() as stack:
+    sources = set[str]()
+    with exclusive(run.out), one_cap(), ExitStack() as stack:
         cells = _of_equal_size(run, cells) if settings.equal_kept else cells
         tasks = _side_by_side(run, cells, stack) if settings.jobs > 1 else _in_turn(run, cells)
         for number, (cell, task) in enumerate(zip(cells, tasks, strict=True), 1):
@@ -45,6 +48,7 @@ def ablate(run: Run) -> None:
             try:
                 tuned, chosen = task()
                 outcomes.append(_outcome(cell, tuned, chosen))
+                sources.add(chosen.sources)
                 shown = chosen
             except Exception as error:  # whatever ends one cell, the others go on
                 if os.environ.get("GENPRM_DEBUG"):
@@ -54,7 +58,8 @@ def ablate(run: Run) -> None:
             with replacing(run.out / "ablation.csv") as file:
                 write_csv(file, cell_rows(outcomes))
         found = curves(outcomes, settings.metric, settings.reference)
-        write_json(run.out / "ablation.json", {"version": RUN_VERSION, "cells": cell_rows(outcomes), "curves": found})
+        summary = {"version": RUN_VERSION, "sources": sorted(sources), "cells": cell_rows(outcomes), "curves": found}
+        write_json(run.out / "ablation.json", summary)
         if shown is None:
             raise GenprmError(f"Every cell failed. The first: {outcomes[0].error}")
         report = write_report(shown)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from genprm import models, progress
+from genprm import progress
 from genprm.config import Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import Funnel, show_precision
@@ -23,18 +23,18 @@ from genprm.stages.plan import drawn
 from genprm.stages.run import Run, solutions_in
 from genprm.stages.teacher import open_teacher
 from genprm.store.folders import RUN_VERSION, exclusive, writing_rows
+from genprm.store.ledger import one_cap
 
 _FIGURES = ("outcome_accuracy", "f1", "error_accuracy", "clean_accuracy", "blind_f1")
 
 
 def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None, rows: int) -> None:
     """`recipes` holds a recipe for each teacher, by its name in the table."""
-    models.quiet_libraries()
     folder = run.out / "compare"
     trials = {name: Run(recipe, folder) for name, recipe in recipes.items()}
     for trial in trials.values():  # so that a fault in the last is found before the first is paid
         check_judge(trial.recipe.teacher.model, trial.teaching, trial.teaching.tool)
-    with exclusive(folder):
+    with exclusive(folder), one_cap():
         solutions = _rows(run, source, rows)
         for trial in trials.values():
             check_prompts(trial, solutions[:1])
@@ -42,8 +42,7 @@ def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None
             stale.unlink()
         results: list[Json] = []
         for number, (name, trial) in enumerate(trials.items(), 1):
-            spent = sum(result["cost"] or 0 for result in results)
-            results.append({"teacher": name} | _measure(trial, number, solutions, spent))
+            results.append({"teacher": name} | _measure(trial, number, solutions))
     _show(results, len(solutions))
     progress.note(f"\nFor the prompts and replies of a row: genprm show --out {run.out} --row {solutions[0].id}")
     print(json.dumps({"version": RUN_VERSION, "rows": len(solutions), "teachers": results}))
@@ -64,7 +63,7 @@ def _rows(run: Run, source: str | None, count: int) -> list[Solution]:
     return solutions
 
 
-def _measure(trial: Run, number: int, solutions: list[Solution], spent: float) -> Json:
+def _measure(trial: Run, number: int, solutions: list[Solution]) -> Json:
     settings = trial.teaching
     pairs: list[tuple[Solution, Critique]] = []
     with (
@@ -72,8 +71,6 @@ def _measure(trial: Run, number: int, solutions: list[Solution], spent: float) -
         progress.track(f"Teacher {number}", len(solutions) * settings.samples, teacher._bill) as advance,
         writing_rows(trial.out / f"calls-{number}.jsonl") as write,
     ):
-        if teacher._client:
-            teacher._client.spent_before = spent
         for solution, critique, calls in teacher._recorded(solutions, settings.all_steps, advance, settings.samples):
             pairs.append((solution, critique))
             write(calls_row(solution, critique, calls))

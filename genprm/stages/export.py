@@ -9,7 +9,7 @@ from genprm.errors import GenprmError, suggest
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.records import Json
 from genprm.stages.calls import replies_in
-from genprm.stages.run import Run, pairs_in
+from genprm.stages.run import Run, pairs_in, verify
 from genprm.store.folders import writing_rows
 
 _DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
@@ -28,6 +28,9 @@ def export_run(run: Run, what: str, target: Path | None) -> Path:
     else:
         if not run.filter.exists:
             raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
+        if what == "stepwise" and run.recipe.responses.method:
+            raise GenprmError("This run compares whole responses, so it has no step labels. Use --what chat.")
+        verify(run.filter)
         with writing_rows(target) as write:
             for row in _rows(run, what):
                 write(row)
@@ -51,7 +54,6 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
 
 
 def merge_judge(folder: Path, target: Path) -> None:
-    models.quiet_libraries()
     card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
     if (folder / "scorer").is_dir():
         raise GenprmError("This judge has two adapters, so it cannot become one model.")

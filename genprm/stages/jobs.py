@@ -9,6 +9,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from genprm import host
 from genprm.errors import GenprmError, Stopped, explained
 from genprm.stages.run import Run
 from genprm.store.folders import StageFolder
@@ -37,6 +38,7 @@ def in_child(make: Make, run: Run, stage: str, log: Path | None = None, jobs: in
 
 def _child(make: Make, run: Run, report: Connection, log: Path | None, jobs: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    host.own_process()
     if jobs > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
         os.environ["GENPRM_JOBS"] = str(jobs)  # for a trainer's share of the GPU

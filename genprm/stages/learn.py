@@ -36,7 +36,6 @@ def _folder(run: Run) -> StageFolder:
 
 
 def train_policy(run: Run) -> None:
-    models.quiet_libraries()
     folder, target = _folder(run), run.out / "policy"
     if target.exists() and not (run.out / "policy.json").is_file():
         raise GenprmError(f"{target} exists and was not written by train-policy. Move it, or use another --out.")

@@ -18,7 +18,6 @@ _SHOWS = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": s
 
 
 def run_stages(run: Run, stages: Sequence[str]) -> None:
-    models.quiet_libraries()
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
 
     def show(stage: str) -> None:

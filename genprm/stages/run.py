@@ -6,7 +6,7 @@ was reruns nothing further on.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from genprm.answers.grading import grader_stamp
@@ -15,13 +15,33 @@ from genprm.config import Recipe, Teacher, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
-from genprm.records import Critique, Json, Solution
+from genprm.models import file_hash
+from genprm.records import Critique, Json, Solution, digest
 from genprm.sources.locate import source_stamp
 from genprm.stages.asking import keeps_first_defaults, settled_teacher
 from genprm.store.folders import StageFolder, read_rows
 
 # Raise a stage's number when a change to the code changes what it writes.
 CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "eval": 1, "learn": 1}
+_OUTPUT_FILES = {"critiques": "critiques.jsonl", "kept": "kept.jsonl", "adapter": "judge/adapter_model.safetensors"}
+
+
+def verify(folder: StageFolder) -> None:
+    """Refuse a finished stage whose files are no longer those that it wrote."""
+    manifest = folder.manifest
+    names = {name: own["file"] for name, own in manifest.get("sets", {}).items()} or _OUTPUT_FILES
+    for name, written in manifest["output"].items():
+        path = folder.path / names[name]
+        if not path.is_file() or _hash(path, path.stat().st_size, path.stat().st_mtime_ns) != written:
+            raise GenprmError(
+                f"{path} has changed since the {folder.stage} stage wrote it. Restore it, or delete {folder.path} "
+                "and run the stage again; stored replies are not bought again."
+            )
+
+
+@lru_cache(maxsize=256)
+def _hash(path: Path, size: int, changed: int) -> str:
+    return file_hash(path)
 
 
 def solutions_in(path: Path) -> Iterator[Solution]:
@@ -58,6 +78,11 @@ class Run:
             **({"chunker": parse_spec(chunker).stamp()} if (chunker := self.recipe.chunks.model) else {}),
             **({"comparisons": True} if self.recipe.responses.method else {}),
         )
+
+    @property
+    def sources(self) -> str:
+        """Changes with the contents of the files that the run reads."""
+        return digest(self.data.inputs["files"])
 
     @property
     def teacher(self) -> StageFolder:
@@ -147,4 +172,5 @@ class Run:
                 f"The {stage} stage has not finished in {self.out} with these settings.{others} "
                 f"Run `{stage}` first with the same recipe and settings, or `genprm run` for every stage."
             )
+        verify(folder)
         return dict(folder.manifest["output"])

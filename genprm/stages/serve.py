@@ -16,6 +16,8 @@ from genprm.recipes import settle
 from genprm.records import Json
 from genprm.scoring import RewardSettings, Scorer
 
+_GRACE = 15  # seconds for open requests; with closing, that is within the 30 that Kubernetes gives a process
+
 
 def serve_judge(
     spec: str, format_name: str | None, overrides: Sequence[str], address: tuple[str, int], sizes: Json, reward: Json
@@ -46,7 +48,10 @@ def serve_judge(
             loop.wait(judge._engine.start())
         limits = Limits(key, **sizes, local_only=host in LOOPBACK, on_failure=rewards.on_failure)
         app = make_app(Scorer(judge, grader, rewards.outcome_weight, rewards.splitter), limits)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75))
+        config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=75, timeout_graceful_shutdown=_GRACE)
+        server = uvicorn.Server(config)
+        if judge._client:
+            judge._client.patience = _GRACE / 5
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         progress.note(f"Serving at {url} (the page; /docs has the API). Ctrl-C finishes the open requests, and stops.")
         # uvicorn raises the signal again once it has drained, which would end the process before the judge closes.

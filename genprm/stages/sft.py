@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def make_sft(run: Run) -> None:
             f"never cut. The shortest has {maker.shortest} tokens: raise sft.max_length."
         )
     if maker.too_long:
+        _require_enough(run, maker)
         progress.warn(f"{maker.too_long} rows are over sft.max_length ({settings.max_length}) and are left out.")
     with replacing(folder.path / "preview.txt") as file:
         file.writelines(preview(encoder, row) + "\n" for row in islice(read_rows(folder.path / "rows.jsonl"), 1))
@@ -95,7 +97,42 @@ def make_sft(run: Run) -> None:
         trained_tokens=maker.trained_tokens,
         **json.loads((folder.path / "training.json").read_text()),
     )
-    shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)
+    _remove_checkpoints(folder.path / "checkpoints")
+
+
+def _require_enough(run: Run, maker: RowMaker) -> None:
+    """The filter's minimums hold for what is trained on, too."""
+    settings, left = run.recipe.filter, ""
+    if maker.rows < settings.min_kept:
+        left = f"fewer than filter.min_kept ({settings.min_kept})"
+    elif len(maker.findings) == 1 and not settings.allow_one_verdict and not run.recipe.responses.method:
+        left = f"and all of them are {'flagged' if True in maker.findings else 'passed'}"
+    if left and not run.pilot:
+        raise GenprmError(
+            f"Only {maker.rows} of {maker.rows + maker.too_long} training rows fit sft.max_length "
+            f"({run.recipe.sft.max_length}), {left}. Raise sft.max_length."
+        )
+
+
+def _remove_checkpoints(folder: Path) -> None:
+    """Loggers such as TensorBoard write beside them, and their files stay."""
+    for checkpoint in list(folder.glob("*/checkpoint-*")):
+        shutil.rmtree(checkpoint, ignore_errors=True)
+    for place in [*folder.glob("*"), folder]:
+        with suppress(OSError):  # it is not empty
+            place.rmdir()
+
+
+def _copy_users_files(judge: Path, draft: Path) -> None:
+    """Whatever else stands in a judge's folder goes with its successor."""
+    for path in judge.iterdir():
+        our_card = path.name == "README.md" and MARK.encode() in path.read_bytes()
+        if our_card or path.name == "scorer" or (draft / path.name).exists():
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.copytree(path, draft / path.name, symlinks=True)
+        else:
+            shutil.copy2(path, draft / path.name, follow_symlinks=False)
 
 
 def _own_solutions(run: Run, base: str) -> dict[str, str]:
@@ -142,6 +179,8 @@ def publish(run: Run, metrics: Json | None = None) -> None:
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
         shutil.copytree(source, draft)
+        if target.exists():
+            _copy_users_files(target, draft)
         (run.out / "metrics.json").unlink(missing_ok=True)  # it describes the judge that is leaving
         if target.exists():
             target.rename(old)
@@ -152,6 +191,6 @@ def publish(run: Run, metrics: Json | None = None) -> None:
         card.write(target)
         write_json(run.out / "metrics.json", metrics)
     readme = target / "README.md"
-    if not readme.exists() or (metrics and MARK in readme.read_text(encoding="utf-8")):
+    if not readme.exists() or (metrics and MARK.encode() in readme.read_bytes()):
         with replacing(readme) as file:
             file.write(model_card(card, run.recipe, metrics))

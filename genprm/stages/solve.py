@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from genprm import loop, models, progress
+from genprm import loop, progress
 from genprm.answers.extract import answer_key, final_answer
 from genprm.answers.grading import Grader
 from genprm.backends.spec import check_model, open_client, parse_spec
@@ -43,7 +43,6 @@ def _problems(run: Run) -> list[Solution]:
 
 
 def solve_problems(run: Run, judge_spec: str | None) -> None:
-    models.quiet_libraries()
     recipe, settings, problems = run.recipe, run.recipe.solve, _problems(run)
     compiled(settings.revise_prompt, ("feedback",))
     check_model(spec := parse_spec(recipe.policy.model), recipe.policy)

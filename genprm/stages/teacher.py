@@ -19,7 +19,7 @@ from genprm.judges.resolve import open_judge, trained_folder
 from genprm.judges.responses import CoachedTeacher, ComparingJudge, EachResponse
 from genprm.records import Critique, Solution
 from genprm.stages.calls import calls_row
-from genprm.stages.run import Run, pair_row, pairs_in, solutions_in
+from genprm.stages.run import Run, pair_row, pairs_in, solutions_in, verify
 from genprm.store.folders import replacing, writing_rows
 
 _TRIAL = 12  # solutions that a language model critiques before the rest are sent
@@ -66,6 +66,8 @@ def make_teacher(run: Run) -> None:
             _filter(run, pairs)
     elif not run.filter.done:
         _filter(run, pairs_in(run.teacher.path / "critiques.jsonl"))
+    else:
+        verify(run.filter)
 
 
 def show_teacher(run: Run) -> None:

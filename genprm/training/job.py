@@ -14,7 +14,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
 from transformers.pytorch_utils import Conv1D
 
-from genprm import models, progress
+from genprm import host, models, progress
 from genprm.backends import int8
 from genprm.config import Recipe
 from genprm.errors import GenprmError
@@ -26,11 +26,11 @@ _KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hi
 
 
 class Watch(TrainerCallback):
-    """Progress, a checkpoint a minute and one at the end, and a stop when the parent is gone."""
+    """Progress, and a checkpoint a minute and one at the end."""
 
     def __init__(self, stack: ExitStack, title: str, saves: bool) -> None:
         self._stack, self._title, self._saves = stack, title, saves
-        self._saved, self._parent = time.monotonic(), os.getppid()
+        self._saved = time.monotonic()
         self._advance: Callable[[], None] = lambda: None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -39,8 +39,6 @@ class Watch(TrainerCallback):
             self._advance = self._stack.enter_context(display)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if os.getppid() != self._parent:  # it was killed, and its lock on the run folder went with it
-            os._exit(1)
         self._advance()
         late = time.monotonic() - self._saved > _CHECKPOINT_SECONDS or state.global_step == state.max_steps
         due = torch.tensor(int(late and self._saves), device=args.device)
@@ -71,7 +69,7 @@ class Job:
         self.dtype, self._int8 = models.floating(dtype), dtype == "int8"
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
-        models.quiet_libraries()
+        host.own_process()
         set_seed(self.recipe.seed)
 
     def rows(self, name: str) -> list[Json]:

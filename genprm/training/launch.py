@@ -1,6 +1,7 @@
 """Start the training processes: one, or one for each GPU. Their memory is certainly freed when they end."""
 
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -65,7 +66,16 @@ def launch(folder: Path, base: str, recipe: Recipe, task: str = "judge") -> None
     ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(plan[0])]
     ranks += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     command = [sys.executable, *(ranks if plan[0] > 1 else []), "-m", "genprm.training.worker", str(folder)]
-    if code := subprocess.run(command, stdout=sys.stderr if sys.stderr is sys.__stderr__ else None).returncode:
+    # A trainer ends when its standard input does, which the system closes however this process ends.
+    lifeline, held = os.pipe()
+    try:
+        code = subprocess.run(
+            command, stdin=lifeline, stdout=sys.stderr if sys.stderr is sys.__stderr__ else None
+        ).returncode
+    finally:
+        os.close(lifeline)
+        os.close(held)
+    if code:
         failure = folder / "failure.txt"
         reason = failure.read_text() if failure.exists() else f"exit code {code} (-9 is often a lack of memory)"
         raise Stopped(f"Training stopped: {reason}. The same command goes on from the last checkpoint.")

@@ -26,6 +26,7 @@ class RowMaker:
     longest_reply: int = 0
     problems: set[str] = field(default_factory=set)
     labelled: set[str] = field(default_factory=set)  # the solutions that the rows come from
+    findings: set[bool] = field(default_factory=set)  # whether their critiques found an error
     # By the prompt that asks for one. They are trained on too, so that judging does not wear the solving away.
     own_solutions: dict[str, str] = field(default_factory=dict)
 
@@ -44,6 +45,7 @@ class RowMaker:
                 runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
+                self.findings.add(bool(critique.found_error))
                 yield row
 
     def pair(self, pair: tuple[Solution, Solution], lookahead: bool = False) -> Json | None:

@@ -2,17 +2,24 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
-import torch
-
 from genprm.errors import GenprmError, first_line
-from genprm.training.heads import fit_head, fit_prism
-from genprm.training.job import Job
-from genprm.training.trainer import fit_rows
+
+
+def _end_with_parent() -> None:
+    """If it is killed, its lock on the run folder goes with it."""
+    os.read(0, 1)
+    os._exit(1)
 
 
 def train(folder: Path) -> None:
+    # These take ten seconds, during which the parent is already watched.
+    from genprm.training.heads import fit_head, fit_prism
+    from genprm.training.job import Job
+    from genprm.training.trainer import fit_rows
+
     job = Job(folder)
     objective = job.settings.objective if job.task == "judge" else "grpo"
     model = job.new_model(head=objective in ("discriminative", "prism"))
@@ -32,11 +39,14 @@ def train(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         train(Path(sys.argv[1]))
     except KeyboardInterrupt:
         sys.exit(130)
     except (GenprmError, OSError, ValueError, TypeError, RuntimeError) as error:
+        import torch
+
         remedy = "; lower micro_batch_size" if isinstance(error, torch.OutOfMemoryError) else ""
         (Path(sys.argv[1]) / "failure.txt").write_text(first_line(error).rstrip(".") + remedy)
         if os.environ.get("GENPRM_DEBUG"):

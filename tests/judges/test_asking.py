@@ -43,7 +43,7 @@ def test_it_stops_at_the_first_error_and_asks_why(endpoint):
 
 
 def test_asking_for_every_reason_buys_no_verdict_again(endpoint):
-    judged(endpoint)
+    assert (judged(endpoint, explain="none").first_error, len(endpoint.bodies)) == (1, 2)
     found = judged(endpoint, explain="all")
     assert found.steps[0].rationale == "This follows from the problem."
     assert len(endpoint.bodies) == 4
@@ -104,7 +104,7 @@ def test_a_reason_that_is_cut_off_keeps_its_whole_sentences(endpoint):
 @pytest.mark.parametrize(
     ("answer", "first_error"),
     [("2", 1), ("**Step 2**", 1), ("None.", -1), ("Step 1: correct\nStep 2: incorrect", 1)]
-    + [(unclear, None) for unclear in ("0", "4", "2 or 3", "None of them is right", "")],
+    + [(unclear, None) for unclear in ("0", "4", "2 or 3", "None of them is right", "?")],
 )
 def test_a_whole_reply_with_no_verdict_gets_one_follow_up(endpoint, answer, first_error):
     endpoint.answer = lambda body: "Ten is the sum, and they get eleven." if len(body["messages"]) == 1 else answer

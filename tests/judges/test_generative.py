@@ -165,3 +165,28 @@ def test_a_script_that_never_closes_its_judge_ends_quietly(endpoint):
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("1\n", "")
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+@pytest.mark.parametrize(("word", "rival"), [("correct", "incorrect"), ("incorrect", "correct")])
+def test_a_verdict_word_with_no_probability_is_read_from_the_text(endpoint, missing, word, rival):
+    rivals = [
+        {"token": name, "logprob": value} for name, value in ((f" {word}", missing), (f" {rival}", -7), ("x", -9))
+    ]
+    tokens = [{"token": "Step 1: Verdict:"}, rivals[0] | {"top_logprobs": rivals}]
+    (step,) = judged(endpoint, chat_reply(f"Step 1: Verdict: {word}", logprobs={"content": tokens}), ["one"]).steps
+    assert (step.verdict, step.score_source) == (word == "correct", "text")
+
+
+def test_a_probe_that_failed_decides_nothing(endpoint):
+    endpoint.answer = lambda body: (503, {}, {})
+    with genprm.load_judge(endpoint.spec, format="direct", retries=0) as judge:
+        with pytest.raises(genprm.GenprmError, match="Try again"):
+            judge.critique("problem", ["one"])
+        endpoint.answer = lambda body: chat_reply(" correct", usage={"prompt_tokens": 9 + len(body["messages"])})
+        assert judge.critique("problem", ["one"]).first_error == -1
+
+
+def test_thousands_of_overall_lines_do_not_hide_the_verdict(endpoint):
+    reply = "Step 1: Hm.\n" + "Overall it adds up.\n" * 5000 + "Verdict: incorrect"
+    assert judged(endpoint, reply).first_error == 0

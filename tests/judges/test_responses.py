@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import genprm
 from genprm import loop
+from genprm.backends.base import Completion
 from genprm.formats import make_format
 from genprm.judges.responses import ranking
 from genprm.judges.tournament import elo_ratings, knockout
@@ -142,3 +143,12 @@ def test_each_recipe_runs_and_its_judge_loads(cli, trains_here, tiny, name):
     rows = [{"prompt": "Q", "chosen": "1", "rejected": "2", "history": ["one", "two"]}]
     (found,) = lines_of(cli("judge", write_jsonl(Path("one.jsonl"), rows), "--judge", "run").out)
     assert len(found["steps"]) == 2 and (name != "plus" or found["status"] == "ok")
+
+
+def test_a_pick_that_was_forced_says_so(tiny, monkeypatch):
+    async def complete(self, request):
+        return Completion("A}") if request.messages[-1].role == "assistant" else Completion("Let me see", "length")
+
+    monkeypatch.setattr("genprm.backends.hf.TransformersBackend.complete", complete)
+    with genprm.load_judge(tiny(), format="rrm") as judge:
+        assert judge.critique("Which?", ["one", "two"]).detail == "the pick was forced: the reply was cut off"

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -171,3 +172,50 @@ def test_the_page_asks_for_the_key_and_shows_text_as_text():
 
 def test_a_port_in_use_is_one_message(cli, server):
     assert "Try another --port" in cli("serve", "--judge", "calculator", "--port", server.url.split(":")[2], code=2).err
+
+
+def sending(server, body, whole=True):
+    data = json.dumps(body).encode()
+    head = (
+        f"POST /v1/judge HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n"
+    )
+    connection = socket.create_connection(("127.0.0.1", int(server.url.split(":")[2])))
+    connection.sendall(head.encode() + (data if whole else data[:5]))
+    return connection
+
+
+def wait_until_queued(server, count):
+    for _ in range(3000):
+        with urllib.request.urlopen(f"{server.url}/health") as reply:
+            if json.load(reply)["queued"] == count:
+                return
+        time.sleep(0.01)
+    pytest.fail(f"the queue never held {count}")
+
+
+def test_nothing_is_bought_for_clients_that_hung_up(endpoint):
+    release = threading.Event()
+    endpoint.answer = lambda body: release.wait(30) and sums_teacher(body)
+    with serving("--judge", endpoint.spec, "concurrency=1") as server:
+        questions = [{"problem": row["problem"], "steps": row["steps"]} for row in sums(21)]
+        connections = [sending(server, question) for question in questions[:20]]
+        wait_until_queued(server, 20)
+        while not endpoint.bodies:
+            time.sleep(0.01)
+        for connection in connections:
+            connection.close()
+        wait_until_queued(server, 0)
+        time.sleep(0.2)
+        release.set()
+        assert [post(server, questions[number])[0] for number in (0, 20)] == [200, 200]
+    assert len(endpoint.bodies) <= 3
+
+
+def test_a_silent_endpoint_and_half_a_body_do_not_keep_it_from_ending(endpoint):
+    release = threading.Event()
+    endpoint.answer = lambda body: release.wait(90) and None
+    with serving("--judge", endpoint.spec) as server, sending(server, QUESTION), sending(server, QUESTION, False):
+        wait_until_queued(server, 1)
+        server.terminate()
+        assert server.wait(40) == 0
+    release.set()

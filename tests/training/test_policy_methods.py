@@ -2,6 +2,7 @@ import json
 import math
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,11 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from genprm.config import DroSettings, SdpoSettings
-from genprm.training.actor import Actor
+from genprm.config import DroSettings, Recipe, SdpoSettings
+from genprm.scoring import Scored
+from genprm.training.actor import Actor, Rollout
 from genprm.training.methods.critiques import directed_advantages, self_distillation, shaped_advantages
-from genprm.training.methods.dro import passes_gates, reflection_rewards
+from genprm.training.methods.dro import Dro, passes_gates, reflection_rewards
 from genprm.training.methods.pcl import consistency
+from genprm.training.methods.policy import PolicyGrpo
+from tests.helpers import critique, solution
 
 
 def test_critique_grpo_shaping_has_the_gradient_of_p_over_p_plus_gamma():
@@ -99,3 +103,17 @@ def test_each_recipe_moves_a_real_adapter(cli, trains_here, tiny, monkeypatch, r
     assert all(weight.abs().sum() > 0 for weight in weights.values()) and all("lora_" in name for name in weights)
     assert facts.get("groups_refined") == (6 if recipe == "critique-grpo" else None)
     assert "held-out problems" in result.err
+
+
+def test_in_dro_a_failed_critique_is_no_unmet_rubric(monkeypatch):
+    row = solution()
+    outcomes = [Scored(1.0, critique=critique(row, -1)), Scored(None, critique=critique(row, None))]
+    rollouts = [Rollout({"answer": "4"}, [1]) for _ in outcomes]
+    for rollout, scored in zip(rollouts, outcomes, strict=True):
+        rollout.notes |= {"text": "4", "scored": scored}
+    monkeypatch.setattr(PolicyGrpo, "roll", lambda self, tasks: rollouts)
+    method = Dro.__new__(Dro)
+    method.recipe, method.job = Recipe.model_validate({"grpo": {"group": 2}}), SimpleNamespace(facts={})
+    chances = [torch.tensor([chance]).log() for chance in (0.2, 0.8)]  # the one that failed ranks first
+    method.actor = SimpleNamespace(encoder=SimpleNamespace(text=lambda text: [1]), logps=lambda *_: chances)
+    assert [rollout.reward for rollout in method.roll([])] == [pytest.approx(0.2), None]

@@ -37,11 +37,19 @@ class Dro(PolicyGrpo):
         logps = dict(zip(rollouts, self.actor.logps(traces, list(map(encoder.text, references))), strict=True))
         for group, reference in zip(self.groups(rollouts), references[:: self.recipe.grpo.group], strict=True):
             rewards = reflection_rewards(torch.stack([logps[rollout] for rollout in group]).exp(), settings)
-            accepted = rewards is not None and passes_gates(rewards, self._met(group, reference), settings)
+            # A failed critique says nothing of the rubric, so its rollout sits out, and the others are gated alone.
+            known = [place for place, rollout in enumerate(group) if not self._unjudged(rollout)]
+            accepted = False
+            if rewards is not None and known:
+                met = self._met([group[place] for place in known], reference)
+                accepted = passes_gates([rewards[place] for place in known], met, settings)
             for place, rollout in enumerate(group):
-                rollout.reward = rewards[place] if rewards and accepted else None
+                rollout.reward = rewards[place] if rewards and accepted and place in known else None
             self.job.facts["groups_rejected"] = self.job.facts.get("groups_rejected", 0) + (not accepted)
         return rollouts
+
+    def _unjudged(self, rollout: Rollout) -> bool:
+        return "judge" in self.recipe.learn.dro.rubrics and rollout.notes["scored"].reward is None
 
     def _met(self, group: Sequence[Rollout], reference: str) -> list[tuple[bool, ...]]:
         own, columns = group[0].row.get("extra", {}).get("rubrics") or [], []

@@ -1,0 +1,66 @@
+"""Settings of the whole process. They are changed in genprm's own processes, and never in a program that imports it."""
+
+import ctypes
+import os
+import platform
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+_DEFAULTS = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "DATASETS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork would copy our threads' locks
+}
+_ours = False
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in _DEFAULTS.items() if name not in os.environ} | _NO_TELEMETRY
+
+
+def own_process() -> None:
+    """Turn off the libraries' telemetry, and their chatter unless the user asked for it. Children inherit this."""
+    global _ours
+    _ours = True
+    os.environ.update(_environment())
+    warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
+    warnings.filterwarnings("ignore", "fan_in_fan_out is set to False", UserWarning)  # peft sets it itself, for GPT-2
+    # The new names are missing from the older releases of transformers that we support.
+    warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
+
+
+@contextmanager
+def starting_children() -> Iterator[None]:
+    """For a library that starts processes for us, and takes their settings from the environment alone."""
+    changes = _environment()
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def prepare_for_a_model() -> None:
+    if not _ours:
+        return
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    # glibc returns each large tensor to the system, and the next one faults its pages in again, which is slow.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-3, 256 << 20)  # M_MMAP_THRESHOLD
+        mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX: other threads' arenas hold no block over 64 MB

@@ -1,0 +1,124 @@
+"""Every billed reply counts toward the cap, once, and no reply is bought twice. Each reply here costs a dollar."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import chat_reply, lines_of, sums, sums_teacher, write_jsonl
+
+PRICES = ["price_input=0", "price_output=20000"]
+
+
+@pytest.fixture
+def judge(cli, endpoint, tmp_path):
+    def run(rows, *settings, code=0):
+        source = write_jsonl(tmp_path / "rows.jsonl", sums(rows))
+        return cli("judge", source, "--judge", endpoint.spec, *PRICES, *settings, code=code)
+
+    return run
+
+
+@pytest.fixture
+def taught(small_run, endpoint):
+    teacher = [f"teacher.{each}" for each in (f"model={endpoint.spec}", "ask=whole", "retries=0", *PRICES)]
+    return [*small_run, "data.test_problems=0", *teacher]
+
+
+def cost():
+    return json.loads(next(Path("run").glob("teacher/*/manifest.json")).read_text())["usage"]["cost"]
+
+
+@pytest.mark.parametrize(("finish", "used"), [("eos", True), ("end_turn", True), (None, False), ("aborted", False)])
+def test_however_a_reply_ends_it_counts(judge, endpoint, finish, used):
+    endpoint.answer = lambda body: chat_reply(sums_teacher(body), finish)
+    stopped = judge(12, "max_cost=4", "retries=1", code=2)
+    assert "max_cost" in stopped.err and len(endpoint.bodies) == 4
+    assert any(row["status"] == "ok" for row in lines_of(stopped.out)) == used
+
+
+def test_thinking_that_only_the_total_shows_is_output(judge, endpoint):
+    usage = {"prompt_tokens": 100, "completion_tokens": 2, "total_tokens": 150}
+    endpoint.answer = lambda body: chat_reply(sums_teacher(body), usage=usage)
+    judge(12, "max_cost=4", code=2)
+    assert len(endpoint.bodies) == 4
+
+
+def test_an_empty_reply_is_billed_and_not_stored(judge, endpoint):
+    endpoint.answer = lambda body: ""
+    first = judge(1, "retries=0")
+    assert lines_of(first.out)[0]["status"] == "error" and "$1.0" in first.err
+    endpoint.answer = sums_teacher
+    assert lines_of(judge(1).out)[0]["status"] == "ok"
+
+
+def test_an_ablation_has_one_cap(cli, taught, endpoint, trains_here):
+    grid = ["data.label_count=6", "ablate.grid.teacher.temperature=[0.1,0.2,0.3]", "teacher.max_cost=8"]
+    cli("ablate", *taught, *grid, "filter.min_kept=99", code=2)
+    assert len(endpoint.bodies) == 8
+
+
+def test_twins_cost_the_same_in_a_resumed_run_as_in_a_clean_one(cli, taught, endpoint, tmp_path):
+    twins = write_jsonl(tmp_path / "twins.jsonl", [row | {"id": row["id"] + end} for row in sums(6) for end in "ab"])
+    endpoint.answer = lambda body: (500, {}, {}) if "is 3 plus" in str(body) else sums_teacher(body)
+    for stage in ("data", "teacher"):
+        cli(stage, *taught, f"data.source={twins}")
+    endpoint.answer = sums_teacher
+    cli("teacher", *taught, f"data.source={twins}")
+    assert cost() == 6
+
+
+def test_a_row_that_was_too_long_for_the_server_is_sent_again(cli, taught, endpoint):
+    refusal = 400, {"error": {"message": "maximum context length is 10"}}, {}
+    endpoint.answer = lambda body: refusal if "is 3 plus" in str(body) else sums_teacher(body)
+    for stage in ("data", "teacher"):
+        cli(stage, *taught)
+    endpoint.answer = sums_teacher
+    cli("teacher", *taught)
+    assert (len(endpoint.bodies), cost()) == (25, 24)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_of_two_commands_one_pays_and_a_killed_one_blocks_nobody(judge, endpoint, tmp_path, killed):
+    release = threading.Event()
+    endpoint.answer = lambda body: release.wait(60) and sums_teacher(body)
+    source = write_jsonl(tmp_path / "first.jsonl", sums(6))
+    command = [sys.executable, "-m", "genprm", "judge", source, "--judge", endpoint.spec]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as first:
+        while len(endpoint.bodies) < 6 and first.poll() is None:
+            time.sleep(0.01)
+
+        def let_go():
+            while len(endpoint.bodies) < 7:  # the second command's own row
+                time.sleep(0.01)
+            if killed:
+                first.kill()
+            release.set()
+
+        threading.Thread(target=let_go, daemon=True).start()
+        assert [row["status"] for row in lines_of(judge(7).out)] == ["ok"] * 7
+    assert len(endpoint.bodies) == 7 or (killed and len(endpoint.bodies) <= 13)
+
+
+@pytest.mark.parametrize(
+    ("reply", "code", "message"),
+    [
+        ({"error": {"message": "The model is warming up; key sk-abcdef"}}, 0, "warming up; key [key]"),
+        ({"error": {"code": 402, "message": "pay"}}, 2, "quota"),
+        ((403, {"error": "region not supported"}, {}), 2, "forbids access"),
+        ((403, {"error": "flagged by moderation"}, {}), 0, '"refused"'),
+    ],
+)
+def test_the_providers_reason_is_passed_on(judge, endpoint, reply, code, message):
+    endpoint.answer = lambda body: reply
+    result = judge(1, "retries=0", code=code)
+    assert message in result.out + result.err and "API key" not in result.err
+
+
+def test_only_the_chat_route_says_that_a_key_is_bad(judge, endpoint):
+    endpoint.routes["GET", "/v1/models"] = lambda raw: (401, {}, {})
+    assert lines_of(judge(1).out)[0]["status"] == "ok"
