@@ -15,11 +15,11 @@ from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skip
 from genprm import loop, models, progress
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
-from genprm.config import Engine, Judging, Reading
+from genprm.commands.export import merge_judge
 from genprm.judges.resolve import open_judge
 from genprm.records import Solution, first_false
+from genprm.settings import Engine, Judging, Reading
 from genprm.sources.reader import Reader
-from genprm.stages.export import merge_judge
 from genprm.store.folders import read_rows, writing_rows
 
 _VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
@@ -44,11 +44,11 @@ def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
         if name == "published":
             from benchmarks.published import PlainGenerate
 
-            judge._client = Client(PlainGenerate(job["model"]), Engine())
-        assert judge._client
-        loop.wait(judge._client.start())
+            judge.client = Client(PlainGenerate(job["model"]), Engine())
+        assert judge.client
+        loop.wait(judge.client.start())
         judge.critique("To warm up.", ["2 * 3 = 6"])
-        backend: Any = judge._client.backend
+        backend: Any = judge.client.backend
         complete = backend.complete
 
         async def recorded(request: Request) -> Completion:
@@ -60,10 +60,10 @@ def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
         began = time.perf_counter()
         with progress.track(name, len(solutions)) as advance:
             if name == "published":  # a sample index for each row, so that no reply is shared
-                done = loop.in_order(lambda row: judge._judge(row[1], True, row[0]), enumerate(solutions), 1, advance)
+                done = loop.in_order(lambda row: judge.assess(row[1], True, row[0]), enumerate(solutions), 1, advance)
                 critiques = [critique for _, critique in done]
             else:
-                critiques = judge._judge_all(solutions, False, advance)
+                critiques = [done[1] for done in judge.assess_all(solutions, False, advance)]
         seconds = time.perf_counter() - began
         with writing_rows(Path(job["rows"]).with_name(f"{name}.jsonl")) as write:
             for request, written in calls:

@@ -13,7 +13,8 @@ def limit(job: Json) -> Json:
     """Each distinct prefix read once and each token written once, at the best rates of any batch, on short contexts."""
     import torch
 
-    from genprm.backends.slots import shared_length, slots_for
+    from genprm.backends.engine.products import speed_up
+    from genprm.backends.engine.slots import shared_length, slots_for
 
     calls = sorted(read_rows(Path(job["rows"]).with_name("ours.jsonl")), key=lambda call: call["prompt"])
     read, before = 0, Json(prompt=[], written=0)
@@ -24,7 +25,7 @@ def limit(job: Json) -> Json:
         read, before = read + max(0, len(call["prompt"]) - known), call
     device, dtype = models.placement()
     model = models.load_model(job["model"], dtype, None, device).eval()
-    models.prepack(model)
+    speed_up(model, dtype)
     slots = slots_for(model, 256, 2_000_000_000)
     usable = slots.fit(128, set())
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, serve_sides, side
 from benchmarks.teacher import made_up
+from genprm.pipeline import run_stages
 from genprm.recipes import load_recipe
-from genprm.stages.pipeline import run_stages
 from genprm.stages.run import Run
 from genprm.store.folders import writing_rows
 

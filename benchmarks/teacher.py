@@ -8,10 +8,10 @@ import urllib.request
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skipped
-from genprm.config import Prompts
 from genprm.formats.whole import WholeFormat
 from genprm.recipes import load_recipe
 from genprm.records import Solution
+from genprm.settings import Prompts
 from genprm.stages.data import make_data
 from genprm.stages.run import Run
 from genprm.stages.teacher import make_teacher

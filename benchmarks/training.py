@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, serve_sides, side
 from genprm import models
-from genprm.config import Sft
 from genprm.recipes import load_recipe
+from genprm.settings import Sft
 from genprm.store.folders import read_rows, writing_rows
 
 
@@ -30,9 +30,10 @@ def _held_out_loss(job: Json, adapter: Path) -> float:
 
 def ours(job: Json) -> Json:
     from genprm.training.launch import write_job
+    from genprm.training.objective import Objective
     from genprm.training.worker import train
 
-    write_job(folder := Path(job["folder"]), _settings().model, load_recipe("quickstart"))
+    write_job(folder := Path(job["folder"]), _settings().model, Objective(load_recipe("quickstart")))
     train(folder)
     seconds = json.loads((folder / "training.json").read_text())["seconds"]
     return {"seconds": seconds, "loss": _held_out_loss(job, folder / "judge")}

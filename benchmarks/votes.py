@@ -8,12 +8,12 @@ from benchmarks.harness import Json, Options, Row, serve_sides, side
 from genprm import loop, progress
 from genprm.answers.grading import Grader
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config import Judging
 from genprm.judges.base import rank_of
 from genprm.judges.resolve import open_judge
 from genprm.policy import policy_request, solution_from
 from genprm.recipes import load_recipe
 from genprm.records import Solution
+from genprm.settings import Judging
 from genprm.sources.reader import Reader, graded
 
 
@@ -37,11 +37,11 @@ def both(job: Json) -> Json:
     """The baseline runs second, so it takes the votes that were cast already from the cache; it counts them all."""
     pools = _pools(job["problems"])
     with open_judge(job["judge"], Judging(votes=8)) as judge:
-        assert judge._client
-        picks = [pool[best] for pool, (best, _) in loop.in_order(judge._contest, pools, 8)]
-        generated = judge._client.generated
+        assert judge.client
+        picks = [pool[best] for pool, (best, _) in loop.in_order(judge.contest, pools, 8)]
+        generated = judge.client.generated
         with progress.track("All votes", sum(map(len, pools))) as advance:
-            found = iter(judge._judge_all([row for pool in pools for row in pool], True, advance))
+            found = (done[1] for done in judge.assess_all([row for pool in pools for row in pool], True, advance))
     full = [list(islice(found, len(pool))) for pool in pools]
     tops = [
         [row for row, critique in zip(pool, own, strict=True) if rank_of(critique) == max(map(rank_of, own))]

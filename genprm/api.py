@@ -7,10 +7,10 @@ import weakref
 from typing import Any
 
 from genprm import loop
-from genprm.config import Judging, Prompts, ToolName
 from genprm.judges.base import Judge, Resource
 from genprm.judges.resolve import open_judge
 from genprm.recipes import settle
+from genprm.settings import Judging, Prompts, ToolName
 
 
 class JudgeSettings(Judging):
@@ -33,11 +33,11 @@ def load_judge(spec: str | os.PathLike[str], *, format: str | None = None, **set
     """
     chosen = settle(JudgeSettings, settings)
     judge = open_judge(os.fspath(spec), chosen, format, chosen.prompts, chosen.tool)
-    if judge._engine:
-        weakref.finalize(judge, _release, judge._engine)
-        try:
-            loop.wait(judge._engine.start())
-        except BaseException:
-            judge.close()
-            raise
+    try:
+        for engine in judge.engines:
+            weakref.finalize(judge, _release, engine)
+            loop.wait(engine.start())
+    except BaseException:
+        judge.close()
+        raise
     return judge

@@ -1,14 +1,14 @@
-"""StepWiser's chunking: a model regroups a solution's steps, and counts only if it reproduces the text."""
+"""Chunking: a model regroups a solution's steps, and counts only if it reproduces the text."""
 
 import re
 from dataclasses import replace
 
 from genprm.backends.base import Request
 from genprm.backends.client import Client
-from genprm.config import Chunks
 from genprm.formats.templates import render
 from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
+from genprm.settings import Chunks
 
 
 def chunks_in(reply: str, text: str) -> tuple[str, ...] | None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from genprm import host
+from genprm import host, registry
 from genprm.errors import GenprmError, explained
 
 if TYPE_CHECKING:
-    from genprm.config import Reading
+    from genprm.settings import Reading
     from genprm.stages.run import Run
 
 app = typer.Typer(
@@ -63,8 +63,8 @@ def _run(words: list[str] | None, out: Path | None, default: str = "quickstart",
 
 
 def _reading(columns: list[str] | None, grader: str, splitter: str, skip: bool) -> "Reading":
-    from genprm.config import Reading
     from genprm.recipes import settle
+    from genprm.settings import Reading
 
     mapping = dict(column.partition("=")[::2] for column in columns or [])
     return settle(Reading, {"columns": mapping, "grader": grader, "splitter": splitter, "skip_bad_rows": skip})
@@ -79,8 +79,9 @@ def _add_stage(name: str) -> None:
         pilot: Annotated[int | None, Option(min=1, metavar="N", help="Try it on N problems, and project.")] = None,
     ) -> None:
         run = _run(words, out)
-        from genprm.stages import forecast, pipeline
-        from genprm.stages.checks import STAGES
+        from genprm import pipeline
+        from genprm.checks import STAGES
+        from genprm.commands import forecast
 
         stages = STAGES if name == "run" else (name,)
         if dry_run:
@@ -112,7 +113,7 @@ def show(
 ) -> None:
     """Print the exact prompts and raw replies of one row."""
     run = _run(words, out)
-    from genprm.stages.show import show_row
+    from genprm.commands.show import show_row
 
     show_row(run, row)
 
@@ -133,7 +134,7 @@ def compare(
     """Compare teachers or prompts on a few labelled rows, with no training."""
     run = _run(words, out)
     recipes = {tried: _run([*(words or []), *_overrides_in(tried)], out).recipe for tried in tries or []}
-    from genprm.stages.compare import compare_teachers
+    from genprm.commands.compare import compare_teachers
 
     compare_teachers(run, recipes or {run.recipe.teacher.model: run.recipe}, source, rows)
 
@@ -157,7 +158,7 @@ def export(
 ) -> None:
     """Write a run's critiques, step labels or judge for other tools."""
     run = _run(words, out)
-    from genprm.stages.export import export_run
+    from genprm.commands.export import export_run
 
     print(export_run(run, what, to))
 
@@ -174,7 +175,7 @@ def ablate(
     run = _run(words, out, plan=plan)
     if not plan and not (run.recipe.ablate.grid or run.recipe.ablate.arms):
         run = _run(words, out, plan="labels")
-    from genprm.stages.ablate import ablate as run_cells
+    from genprm.commands.ablate import ablate as run_cells
 
     run_cells(run)
 
@@ -183,9 +184,7 @@ def ablate(
 def train_policy(words: RecipeWords = None, out: Out = None) -> None:
     """Train the policy on a judge's rewards and critiques. The default recipe is grpo."""
     run = _run(words, out, default="grpo")
-    from genprm.stages.learn import train_policy as learn
-
-    learn(run)
+    registry.guest("command", "train-policy")(run.recipe, run.out)
 
 
 @app.command()
@@ -196,7 +195,7 @@ def solve(
 ) -> None:
     """Answer problems with the policy and a judge, beside greedy decoding and majority vote."""
     run = _run(words, out)
-    from genprm.stages.solve import solve_problems
+    from genprm.commands.solve import solve_problems
 
     solve_problems(run, spec)
 
@@ -215,7 +214,7 @@ def serve(
     grader: GraderName = "math",
 ) -> None:
     """Serve a judge: /v1/judge, /get_reward, /health, and a page."""
-    from genprm.stages.serve import serve_judge
+    from genprm.commands.serve import serve_judge
 
     reward = {"outcome_weight": outcome_weight, "on_failure": on_failure, "grader": grader}
     serve_judge(spec, format_name, settings or [], (host, port), {"max_body": max_body, "max_queue": max_queue}, reward)
@@ -230,7 +229,7 @@ def convert(
     skip_bad_rows: Skip = False,
 ) -> None:
     """Print the records as understood, as JSON Lines."""
-    from genprm.stages.commands import convert_files
+    from genprm.commands.on_files import convert_files
 
     convert_files(files, _reading(column, grader, splitter, skip_bad_rows))
 
@@ -247,7 +246,7 @@ def judge(
     skip_bad_rows: Skip = False,
 ) -> None:
     """Print a critique for each solution: JSON Lines, or readable on a terminal."""
-    from genprm.stages.commands import judge_file
+    from genprm.commands.on_files import judge_file
 
     judge_file(file, _reading(column, "math", splitter, skip_bad_rows), spec, format_name, settings or [], all_steps)
 
@@ -265,7 +264,7 @@ def score(
     skip_bad_rows: Skip = False,
 ) -> None:
     """Print metrics as JSON."""
-    from genprm.stages.commands import score_file
+    from genprm.commands.on_files import score_file
 
     score_file(file, _reading(column, grader, splitter, skip_bad_rows), critiques, versus, aggregate, threshold)
 

@@ -34,6 +34,15 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
+def about(setting: str) -> Iterator[None]:
+    """Name the setting that an error is about."""
+    try:
+        yield
+    except GenprmError as error:
+        raise type(error)(f"{setting}: {error}") from None
+
+
+@contextmanager
 def explained() -> Iterator[None]:
     """End the process with one message and no traceback: exit code 2, or 130 after Ctrl-C."""
     try:

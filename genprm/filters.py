@@ -2,15 +2,13 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
-from genprm.config import Filter
-from genprm.judges.responses import TOO_EASY
 from genprm.records import Critique, Solution, digest
+from genprm.settings import Filter
 from genprm.store.tally import Tally
 
 
@@ -45,25 +43,30 @@ _WORKED_OUT = re.compile(rf"[-+*/x×÷][^=\n]{{1,24}}= ?[\\$]*({_NUMBER})")
 _OWN_SOLUTION = re.compile(r"\bmy (?:own |earlier |previous )?solution\b", re.IGNORECASE)
 
 
+Pairs = Iterable[tuple[Solution, Critique]]
+Test = Callable[[Solution, Critique, Filter], Drop | None]
+
+
 def _words_of(critique: Critique) -> str:
     return "\n".join([critique.reasoning, *(step.rationale for step in critique.steps)])
 
 
-def well_formed(solution: Solution, critique: Critique) -> Drop | None:
-    tied = solution.compares and True not in critique.verdicts
-    return None if critique.status == "ok" and not tied else Drop.MALFORMED
+def well_formed(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
+    return None if critique.status == "ok" else Drop.MALFORMED
 
 
-def code_agreement(solution: Solution, critique: Critique) -> Drop | None:
+def code_agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
     contradicted = any(check.contradicted for step in critique.steps for check in step.checks)
     return Drop.CONTRADICTED_BY_CODE if contradicted else None
 
 
-def no_reference(solution: Solution, critique: Critique) -> Drop | None:
+def no_reference(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
     """A student that learns to cite a reference it cannot see learns to make one up.
 
     The teacher's own solution is such a reference. A number that the critique works out in its text is not.
     """
+    if not settings.drop_reference:
+        return None
     seen, words = f"{solution.problem}\n{solution.text}".lower(), _words_of(critique)
     for phrase in _REFERENCE.finditer(words):
         if phrase[0].lower() not in seen and not _is_worked_out(words, phrase.start()):
@@ -83,8 +86,6 @@ def _is_worked_out(words: str, start: int) -> bool:
 
 def outcome_agreement(solution: Solution, critique: Critique) -> Drop | None:
     """The critique must find an error exactly when the final answer is wrong."""
-    if solution.compares:
-        return step_agreement(solution, critique)
     if solution.correct is None:
         return Drop.OUTCOME_UNKNOWN
     return Drop.DISAGREES_WITH_OUTCOME if critique.found_error == solution.correct else None
@@ -105,39 +106,73 @@ def consensus(solution: Solution, critique: Critique) -> Drop | None:
     return None if critique.first_error == solution.first_error else Drop.DISAGREES_WITH_STEPS
 
 
-def not_too_easy(solution: Solution, critique: Critique) -> Drop | None:
-    return Drop.TOO_EASY if critique.detail == TOO_EASY else None
+def agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
+    if settings.agreement == "none":
+        return None
+    tests = {"outcome": outcome_agreement, "steps": step_agreement, "consensus": consensus}
+    return tests[settings.agreement](solution, critique)
 
 
-def reasons(pairs: Iterable[tuple[Solution, Critique]], settings: Filter, seed: int) -> list[Drop | None]:
-    """Why each critique is dropped, or None for one that is kept."""
-    filters: list[Callable[[Solution, Critique], Drop | None]] = [well_formed, code_agreement]
-    filters += [no_reference] * settings.drop_reference
-    agreements = {"outcome": [outcome_agreement], "steps": [step_agreement], "consensus": [consensus], "none": []}
-    filters += [*agreements[settings.agreement], not_too_easy]
+def short_enough(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
+    too_long = settings.max_words and len(_words_of(critique).split()) > settings.max_words
+    return Drop.TOO_LONG if too_long else None
+
+
+# These look at one critique at a time, and the first to object names the reason. The later ones rely on the first.
+FILTERS: list[Test] = [well_formed, code_agreement, no_reference, agreement, short_enough]
+
+
+def reasons(
+    pairs: Pairs,
+    settings: Filter,
+    seed: int,
+    filters: Sequence[Test] = FILTERS,
+    key_of: Callable[[Solution], str] = lambda solution: solution.key,
+) -> list[Drop | None]:
+    """Why each critique is dropped, or None for one that is kept. Solutions with one key count as copies."""
     drops: list[Drop | None] = []
-    copies = Tally()
-    classes = {flagged: array("Q") for flagged in (True, False)}  # a seeded rank and a row number for each member
+    copies, ranks = Tally(), array("Q")
+    flagged = array("B")  # nine bytes a critique, since a million may pass before the caps can be applied
     for solution, critique in pairs:
-        drop = next(filter(None, (test(solution, critique) for test in filters)), None)
-        if not drop and settings.max_words and len(_words_of(critique).split()) > settings.max_words:
-            drop = Drop.TOO_LONG
-        if not drop:
-            key = digest(solution.key, solution.extra.get("history")) if solution.compares else solution.key
-            text = digest(key, _words_of(critique), critique.first_error) if settings.per_solution > 1 else key
-            if copies.add(text) > 1 or (text != key and copies.add(key) > settings.per_solution):
-                drop = Drop.DUPLICATE
-            elif settings.balance or settings.max_kept:
-                classes[bool(critique.found_error)].extend((int(digest(seed, text)[:16], 16), len(drops)))
-        drops.append(drop)
-
-    def cut(members: Any, limit: int | None, reason: Drop) -> Any:
-        order = members[:, 0].argsort()
-        for index in members[order[len(order) if limit is None else limit :], 1]:
-            drops[index] = reason
-        return members[order[:limit]] if settings.max_kept else members[:0]
-
-    sides = [np.frombuffer(members, np.uint64).reshape(-1, 2) for members in classes.values()]
-    limit = int(settings.balance * max(1, min(map(len, sides)))) if settings.balance else None
-    cut(np.concatenate([cut(side, limit, Drop.SURPLUS_CLASS) for side in sides]), settings.max_kept, Drop.OVER_LIMIT)
+        key = text = key_of(solution)
+        if settings.per_solution > 1:
+            text = digest(key, _words_of(critique), critique.first_error)
+        drops.append(_first_drop(filters, solution, critique, settings) or _duplicate(copies, key, text, settings))
+        ranks.append(int(digest(seed, text)[:16], 16) if settings.balance or settings.max_kept else 0)
+        flagged.append(bool(critique.found_error))
+    if settings.balance or settings.max_kept:
+        order = np.argsort(ranks, kind="stable")  # seeded, so that a smaller cap keeps part of what a larger one does
+        _surplus_class(drops, order, flagged, settings)
+        _over_limit(drops, order, settings)
     return drops
+
+
+def _first_drop(filters: Sequence[Test], solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
+    for test in filters:
+        drop = test(solution, critique, settings)
+        if drop:
+            return drop
+    return None
+
+
+def _duplicate(copies: Tally, key: str, text: str, settings: Filter) -> Drop | None:
+    """A critique that repeats another, or one too many of its solution."""
+    if copies.add(text) > 1 or (text != key and copies.add(key) > settings.per_solution):
+        return Drop.DUPLICATE
+    return None
+
+
+def _surplus_class(drops: list[Drop | None], order: Iterable[int], flagged: Sequence[int], settings: Filter) -> None:
+    """Cut the commoner verdict to `balance` times the rarer."""
+    if not settings.balance:
+        return
+    sides = [array("Q", (row for row in order if not drops[row] and flagged[row] == side)) for side in (0, 1)]
+    limit = int(settings.balance * max(1, min(map(len, sides))))
+    for row in sides[0][limit:] + sides[1][limit:]:
+        drops[row] = Drop.SURPLUS_CLASS
+
+
+def _over_limit(drops: list[Drop | None], order: Iterable[int], settings: Filter) -> None:
+    if settings.max_kept:
+        for row in array("Q", (row for row in order if not drops[row]))[settings.max_kept :]:
+            drops[row] = Drop.OVER_LIMIT

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
-from genprm.config import Labels, Policy
 from genprm.policy import policy_request
 from genprm.records import Solution, labels_to, say
+from genprm.settings import Labels, Policy
 
 Value = Callable[[int], Awaitable[float | None]]  # the share of rollouts that succeed after this many steps
 

@@ -38,6 +38,11 @@ def config_file(name: str) -> Path:
         ) from error
 
 
+def full_name(name: str) -> str:
+    """A name that stands for the same model in any working folder."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
 def folder_stamp(folder: Path) -> str:
     """Changes when a model or judge folder does. Files over 256 MB count by size and time, since hashing is slow."""
     stamps: list[object] = []
@@ -75,38 +80,29 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
     """Resolve "auto". bfloat16 is four times as fast as float32 on a processor that has it, else far slower."""
     import torch
 
+    from genprm import torch_hooks
+
     if dtype == "int8":
-        return _int8_placement(device)
+        if device not in ("auto", "cpu"):
+            raise GenprmError(f"dtype=int8 runs on a CPU, not on {device}. Set dtype=auto, or device=cpu.")
+        if not torch_hooks.has_int8():
+            raise GenprmError("dtype=int8 needs an x86 processor with AVX-512 VNNI; this has none. Set dtype=auto.")
+        return "cpu", "int8"
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     elif device.startswith("cuda") and not torch.cuda.is_available():
         raise GenprmError("device is 'cuda', but PyTorch sees no GPU. Leave device out, or install a CUDA build.")
-    if dtype == "fastest" and device == "cpu" and _has_int8():
+    if dtype == "fastest" and device == "cpu" and torch_hooks.has_int8():
         return device, "int8"
     if dtype in ("auto", "fastest"):
         if device == "cpu":
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            native = torch_hooks.has_bfloat16() or torch_hooks.has_amx()
         elif device == "mps":
             native = torch.backends.mps.is_macos_or_newer(14, 0)
         else:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if native else "float32"
     return device, dtype
-
-
-def _has_int8() -> bool:
-    """Without VNNI, oneDNN adds pairs of 8-bit products in 16 bits, where they overflow in silence."""
-    import torch
-
-    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported())
-
-
-def _int8_placement(device: str) -> tuple[str, str]:
-    if device not in ("auto", "cpu"):
-        raise GenprmError(f"dtype=int8 runs on a CPU, not on {device}. Set dtype=auto, or device=cpu.")
-    if not _has_int8():
-        raise GenprmError("dtype=int8 needs an x86 processor with AVX-512 VNNI, and this one has none. Set dtype=auto.")
-    return "cpu", "int8"
 
 
 def floating(dtype: str) -> str:
@@ -156,23 +152,6 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
         check_adapter(name, adapter)
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
-
-
-def prepack(model: Any) -> None:
-    """Lay the weights out once as oneDNN wants them, not at every call: 1.2 to 2 times as fast."""
-    import torch
-
-    if model.device.type != "cpu":
-        return
-    packable = {torch.float32: torch.cpu._is_avx2_supported(), torch.bfloat16: torch.cpu._is_avx512_bf16_supported()}
-    if not packable.get(model.dtype):
-        return
-    operations = torch.ops.mkldnn
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            packed = operations._reorder_linear_weight(layer.weight.detach(), 64)
-            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0))
-            layer.forward = lambda x, w=packed, b=layer.bias: operations._linear_pointwise(x, w, b, "none", [], "")  # type: ignore[method-assign,misc]
 
 
 def release_memory() -> None:

@@ -1,10 +1,12 @@
 """Sample solutions from the policy."""
 
+from dataclasses import replace
+
 from genprm.backends.base import Completion, Request
-from genprm.config import Policy
 from genprm.formats.templates import render
 from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
+from genprm.settings import Policy
 from genprm.sources.steps import split_steps
 
 _TEMPERATURE = 0.7  # for a local model; a greedy one would give the same solution N times
@@ -25,5 +27,4 @@ def solution_from(problem: Solution, sample: int, reply: Completion, splitter: s
     steps = split_steps(reply.text[split_thinking(reply.text)[1] :], splitter)
     if not steps or reply.finish not in ("stop", "length"):
         return None
-    extra = problem.extra | ({"unfinished": True} if reply.finish == "length" else {})
-    return Solution(f"{problem.id}-{sample}", problem.problem, steps, problem.answer, extra=extra)
+    return replace(problem, id=f"{problem.id}-{sample}", steps=steps, unfinished=reply.finish == "length" or None)

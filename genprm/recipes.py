@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, create_model
 
-from genprm.config import RECIPE_VERSION, Recipe, Section
+from genprm import registry
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json
+from genprm.settings import RECIPE_VERSION, Recipe, Section
 
 S = TypeVar("S", bound=Section)
+_guests = {name: registry.guest("section", name) for name in registry.guest_names("section")}
+_fields: Json = {name: (section, Field(default_factory=section)) for name, section in _guests.items()}
+FullRecipe = create_model("FullRecipe", __base__=Recipe, __module__=__name__, **_fields)
 
 
 def bundled(relative: str) -> Path:
@@ -27,7 +31,7 @@ def load_recipe(name: str, overrides: Sequence[str] = (), plan: str | None = Non
     if plan:
         changes, origin = _read(plan, "Plan", ["pipelines/ablations"])
         values = merged(values, changes)
-    return settle(Recipe, values, overrides, origin)
+    return settle(FullRecipe, values, overrides, origin)
 
 
 def merged(values: Json, changes: Json) -> Json:

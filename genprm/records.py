@@ -7,9 +7,22 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal, Self
 
+from genprm import registry
+
 Json = dict[str, Any]
 Status = Literal["ok", "incomplete", "truncated", "unparsed", "refused", "too_long", "error"]
-COMPARISON = "genprm_comparison"
+STEPS = "steps"  # the main task: to find the first wrong step
+_STORED = ("id", "problem", "steps", "answer", "correct", "step_labels", "first_error")
+# Stored inside "extra", and in this order, on which the hashes of a run's files depend.
+MARKS = (
+    "prmbench_category",
+    "prmbench_idx",
+    "original_problem",
+    "rated_step",
+    "unfinished",
+    "not_for_training",
+    "reference_solution",
+)
 _encode = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -49,7 +62,15 @@ class Solution:
     correct: bool | None = None
     step_labels: tuple[bool | None, ...] | None = None
     first_error: int | None = None
-    extra: Json = field(default_factory=dict, hash=False)
+    extra: Json = field(default_factory=dict, hash=False)  # the user's other columns
+    task: str = STEPS  # what a judge is asked about it; see `tasks`
+    prmbench_category: str | None = None
+    prmbench_idx: str | None = None
+    original_problem: str | None = None  # before a benchmark rewrote it
+    rated_step: int | None = None  # the one step that counts, in PRM800K's one-step rows
+    unfinished: bool | None = None  # it was cut off, so it has no outcome
+    not_for_training: bool | None = None
+    reference_solution: bool | None = None  # its steps came with the problem, and an attempt is still to be sampled
 
     @property
     def key(self) -> str:
@@ -60,20 +81,35 @@ class Solution:
         return "\n\n".join(self.steps)
 
     @property
-    def compares(self) -> bool:
-        """Whether its steps are whole responses, to be ranked."""
-        return self.extra.get(COMPARISON) is True
+    def columns(self) -> Json:
+        """`extra` as files and templates have it: with the marks that are set."""
+        marks = {name: getattr(self, name) for name in MARKS if getattr(self, name) is not None}
+        if self.task != STEPS:
+            marks[f"genprm_{self.task}"] = True
+        return self.extra | marks
 
     def to_dict(self) -> Json:
-        row = {name: getattr(self, name) for name in self.__slots__}
-        if not self.extra:
-            del row["extra"]
+        row = {name: getattr(self, name) for name in _STORED}
+        columns = self.columns
+        if columns:
+            row["extra"] = columns
         return row
 
     @classmethod
     def from_dict(cls, row: Json) -> Self:
         labels = row.get("step_labels")
-        return cls(**{**row, "steps": tuple(row["steps"]), "step_labels": None if labels is None else tuple(labels)})
+        tuples: Json = {"steps": tuple(row["steps"]), "step_labels": None if labels is None else tuple(labels)}
+        return cls(**(row | tuples | sorted_columns(row.get("extra", {}))))
+
+
+def sorted_columns(columns: Json) -> Json:
+    """The reverse of `Solution.columns`: a solution's marks and task, and what is left for `extra`."""
+    extra = dict(columns)
+    fields = {name: extra.pop(name) for name in MARKS if name in extra}
+    for task in registry.guest_names("task") if extra else ():
+        if extra.pop(f"genprm_{task}", None) is True:
+            fields["task"] = task
+    return fields | {"extra": extra}
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +190,7 @@ def conclude(
         return Critique(solution.id, failure[0], None, None, padded, reasoning, failure[1], tokens)
     score = min(step.score for step in padded if step.score is not None)
     feedback = ""
-    if first_error is not None and first_error >= 0 and not solution.compares:
+    if first_error is not None and first_error >= 0 and solution.task == STEPS:
         quoted, reason = solution.steps[first_error], padded[first_error].rationale
         feedback = f'Step {first_error + 1} is wrong: "{quoted}"\n{reason}'.strip()
     return Critique(solution.id, "ok", first_error, score, padded, reasoning, tokens=tokens, feedback=feedback)

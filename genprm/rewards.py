@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 def _scorer(judge: JudgeOrSpec, settings: RewardSettings) -> Scorer:
     opened = judge if isinstance(judge, Judge) else load_judge(judge)
-    opened._require_steps("A reward")
+    opened.require_steps("A reward")
     return Scorer(opened, Grader(settings.grader), settings.outcome_weight, settings.splitter)
 
 

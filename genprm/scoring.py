@@ -11,11 +11,11 @@ from pydantic import Field
 from genprm import progress
 from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
-from genprm.config import Reading
 from genprm.formats.base import shown
 from genprm.formats.thinking import split_thinking
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution
+from genprm.settings import Reading
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 OnFailure = Literal["lowest", "error"]
@@ -74,7 +74,7 @@ class Scorer:
         if reference is not None and correct is None and self.outcome_weight:
             progress.warn("The grader could not settle some final answers in time. They get no reward.")
             return Scored(None)
-        critique = await self.judge._judge(solution, False) if self.outcome_weight < 1 else None
+        critique = await self.judge.assess(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:
             progress.warn(f"The judge failed on some completions ({critique.status}).")
             return Scored(None, critique=critique)

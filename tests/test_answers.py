@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from genprm.answers.extract import answer_key
 from genprm.answers.grading import Grader
-from genprm.config import Reading
 from genprm.errors import GenprmError
+from genprm.settings import Reading
 from genprm.sources.reader import Reader, graded
 from tests.helpers import public_data, solution
 
@@ -50,7 +50,7 @@ def test_a_runaway_answer_is_unknown_and_harms_no_other(grade):
 
 
 def test_a_cut_off_solution_is_unknown_not_wrong(grade):
-    assert graded(solution(steps=["2 + 2 ="], answer="4", extra={"unfinished": True}), grade).correct is None
+    assert graded(solution(steps=["2 + 2 ="], answer="4", unfinished=True), grade).correct is None
 
 
 def test_other_graders(tmp_path):

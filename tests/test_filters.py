@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from genprm.config import Filter
 from genprm.evaluation.funnel import Funnel, shortfall
 from genprm.filters import Drop, reasons
+from genprm.settings import Filter
 from tests.helpers import critique, solution
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genprm.chunks import chunks_in
-from genprm.config import Labels
 from genprm.labels import binary_search, full_pass, is_positive
+from genprm.settings import Labels
 from tests.helpers import lines_of, sums_policy, write_jsonl
 
 

@@ -2,12 +2,37 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
+from genprm import models, registry
 from genprm.records import Json, Message, digest
 
 Finish = Literal["stop", "length", "refused", "too_long", "error"]
 LOCAL_MAX_TOKENS = 2048  # for a local engine, when the request sets no limit
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A SPEC, taken apart."""
+
+    scheme: str  # a backend's, "replay", "calculator", "labels", "server", or "" for a bare name
+    name: str
+    url: str = ""
+
+    @property
+    def is_model(self) -> bool:
+        return self.scheme == "" or self.scheme in registry.BACKENDS
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether its name is that of a folder, or of a model on the hub."""
+        return self.scheme in ("", "hf", "vllm")
+
+    def stamp(self) -> Json:
+        """For a stage's fingerprint: changes with the endpoint or the files, and needs no network."""
+        folder = Path(self.name) / "judge" if (Path(self.name) / "judge").is_dir() else Path(self.name)
+        return {"url": self.url, "files": models.folder_stamp(folder) if self.has_weights and folder.is_dir() else None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,12 +109,11 @@ class Backend(ABC):
     def identity(self) -> Json:
         """All that decides a reply apart from the request. Never a secret, never a speed setting."""
 
-    @abstractmethod
-    async def start(self) -> None:
+    async def start(self) -> None:  # noqa: B027
         """Load weights or connect. Called once, before the first request that is not in the cache."""
 
     @abstractmethod
     async def complete(self, request: Request) -> Completion: ...
 
-    @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:  # noqa: B027
+        """Free the memory or the connection."""

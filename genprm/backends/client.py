@@ -2,25 +2,23 @@
 
 import asyncio
 import math
-import random
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import Self
 
-from genprm import progress
+from genprm import loop, progress
 from genprm.backends.base import Backend, Completion, Request, Transient
 from genprm.backends.replies import read_replies
+from genprm.backends.retries import Retries
 from genprm.backends.transcript import Call, record
-from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.records import digest, say
+from genprm.settings import Engine
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
 from genprm.store.ledger import shared_ledger
 from genprm.store.tally import Tally
-
-_GIVE_UP_AFTER = 20  # requests in a row that used up their retries: the endpoint is down
-_LONGEST_PAUSE = 600  # seconds of Retry-After that we wait out
 
 
 @dataclass
@@ -59,9 +57,16 @@ class Client:
         self.patience = math.inf  # seconds that closing waits for replies in flight
         self._sent = self._reservations = 0
         self._halt: GenprmError | None = None
-        self._next_send = self._paused_until = self._reserved = 0.0
-        self._failures_in_a_row = self._longest_reply = 0
+        self._next_send = self._reserved = 0.0
+        self._longest_reply = 0
+        self._retries = Retries(engine.retries)
         self._settled = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        loop.wait(self.close())
 
     async def start(self) -> None:
         self._started = self._started or asyncio.create_task(self.backend.start())
@@ -121,7 +126,7 @@ class Client:
     def go_on(self) -> None:
         """For a server, which must outlive a fault that would end a run."""
         if not self._closed:
-            self._halt, self._failures_in_a_row = None, 0
+            self._halt, self._retries.failures_in_a_row = None, 0
 
     async def close(self) -> None:
         self._closed = self._closed or asyncio.create_task(self._close())
@@ -169,23 +174,14 @@ class Client:
 
     async def _buy(self, key: str, request: Request) -> Completion:
         try:
-            for attempt in range(self.engine.retries + 1):
-                try:
-                    return await self._send(key, request)
-                except Transient as error:
-                    fault = error
-                await self._back_off(fault, attempt)
-            self._failures_in_a_row += 1
-            if self._failures_in_a_row >= _GIVE_UP_AFTER:
-                raise Stopped(
-                    f"{_GIVE_UP_AFTER} requests in a row failed ({fault}). Run again when the endpoint is back."
-                )
+            return await self._retries(self._send, key, request)
+        except Transient as fault:
+            failure = Completion("", "error", detail=str(fault))
+            self._count(key, failure)
+            return failure
         except GenprmError as error:
             self._halt = self._halt or error
             raise
-        failure = Completion("", "error", detail=str(fault))
-        self._count(key, failure)
-        return failure
 
     async def _send(self, key: str, request: Request) -> Completion:
         """One try. Each may be billed, so each is held to the cap."""
@@ -202,7 +198,6 @@ class Client:
                 completion = await self.backend.complete(request)
             finally:
                 self._sent -= 1
-            self._failures_in_a_row = 0
             self.generated += completion.completion_tokens
             if completion.finish not in ("error", "too_long"):
                 self._cache.put(key, completion.to_dict())
@@ -237,16 +232,8 @@ class Client:
                 await self._settled.wait()
         return 0.0
 
-    async def _back_off(self, fault: Transient, attempt: int) -> None:
-        if fault.retry_after is not None:
-            if fault.retry_after > _LONGEST_PAUSE:
-                raise Stopped(f"The endpoint asks us to wait {fault.retry_after:.0f} s. Run again then. ({fault})")
-            self._paused_until = max(self._paused_until, time.monotonic() + fault.retry_after)
-        elif attempt < self.engine.retries:
-            await asyncio.sleep(min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1))
-
     async def _wait_turn(self) -> None:
-        while not self._halt and (pause := max(self._paused_until, self._next_send) - time.monotonic()) > 0:
+        while not self._halt and (pause := max(self._retries.paused_until, self._next_send) - time.monotonic()) > 0:
             await asyncio.sleep(pause)
         if self.engine.requests_per_minute:
             self._next_send = time.monotonic() + 60 / self.engine.requests_per_minute

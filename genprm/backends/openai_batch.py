@@ -5,17 +5,19 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import openai
 
 from genprm import progress
-from genprm.backends.base import Completion, Request, Transient
+from genprm.backends.base import Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
 from genprm.backends.openai_chat import OpenAIBackend, Rejected
-from genprm.config import Engine
+from genprm.backends.retries import Retries
 from genprm.errors import Stopped
 from genprm.records import Json, digest
+from genprm.settings import Engine
 from genprm.store.cache import Cache
 
 _MAX_BYTES = 190_000_000  # a file may hold 200 MB and 50,000 requests
@@ -78,20 +80,21 @@ class BatchBackend(OpenAIBackend):
 
     async def _patiently(self, call: Callable[[], Awaitable[Any]], file: str = "") -> Any:
         """`file` is the input file whose batch the call is about; it is forgotten if the provider no longer has it."""
-        for attempt in range(self.engine.retries + 1):
-            try:
-                with self.translated():
-                    try:
-                        return await call()
-                    except openai.NotFoundError:
-                        raise Rejected("HTTP 404: the batch or its file is gone, or there is no Batch API") from None
-            except Rejected as error:
-                self._cache.forget_batch(file)
-                raise Stopped(f"The Batch API at {self.url} says: {error}. The same command sends it anew.") from None
-            except Transient as error:
-                fault = error
-                await asyncio.sleep(error.retry_after or min(30, 0.5 * 2**attempt))
-        raise Stopped(f"The Batch API does not answer ({fault}). The same command picks its batches up again.")
+
+        async def attempt() -> Any:
+            with self.translated():
+                try:
+                    return await call()
+                except openai.NotFoundError:
+                    raise Rejected("HTTP 404: the batch or its file is gone, or there is no Batch API") from None
+
+        try:
+            return await Retries(self.engine.retries)(attempt)
+        except Rejected as error:
+            self._cache.forget_batch(file)
+            raise Stopped(f"The Batch API at {self.url} says: {error}. The same command sends it anew.") from None
+        except Transient as fault:
+            raise Stopped(f"The Batch API does not answer ({fault}). The same command picks it up again.") from None
 
     async def _send(self) -> None:
         waiting = -1
@@ -138,3 +141,8 @@ class BatchBackend(OpenAIBackend):
                 row = json.loads(line)
                 responses[row["custom_id"]] = row.get("response") or {}
         return responses
+
+
+def endpoint_backend(spec: Spec, adapter: Path | None, engine: Engine) -> OpenAIBackend:
+    kind = BatchBackend if engine.batch_api else OpenAIBackend
+    return kind(spec.name, spec.url, engine)

@@ -9,11 +9,11 @@ from typing import Any
 
 import ray
 
-from genprm import host
-from genprm.backends.base import Backend, Completion, Request, Transient
-from genprm.config import Engine
+from genprm import host, models
+from genprm.backends.base import Backend, Completion, Request, Spec, Transient
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json, digest
+from genprm.settings import Engine
 
 
 class Worker:
@@ -45,7 +45,7 @@ class Worker:
 
 
 class RayBackend(Backend):
-    def __init__(self, build: Callable[..., Backend], spec: Any, adapter: Path | None, engine: Engine) -> None:
+    def __init__(self, build: Callable[..., Backend], spec: Spec, adapter: Path | None, engine: Engine) -> None:
         self.engine, self._owns_ray = engine, not ray.is_initialized()
         if self._owns_ray:
             local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
@@ -66,11 +66,10 @@ class RayBackend(Backend):
             raise GenprmError(f"{engine.workers} workers need a core and {gpus} GPUs each; Ray has {resources}.")
         cores = 1 if on_gpu or engine.ray_address else int(resources["CPU"]) // engine.workers
         actor: Any = ray.remote(num_cpus=cores, num_gpus=gpus, max_restarts=-1)(Worker)
-        if Path(spec.name).is_dir():
-            spec = type(spec)(spec.scheme, str(Path(spec.name).resolve()))
-        arguments = spec, adapter and adapter.resolve(), engine
+        arguments = Spec(spec.scheme, models.full_name(spec.name)), adapter and adapter.resolve(), engine
         self.workers = [actor.options(max_concurrency=10_000).remote(build, *arguments) for _ in range(engine.workers)]
         self.concurrency = engine.workers * (engine.concurrency or (512 if on_gpu else 64))
+        # The workers start here, and not in `start`: only they can say what they run on.
         identities = ray.get([worker.call.remote(None) for worker in self.workers])
         if errors := [each for each in identities if isinstance(each, Exception)]:
             self._leave()
@@ -84,9 +83,6 @@ class RayBackend(Backend):
 
     def identity(self) -> Json:
         return self._identity
-
-    async def start(self) -> None:
-        """The workers have started already: only they can say what they run on."""
 
     async def complete(self, request: Request) -> Completion:
         # All turns of a conversation go to one worker, which holds their prefix.

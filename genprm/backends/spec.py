@@ -2,34 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
-from genprm import models, progress
-from genprm.backends.base import Backend
+from genprm import models, progress, registry
+from genprm.backends.base import Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
-from genprm.config import Engine
 from genprm.errors import GenprmError, missing_extra, suggest
 from genprm.recipes import bundled
-from genprm.records import Json
+from genprm.settings import Engine
 
-_SCHEMES = ("openai", "vllm", "hf", "replay", "bundled")
-
-
-@dataclass(frozen=True)
-class Spec:
-    scheme: str  # one of _SCHEMES, "calculator", "labels", "server", or "" for a bare name
-    name: str
-    url: str = ""
-
-    def stamp(self) -> Json:
-        """For a stage's fingerprint: changes with the endpoint or the files, and needs no network."""
-        folder = Path(self.name) / "judge" if (Path(self.name) / "judge").is_dir() else Path(self.name)
-        local = self.scheme in ("", "hf", "vllm") and folder.is_dir()
-        return {"url": self.url, "files": models.folder_stamp(folder) if local else None}
+_SCHEMES = (*registry.BACKENDS, "replay", "bundled")
 
 
 def parse_spec(spec: str) -> Spec:
@@ -92,35 +78,29 @@ def check_model(spec: Spec, engine: Engine) -> None:
         raise missing_extra("vllm")
     if engine.workers and not find_spec("ray"):
         raise missing_extra("ray")
-    models.config_file(spec.name)
+    if spec.has_weights or not spec.is_model:
+        models.config_file(spec.name)
 
 
 def open_client(spec: Spec, engine: Engine, adapter: Path | None = None) -> Client:
-    backend: Backend
-    if spec.scheme == "openai":
-        from genprm.backends.openai_batch import BatchBackend
-        from genprm.backends.openai_chat import OpenAIBackend
-
-        backend = (BatchBackend if engine.batch_api else OpenAIBackend)(spec.name, spec.url, engine)
-    elif engine.workers:
+    if engine.workers and spec.has_weights:
         from genprm.backends.ray_workers import RayBackend
 
-        backend = RayBackend(local_backend, spec, adapter, engine)
-    else:
-        backend = local_backend(spec, adapter, engine)
-    return Client(backend, engine)
+        return Client(RayBackend(backend_for, spec, adapter, engine), engine)
+    return Client(backend_for(spec, adapter, engine), engine)
 
 
-def local_backend(spec: Spec, adapter: Path | None, engine: Engine) -> Backend:
+def checked_client(name: str, engine: Engine) -> Client:
+    spec = parse_spec(name)
+    check_model(spec, engine)
+    return open_client(spec, engine)
+
+
+def backend_for(spec: Spec, adapter: Path | None, engine: Engine) -> Backend:
     scheme = spec.scheme
     if not scheme:
         device = models.placement(engine.device, engine.dtype)[0]
         scheme = "vllm" if device == "cuda" and find_spec("vllm") else "hf"
         progress.note(f"{spec.name} runs on {'vLLM' if scheme == 'vllm' else 'transformers'} ({device}).", "dim")
-    if scheme == "vllm":
-        from genprm.backends.vllm_engine import VllmBackend
-
-        return VllmBackend(spec.name, adapter, engine)
-    from genprm.backends.hf import TransformersBackend
-
-    return TransformersBackend(spec.name, adapter, engine)
+    backend: Backend = resolve_name(registry.BACKENDS[scheme])(spec, adapter, engine)
+    return backend

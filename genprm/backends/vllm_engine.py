@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from genprm import host, models
-from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Transient
+from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec, Transient
 from genprm.backends.local import completion_of, too_long, verdict_pair
-from genprm.config import Engine
 from genprm.errors import GenprmError, Stopped, first_line, suggest
 from genprm.records import Json, say
+from genprm.settings import Engine
 
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the values that max_lora_rank takes
 _SPEED_ONLY = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "enforce_eager"}
@@ -29,8 +29,8 @@ def lora_rank(adapter: Path) -> int:
 
 
 class VllmBackend(Backend):
-    def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
-        self.name, self.adapter, self.engine = name, adapter, engine
+    def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
+        self.name, self.adapter, self.engine = spec.name, adapter, engine
         self.concurrency = engine.concurrency or 512
         self._dtype = "auto" if engine.dtype == "fastest" else engine.dtype
         self._llm: Any = None

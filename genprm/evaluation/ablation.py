@@ -9,12 +9,13 @@ from typing import TextIO
 
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.grid import Cell
+from genprm.evaluation.summary import Measured
 from genprm.evaluation.tables import percent, short_name
 from genprm.metrics.bootstrap import Figure, difference, estimate, mean_of
-from genprm.metrics.summary import Measured
 from genprm.records import Json
+from genprm.tasks import guest_figures
 
-_HEADLINES = ("preference_accuracy", "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
+_HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
 
 
 @dataclass
@@ -28,8 +29,9 @@ class Outcome:
 
 def headline_metric(summary: Json, wanted: str | None) -> str:
     known = [name for name, value in summary.items() if f"{name}_interval" in summary and value is not None]
-    if name := next((name for name in ([wanted] if wanted else _HEADLINES) if name in known), None):
-        return name
+    for name in [wanted] if wanted else _HEADLINES:
+        if name in known:
+            return name
     raise GenprmError(f"There is no figure '{wanted or 'f1'}' for this set. {suggest(wanted or '', known)}")
 
 

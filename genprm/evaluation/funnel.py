@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from genprm import progress
 from genprm.filters import Drop
-from genprm.formats.comparing import letter
-from genprm.records import Critique, Json, Solution
+from genprm.records import STEPS, Critique, Json, Solution
+from genprm.tasks import task_named
 
 _OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
-_VERDICTS = {False: "passed", True: "flagged", None: "failed"}
 _ADVICE = {
     Drop.MALFORMED: "Most critiques could not be used ({statuses}). Use a stronger teacher.model; for 'truncated', "
     "raise teacher.max_tokens.",
@@ -52,11 +51,11 @@ class Funnel:
     def watch(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[tuple[Solution, Critique]]:
         last = None
         for solution, critique in pairs:
-            verdict, audit = _VERDICTS[critique.found_error], None
-            if solution.compares and critique.status == "ok":
-                verdict = f"chose-{letter(critique.verdicts.index(True))}" if True in critique.verdicts else "tied"
-            elif solution.first_error is not None and critique.status == "ok":
-                audit = critique.first_error == solution.first_error
+            verdict, audit = "failed", None
+            if critique.status == "ok":
+                verdict = task_named(solution.task).verdict(critique)
+                if solution.task == STEPS and solution.first_error is not None:
+                    audit = critique.first_error == solution.first_error
             kind = _Kind(f"{_OUTCOMES[solution.correct]} {verdict}", critique.status, audit, solution.id != last)
             self._rows.append(self._kinds.setdefault(kind, len(self._kinds)))
             last = solution.id

@@ -6,10 +6,10 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import product
 
-from genprm.config import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
-from genprm.recipes import merged, settle
+from genprm.recipes import FullRecipe, merged, settle
 from genprm.records import Json
+from genprm.settings import Ablate, Recipe
 
 AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
 _LENGTH_KEYS = ("sft.epochs", "sft.trainer.max_steps")  # and along these, if each amount has its own value
@@ -75,7 +75,7 @@ def changed(recipe: Recipe, changes: Json) -> Recipe:
         for key in reversed(name.split(".")):
             value = {key: value}
         values = merged(values, value)
-    return settle(Recipe, values)
+    return settle(FullRecipe, values)
 
 
 def cells_of(recipe: Recipe) -> list[Cell]:

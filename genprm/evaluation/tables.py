@@ -2,11 +2,10 @@
 
 from genprm import progress
 from genprm.records import Json
+from genprm.tasks import guest_figures
 
 _NAMES = {
-    "preference_accuracy": "Better response picked",
-    "first_position_rate": "First response picked",
-    "order_consistency": "Same pick in both orders",
+    **guest_figures(),
     "step_macro_f1": "Macro F1, steps",
     "f1": "First-error F1",
     "error_accuracy": "Errors located",

@@ -1,20 +1,28 @@
 """Prompts, parsers and training targets."""
 
-from genprm.config import Prompts, ToolName
-from genprm.errors import GenprmError, suggest
-from genprm.formats.base import Format
-from genprm.formats.comparing import Grm, RmR1, Rrm, Summary
-from genprm.formats.dialogue import Dialogue
-from genprm.formats.marked import Marked
-from genprm.formats.stepwise import Compact, Direct, GenPrm
-from genprm.formats.whole import WholeFormat
+from dataclasses import replace
+from pkgutil import resolve_name
 
-_OF_STEPS: tuple[type[Format], ...] = Compact, GenPrm, WholeFormat, Direct, Dialogue
-_OTHERS: tuple[type[Format], ...] = Marked, Rrm, RmR1, Grm, Summary
-_FORMATS = {kind.name: kind for kind in _OF_STEPS + _OTHERS}
+from genprm import registry
+from genprm.errors import GenprmError, about, suggest
+from genprm.formats.base import Format
+from genprm.records import Solution, StepCritique, conclude
+from genprm.settings import Prompts, ToolName
 
 
 def make_format(name: str, prompts: Prompts | None = None, tool: ToolName = "none") -> Format:
-    if name not in _FORMATS:
-        raise GenprmError(f"There is no format '{name}'. {suggest(name, [kind.name for kind in _OF_STEPS])}")
-    return _FORMATS[name](prompts or Prompts(), tool)
+    entry = registry.FORMATS.get(name) or registry.GUESTS.get(("format", name))
+    if entry is None:
+        raise GenprmError(f"There is no format '{name}'. {suggest(name, registry.FORMATS)}")
+    kind: type[Format] = resolve_name(entry)
+    return kind(prompts or Prompts(), tool)
+
+
+def check_prompts(row: Solution, formats: dict[str, Format]) -> None:
+    """Render every template on a real row, to find a column that one names and a file lacks. Keys name the settings."""
+    trial = replace(row, steps=("one", "two"))
+    critique = conclude(trial, [StepCritique(True, 1.0), StepCritique(False, 0.0, rationale="three")])
+    for setting, style in formats.items():
+        with about(setting):
+            style.conversation(trial, critique)
+            style.solving(trial)

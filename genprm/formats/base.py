@@ -3,11 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 
-from genprm.config import Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats.templates import compiled, render
 from genprm.formats.thinking import still_thinking
 from genprm.records import Critique, Message, Solution, say
+from genprm.settings import Prompts, ToolName
 
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"
@@ -30,6 +30,9 @@ def left_open(text: str) -> bool:
 
 class Format(ABC):
     name: str
+    judge: str  # the kind of judge that speaks it; see `judges.resolve`
+    has_head = False  # whether its judge needs a trained head, and so cannot be any model
+    reasons_first = True  # whether it writes a reason before each verdict
     tools: tuple[ToolName, ...] = ("none",)
     max_tokens: int  # for one reply of a local model, unless the user sets another limit
     prefill: tuple[str, ...] = ()  # the start of each reply, written for the model

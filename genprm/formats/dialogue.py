@@ -1,9 +1,9 @@
 """`dialogue`: a one-word verdict on each step, and then a reason, in plain chat. It suits teachers and students."""
 
-from genprm.config import Prompts
 from genprm.formats.base import Format, shown
 from genprm.formats.templates import render
 from genprm.records import Critique, Message, Solution, say
+from genprm.settings import Prompts
 
 # Whichever of these pairs holds the word that the model writes gives the two probabilities.
 SPELLINGS = (("correct", "wrong"), ("Correct", "Wrong"), ("Correct", "Incorrect"), ("correct", "incorrect"))
@@ -27,6 +27,8 @@ _WHY = "In one or two sentences, say {{ 'why it holds' if verdict else 'what the
 
 class Dialogue(Format):
     name = "dialogue"
+    judge = "dialogue"
+    reasons_first = False
     max_tokens = 2048
     shows = "step"
     defaults = Prompts(first=_FIRST, next=_NEXT, why=_WHY)

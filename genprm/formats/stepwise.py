@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 
-from genprm.config import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sentences import last_sentence
 from genprm.formats.templates import render
 from genprm.formats.whole import CODE
 from genprm.records import Critique, Message, Solution, StepCritique, say
+from genprm.settings import Prompts
 
 _FIRST = "{{ problem }}\n\nStep 1: {{ step }}"
 _NEXT = "Step {{ number }}: {{ step }}"
@@ -15,6 +15,7 @@ _ENDING = 'End each reply with "Verdict: correct" or "Verdict: incorrect".'
 
 
 class StepFormat(Format):
+    judge = "stepwise"
     shows = "step"
     max_calls = 0  # of the tool, in one step
 
@@ -127,6 +128,7 @@ class Direct(StepFormat):
     """The verdict alone. The cue is written for the model, so even an untrained one gives a score."""
 
     name = "direct"
+    reasons_first = False
     max_tokens = 1
     prefill = (CUE,)
     defaults = Prompts(system="Judge each step of the solution. " + _ENDING, first=_FIRST, next=_NEXT)

@@ -28,9 +28,9 @@ def compiled(source: str, needs: tuple[str, ...] = ()) -> Template:
 def render(source: str, solution: Solution, **values: object) -> str:
     """A template sees the problem and the file's extra columns, and never the reference or the labels."""
     try:
-        return compiled(source).render(solution.extra | {"problem": solution.problem} | values).strip()
+        return compiled(source).render(solution.columns | {"problem": solution.problem} | values).strip()
     except TemplateError as error:
-        offered = ", ".join(["problem", *values, *solution.extra])
+        offered = ", ".join(["problem", *values, *solution.columns])
         raise GenprmError(
             f"The template {source[:60]!r} fails on '{solution.id}': {error}. It has: {offered}."
         ) from None

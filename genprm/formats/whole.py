@@ -2,10 +2,10 @@
 
 import re
 
-from genprm.config import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sections import parse_critique
 from genprm.records import Critique, Message, Solution, say
+from genprm.settings import Prompts
 
 QUESTION = "Is the solution correct?"
 CODE = re.compile(r"```(?:python|py)[ \t]*\n(.*?)```", re.DOTALL)
@@ -56,6 +56,7 @@ def rechecking(said: str, number: int) -> str:
 
 class WholeFormat(Format):
     name = "thinkprm"
+    judge = "whole"
     tools = ("none", "python")  # Python is for teachers; a student in this format is trained without a tool
     max_tokens = 4096
     stop = ("</verify>",)

@@ -2,18 +2,19 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Protocol, Self
 
 from genprm import loop
 from genprm.backends.client import Client, Usage
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
-from genprm.records import Critique, Solution
+from genprm.records import STEPS, Critique, Solution
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 Steps = str | Sequence[str]
 Recorded = tuple[Solution, Critique, list[Call]]
+OnDone = Callable[[], None]
 
 
 class Resource(Protocol):
@@ -27,22 +28,18 @@ class Resource(Protocol):
 class Judge(ABC):
     """Says which step of a solution is the first wrong one, and why. Get one from `genprm.load_judge`."""
 
-    _client: Client | None = None
-    _compares = False  # whether its "steps" are whole responses, which it ranks
-    _reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
-
     def critique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
         """Judge one solution, given as steps or as a text to split. It stops at the first error unless `all_steps`."""
-        return loop.wait(self._judge(as_solution("0", problem, steps), all_steps))
+        return loop.wait(self.assess(as_solution("0", problem, steps), all_steps))
 
     def critique_many(self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False) -> list[Critique]:
         """Judge (problem, steps) pairs in shared batches. Critiques come in the same order."""
         records = [as_solution(str(index), *pair) for index, pair in enumerate(solutions)]
-        return self._judge_all(records, all_steps)
+        return [critique for _, critique, _ in self.assess_all(records, all_steps)]
 
     async def acritique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
         """`critique` for any event loop. Concurrent calls share batches."""
-        return await asyncio.wrap_future(loop.submit(self._judge(as_solution("0", problem, steps), all_steps)))
+        return await asyncio.wrap_future(loop.submit(self.assess(as_solution("0", problem, steps), all_steps)))
 
     async def acritique_many(
         self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False
@@ -52,8 +49,8 @@ class Judge(ABC):
 
     def close(self) -> None:
         """Free the model's memory or the connection."""
-        if self._engine:
-            loop.wait(self._engine.close())
+        for engine in self.engines:
+            loop.wait(engine.close())
 
     def __enter__(self) -> Self:
         return self
@@ -61,75 +58,63 @@ class Judge(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # What follows is for genprm's own modules.
+    # The inner interface. It is all that stages, evaluation, search, the server and rewards use of a judge, and is no
+    # part of the public one. A new kind of judge must write `assess`; the rest has defaults.
+
+    task = STEPS  # what it can be asked; see `tasks`
+    reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
+    client: Client | None = None  # its way to a language model
 
     @abstractmethod
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique: ...
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        """One critique. Where the judge samples, each `sample` gives another. A failure is a status, not an error."""
 
-    @property
-    def _engine(self) -> Resource | None:
-        return self._client
-
-    def _require_steps(self, user: str) -> None:
-        """Raises for a judge that compares whole responses."""
-        return None
-
-    @property
-    def _concurrency(self) -> int:
-        return self._client.backend.concurrency if self._client else 64
-
-    @property
-    def _usage(self) -> Usage:
-        return self._client.usage if self._client else Usage()
-
-    def _bill(self, share_done: float) -> str:
-        return self._client.bill(share_done) if self._client else ""
-
-    async def _contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
+    async def contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
         """The index of the best of several solutions to one problem, and a critique of each."""
-        critiques = await asyncio.gather(*(self._judge(candidate, False) for candidate in candidates))
+        critiques = await asyncio.gather(*(self.assess(candidate, False) for candidate in candidates))
         return max(range(len(critiques)), key=lambda index: rank_of(critiques[index])), critiques
 
-    def _stream(
-        self,
-        solutions: Iterable[Solution],
-        all_steps: bool,
-        on_done: Callable[[], None] = lambda: None,
-        samples: int = 1,
-    ) -> Iterator[tuple[Solution, Critique]]:
-        done = self._recorded(solutions, all_steps, on_done, samples)
-        return ((solution, critique) for solution, critique, _ in done)
-
-    def _recorded(
-        self,
-        solutions: Iterable[Solution],
-        all_steps: bool,
-        on_done: Callable[[], None] = lambda: None,
-        samples: int = 1,
+    def stream(
+        self, solutions: Iterable[Solution], all_steps: bool, on_done: OnDone = lambda: None, samples: int = 1
     ) -> Generator[Recorded]:
         """In order, each with the calls to a model that it took."""
 
         async def work(job: tuple[Solution, int]) -> Recorded:
             with recording() as calls:
-                return job[0], await self._judge(job[0], all_steps, job[1]), calls
+                return job[0], await self.assess(job[0], all_steps, job[1]), calls
 
         jobs = ((solution, sample) for solution in solutions for sample in range(samples))
         # An endpoint gets its next request at once, while the last reply is still being parsed.
-        width = self._concurrency * (2 if self._client and self._client.backend.remote else 1)
+        width = self._concurrency * (2 if self.client and self.client.backend.remote else 1)
         return (done for _, done in loop.in_order(work, jobs, width, on_done))
 
-    def _record_all(
-        self, solutions: Sequence[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
+    def assess_all(
+        self, solutions: Sequence[Solution], all_steps: bool, on_done: OnDone = lambda: None
     ) -> list[Recorded]:
         """Longest first: rows of like length share a batch, and no long row is left to finish alone."""
         order = sorted(range(len(solutions)), key=lambda n: -len(solutions[n].problem) - len(solutions[n].text))
-        found = dict(zip(order, self._recorded([solutions[n] for n in order], all_steps, on_done), strict=True))
+        found = dict(zip(order, self.stream([solutions[n] for n in order], all_steps, on_done), strict=True))
         return [found[n] for n in range(len(solutions))]
 
-    def _judge_all(
-        self, solutions: Sequence[Solution], all_steps: bool, on_done: Callable[[], None] = lambda: None
-    ) -> list[Critique]:
-        return [critique for _, critique, _ in self._record_all(solutions, all_steps, on_done)]
+    @property
+    def engines(self) -> list[Resource]:
+        """What it holds open. Each starts when it is first needed, unless the caller starts it sooner."""
+        return [self.client] if self.client else []
+
+    @property
+    def usage(self) -> Usage:
+        return self.client.usage if self.client else Usage()
+
+    def bill(self, share_done: float) -> str:
+        return self.client.bill(share_done) if self.client else ""
+
+    def require_steps(self, user: str) -> None:
+        if self.task != STEPS:
+            raise GenprmError(f"{user} needs a judge of steps. This one makes a {self.task} of whole responses.")
+
+    @property
+    def _concurrency(self) -> int:
+        return self.client.backend.concurrency if self.client else 64
 
 
 def rank_of(critique: Critique) -> float:

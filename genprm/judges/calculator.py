@@ -1,9 +1,9 @@
 """The teacher that needs no model: it checks each step's arithmetic, and nothing else."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 
 from genprm.formats.base import shown
-from genprm.judges.base import Judge
+from genprm.judges.base import Judge, OnDone, Recorded
 from genprm.records import Check, Critique, Solution, StepCritique, conclude
 from genprm.tools import calculator
 from genprm.tools.claims import find_claims
@@ -40,18 +40,14 @@ def _critique(solution: Solution, all_steps: bool) -> Critique:
 
 
 class CalculatorJudge(Judge):
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         return _critique(solution, all_steps)
 
-    def _stream(
-        self,
-        solutions: Iterable[Solution],
-        all_steps: bool,
-        on_done: Callable[[], None] = lambda: None,
-        samples: int = 1,
-    ) -> Iterator[tuple[Solution, Critique]]:
+    def stream(
+        self, solutions: Iterable[Solution], all_steps: bool, on_done: OnDone = lambda: None, samples: int = 1
+    ) -> Generator[Recorded]:
         """It waits for nothing, so a trip to the event loop would only cost time."""
         for solution in solutions:
             for critique in [_critique(solution, all_steps)] * samples:
                 on_done()
-                yield solution, critique
+                yield solution, critique, []

@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from genprm.config import Judging, Prompts, Responses, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json
+from genprm.settings import Judging, Prompts, ToolName, unwritten
 from genprm.store.folders import read_versioned, write_json
 
 JUDGE_VERSION = 1
@@ -17,14 +17,14 @@ JUDGE_VERSION = 1
 
 class JudgeCard(BaseModel):
     version: int = JUDGE_VERSION
-    kind: Literal["generative", "discriminative", "response"] = "generative"
+    kind: str = "generative"
     base_model: str
     merged: bool = False  # the folder holds the whole model, not an adapter
     format: str
     prompts: Prompts
     tool: ToolName
     threshold: float = 0.5
-    responses: Responses | None = None
+    responses: Json | None = None  # the settings of a guest that compares responses
     max_tokens: int
     solve_first: bool = unwritten(False)
     template_args: Json = unwritten({})

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
+from genprm import progress
 from genprm.backends.base import Completion
-from genprm.backends.client import Client
-from genprm.config import Judging
 from genprm.formats.dialogue import FOLLOW_UP, SPELLINGS, Dialogue
 from genprm.formats.sentences import finished_part
 from genprm.formats.thinking import split_thinking
@@ -16,15 +15,11 @@ from genprm.records import Critique, Message, Solution, StepCritique, conclude, 
 _DECISIVE = 0.5  # of the probability; with less on the verdict words, the model means to say something else first
 
 
-class DialogueJudge(GenerativeJudge):
-    _reuses_prefixes = True
-
-    def __init__(self, client: Client, style: Dialogue, settings: Judging, threshold: float = 0.5) -> None:
-        super().__init__(client, style, settings, threshold)
-        self._format = style
+class DialogueJudge(GenerativeJudge[Dialogue]):
+    reuses_prefixes = True
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        exchange = Exchange(self._client, self._format, self._settings, sample)
+        exchange = Exchange(self.client, self._format, self._settings, sample)
         messages: list[Message] = []
         steps: list[StepCritique] = []
         explain = self._settings.explain or "errors"
@@ -50,7 +45,7 @@ class DialogueJudge(GenerativeJudge):
     async def _verdict(self, exchange: Exchange, messages: list[Message], text: str) -> StepCritique:
         # One token is enough from a local model. An endpoint may think first, and would bill for a cut-off thought.
         words = SPELLINGS if self._settings.logprobs else ()
-        if words and not self._client.backend.remote:
+        if words and not self.client.backend.remote:
             reply = await exchange.send(messages, words=words, max_tokens=1)
             for _, yes, no in reply.odds:
                 if yes + no >= _DECISIVE:
@@ -71,6 +66,8 @@ class DialogueJudge(GenerativeJudge):
         if found is None:
             return None
         probability = None if found.negated else self._probability(reply, start + found.end)
+        if self._settings.threshold not in (None, 0.5) and self.client.backend.remote and not reply.odds:
+            progress.warn("Some replies came with no log-probabilities. The threshold has no effect on those.")
         return self._scored(found.verdict, probability, "")
 
     async def _reason(self, exchange: Exchange, messages: list[Message]) -> str:

@@ -4,40 +4,47 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 from genprm import progress
 from genprm.backends.base import Completion
 from genprm.backends.client import Client
-from genprm.config import Judging
 from genprm.formats.base import Format
 from genprm.judges.base import Judge, rank_of
 from genprm.judges.votes import average, still_needed
 from genprm.records import Critique, Solution, StepCritique
+from genprm.settings import Judging
 from genprm.tools.sandbox import Sandbox, find_sandbox
 
+F = TypeVar("F", bound=Format)
 
-class GenerativeJudge(Judge):
-    _client: Client
-    _untrained = False  # a baseline, whose weak grasp of the verdict words is no news
 
-    def __init__(self, client: Client, style: Format, settings: Judging, threshold: float = 0.5) -> None:
-        self._client, self._settings, self._threshold = client, settings, threshold
+class GenerativeJudge(Judge, Generic[F]):
+    client: Client
+    untrained = False  # a baseline, whose weak grasp of the verdict words is no news
+
+    def __init__(self, client: Client, style: F, settings: Judging) -> None:
+        self.client, self._format, self._settings = client, style, settings
+        self._threshold = 0.5 if settings.threshold is None else settings.threshold
         self._sandbox: Sandbox | None = find_sandbox() if style.tool == "python" else None
 
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         count = self._settings.votes
         if count == 1:
             return await self._once(solution, all_steps, sample)
         votes: list[Critique] = []
-        while more := count - len(votes) if all_steps else still_needed(solution, votes, count, self._threshold):
+        while len(votes) < count:
+            more = count if all_steps else still_needed(solution, votes, count, self._threshold)
+            if not more:
+                break
             numbers = range(sample * count + len(votes), sample * count + len(votes) + more)
             votes += await asyncio.gather(*(self._once(solution, all_steps, number) for number in numbers))
         return average(solution, votes, self._threshold, all_steps)
 
-    async def _contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
+    async def contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
         """Successive halving: each round doubles the votes, and casts them on the better half only."""
         if self._settings.votes == 1:
-            return await super()._contest(candidates)
+            return await super().contest(candidates)
         votes: dict[str, list[Critique]] = {candidate.key: [] for candidate in candidates}
         field, count = list({candidate.key: candidate for candidate in candidates}.values()), 1
 
@@ -62,7 +69,7 @@ class GenerativeJudge(Judge):
         """P(yes) / (P(yes) + P(no)) at the verdict word that ends at this offset of the reply's text."""
         for end, yes, no in reply.odds:
             if end == offset and yes + no > 0:
-                if yes + no < 0.05 and not self._untrained:
+                if yes + no < 0.05 and not self.untrained:
                     progress.warn("At some steps the verdict words hold under 5% of the probability: trust those less.")
                 return yes / (yes + no)
         return None

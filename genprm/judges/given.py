@@ -5,12 +5,12 @@ from genprm.records import Critique, Solution, StepCritique, conclude
 
 
 class LabelJudge(Judge):
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         steps = []
         for label in solution.step_labels or ():
             if label is None:
                 break
             steps.append(StepCritique(label, float(label), "text"))
-            if not (label or all_steps or solution.compares):
+            if not label and not all_steps:
                 break
         return conclude(solution, steps, failure=None if steps else ("incomplete", "the solution has no step labels"))

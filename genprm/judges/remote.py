@@ -8,14 +8,15 @@ from dataclasses import fields, replace
 
 import aiohttp
 
+from genprm.backends.base import Transient
 from genprm.backends.client import Usage
-from genprm.config import Engine
+from genprm.backends.retries import Retries
 from genprm.errors import GenprmError, Stopped
-from genprm.judges.base import Judge
+from genprm.judges.base import Judge, Resource
 from genprm.records import Critique, Json, Solution, conclude
+from genprm.settings import Engine
 
 KEY_VARIABLE = "GENPRM_API_KEY"
-_GIVE_UP_AFTER = 20  # solutions in a row that used up their retries
 
 
 class _Connection:
@@ -60,21 +61,21 @@ class RemoteJudge(Judge):
         self._connection, self._settings = _Connection(url, settings), settings
         self._gate = asyncio.Semaphore(self._concurrency)
         self._started: asyncio.Task[None] | None = None
-        self._failures_in_a_row, self._counts = 0, Usage()
+        self._retries, self._counts = Retries(settings.retries), Usage()
 
     @property
-    def _usage(self) -> Usage:
+    def usage(self) -> Usage:
         return self._counts
 
     @property
-    def _engine(self) -> _Connection:
-        return self._connection
+    def engines(self) -> list[Resource]:
+        return [self._connection]
 
     @property
     def _concurrency(self) -> int:
         return self._settings.concurrency or 64
 
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         if sample:
             raise GenprmError("A genprm server gives one critique of a solution. Set teacher.samples=1.")
         if self._started is None or (self._started.done() and self._started.exception()):
@@ -82,22 +83,12 @@ class RemoteJudge(Judge):
         await asyncio.shield(self._started)
         self._counts.requests += 1
         body = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
-        async with self._gate:
-            for attempt in range(self._settings.retries + 1):
-                await asyncio.sleep(min(30, 0.25 * 2**attempt) if attempt else 0)
-                deadline, (status, row) = time.monotonic() + self._settings.timeout, await self._post(body)
-                while status == 429 and time.monotonic() < deadline:  # a full queue is no fault, and costs no try
-                    await asyncio.sleep(random.uniform(0.5, 1.5))
-                    status, row = await self._post(body)
-                if 0 < status < 500 and status != 429:
-                    break
-            else:
-                self._failures_in_a_row += 1
-                self._counts.failed += 1
-                if self._failures_in_a_row >= _GIVE_UP_AFTER:
-                    raise Stopped(f"{_GIVE_UP_AFTER} requests in a row to {self._connection.url} failed.")
-                return conclude(solution, [], failure=("error", f"HTTP {status}" if status else "no reply came"))
-        self._failures_in_a_row = 0
+        try:
+            async with self._gate:
+                status, row = await self._retries(self._ask, body)
+        except Transient as fault:
+            self._counts.failed += 1
+            return conclude(solution, [], failure=("error", str(fault)))
         if status == 401:
             raise Stopped(f"{self._connection.url} wants its key. Set {self._connection.variable}.")
         if status != 200:
@@ -105,10 +96,19 @@ class RemoteJudge(Judge):
         known = {field.name: row[field.name] for field in fields(Critique) if field.name in row}
         return replace(Critique.from_dict(known), id=solution.id)
 
+    async def _ask(self, body: Json) -> tuple[int, Json]:
+        deadline = time.monotonic() + self._settings.timeout
+        status, row = await self._post(body)
+        while status == 429 and time.monotonic() < deadline:  # a full queue is no fault, and costs no try
+            await asyncio.sleep(random.uniform(0.5, 1.5))
+            status, row = await self._post(body)
+        if status == 429 or status >= 500:
+            raise Transient(f"HTTP {status}")
+        return status, row
+
     async def _post(self, body: Json) -> tuple[int, Json]:
-        """The status, or 0 with no whole reply."""
         try:
             async with self._connection.session.post(f"{self._connection.url}/v1/judge", json=body) as reply:
                 return reply.status, await reply.json() if reply.content_type == "application/json" or reply.ok else {}
         except (aiohttp.ClientError, TimeoutError, ValueError):
-            return 0, {}
+            raise Transient("no reply came") from None

@@ -59,7 +59,7 @@ class ReplayJudge(Judge):
         for text in given if isinstance(given, list) else [given]:
             self._texts[key].append((as_text(text, "critique"), problem is None or listed is not None))
 
-    async def _judge(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         problem = problem_key(solution.problem)
         keys = (problem + problem_key(solution.text), problem, "id " + solution.id)
         key = next((key for key in keys if key in self._texts), "")

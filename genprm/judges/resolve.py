@@ -1,38 +1,36 @@
 """From a SPEC to a judge."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from genprm import registry
 from genprm.backends.spec import Spec, check_model, open_client, parse_spec
-from genprm.config import Judging, Prompts, Responses, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
-from genprm.formats.comparing import Comparing, Summary
-from genprm.formats.dialogue import Dialogue
-from genprm.formats.marked import Marked
-from genprm.formats.stepwise import StepFormat
-from genprm.formats.whole import WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.judges.dialogue import DialogueJudge
-from genprm.judges.head import Head, HeadJudge
 from genprm.judges.replay import ReplayJudge
-from genprm.judges.responses import ComparingJudge, ProfileJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
+from genprm.settings import Judging, Prompts, ToolName
 from genprm.sources.locate import files_of
 from genprm.tools.sandbox import find_sandbox
 
+_JUDGES: dict[str, Callable[..., Judge]] = {"whole": WholeJudge, "stepwise": StepJudge, "dialogue": DialogueJudge}
+
 
 def trained_folder(spec: Spec) -> Path | None:
-    return judge_folder(spec.name) if spec.scheme in ("", "hf", "vllm") else None
+    return judge_folder(spec.name) if spec.has_weights else None
 
 
 def _weights(spec: Spec) -> tuple[Spec, Path | None]:
     """The model to load, and the adapter to put on it."""
-    if (folder := trained_folder(spec)) is None:
+    folder = trained_folder(spec)
+    if folder is None:
         return spec, None
     card = JudgeCard.read(folder)
     if card.merged:
@@ -84,9 +82,11 @@ def open_judge(
     if spec.scheme == "labels":
         raise GenprmError("'labels' repeats the answers, so it can be a teacher but no judge.")
     card = None
-    if folder := trained_folder(spec) or (judge_folder(format_name) if format_name else None):
+    lender = judge_folder(format_name) if format_name else None
+    folder = trained_folder(spec) or lender
+    if folder:
         card = JudgeCard.read(folder)
-        if format_name not in (None, card.format) and not judge_folder(format_name or ""):
+        if format_name not in (None, card.format) and not lender:
             raise GenprmError(f"{name} was trained in the format '{card.format}', not '{format_name}'.")
         if card.tool == "python" and tool != "python":
             raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
@@ -94,7 +94,7 @@ def open_judge(
         settings = card.filling(settings)
     else:
         style = make_format(format_name or "thinkprm", prompts, tool)
-    if isinstance(style, Marked | Summary) and not trained_folder(spec):
+    if style.has_head and not trained_folder(spec):
         raise GenprmError(f"The format '{style.name}' needs its trained head, so name the judge's own folder.")
     return judge_from(*_weights(spec), style, settings, card)
 
@@ -102,25 +102,13 @@ def open_judge(
 def judge_from(
     model: Spec, adapter: Path | None, style: Format, settings: Judging, card: JudgeCard | None = None
 ) -> Judge:
-    threshold, method = card.threshold if card else 0.5, (card and card.responses) or Responses()
-    if settings.rechecks and not isinstance(style, WholeFormat):
+    if settings.rechecks and style.judge != "whole":
         raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
-    if settings.solve_first and not isinstance(style, WholeFormat | Dialogue):
+    if settings.solve_first and style.judge not in ("whole", "dialogue"):
         raise GenprmError(f"solve_first needs the format 'dialogue' or 'thinkprm', not '{style.name}'.")
-    if isinstance(style, Marked):
-        return HeadJudge(Head(model.name, adapter, settings), style, threshold)
-    client = open_client(model, settings, adapter)
-    scorer = adapter / "scorer" if adapter and (adapter / "scorer").is_dir() else None
-    if isinstance(style, Summary):
-        if not scorer:
-            raise GenprmError(f"The judge in {adapter} lacks scorer/. Copy the whole folder, or run sft again.")
-        return ProfileJudge(client, style, settings, Head(model.name, scorer, settings))
-    if isinstance(style, Comparing):
-        meta = Head(model.name, scorer, settings) if scorer and settings.votes > 1 else None
-        return ComparingJudge(client, style, settings, method, meta)
-    if isinstance(style, Dialogue):
-        return DialogueJudge(client, style, settings, threshold)
-    if isinstance(style, StepFormat):
-        return StepJudge(client, style, settings, threshold)
-    assert isinstance(style, WholeFormat)
-    return WholeJudge(client, style, settings, threshold)
+    if card and settings.threshold is None:
+        settings = settings.model_copy(update={"threshold": card.threshold})
+    if style.judge in _JUDGES:
+        return _JUDGES[style.judge](open_client(model, settings, adapter), style, settings)
+    judge: Judge = registry.guest("judge", style.judge)(model, adapter, style, settings, card)
+    return judge

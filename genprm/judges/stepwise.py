@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from genprm.backends.client import Client
-from genprm.config import Judging
 from genprm.errors import GenprmError
 from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
@@ -16,13 +14,9 @@ from genprm.records import Check, Critique, Message, Solution, StepCritique, con
 from genprm.tools import calculator
 
 
-class StepJudge(GenerativeJudge):
-    _reuses_prefixes = True
-
-    def __init__(self, client: Client, style: StepFormat, settings: Judging, threshold: float = 0.5) -> None:
-        super().__init__(client, style, settings, threshold)
-        self._format = style
-        self._can_prefill = False  # until a probe has shown it
+class StepJudge(GenerativeJudge[StepFormat]):
+    reuses_prefixes = True
+    _can_prefill = False  # until a probe has shown it
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         if self._format.prefill or self._format.tool != "none":
@@ -50,8 +44,8 @@ class StepJudge(GenerativeJudge):
         lead = "".join(style.prefill)  # the part of the closing text that was written for the model
         while True:
             begun = [say("assistant", *parts)] if parts else []
-            request = request_for(style, self._settings, self._client.backend.remote, [*messages, *begun], sample)
-            reply = await self._client.complete(request)
+            request = request_for(style, self._settings, self.client.backend.remote, [*messages, *begun], sample)
+            reply = await self.client.complete(request)
             spent.append(reply.completion_tokens)
             if style.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
                 return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
@@ -89,7 +83,7 @@ class StepJudge(GenerativeJudge):
         return Check("expression", source, calculator.run(source))
 
     async def _require_prefill(self) -> None:
-        self._can_prefill = self._can_prefill or await self._client.can_prefill()
+        self._can_prefill = self._can_prefill or await self.client.can_prefill()
         if not self._can_prefill:
             raise GenprmError(
                 f"This judge ('{self._format.name}') needs an endpoint that continues a reply, such as vLLM's server "

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from genprm import progress
 from genprm.backends.base import Request
-from genprm.backends.client import Client
-from genprm.config import Judging
 from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.formats.follow_up import question, with_answer
@@ -77,24 +75,20 @@ async def checks_after_the_fact(text: str, sandbox: Sandbox) -> list[tuple[int, 
     return checks
 
 
-class WholeJudge(GenerativeJudge):
-    def __init__(self, client: Client, style: WholeFormat, settings: Judging, threshold: float = 0.5) -> None:
-        super().__init__(client, style, settings, threshold)
-        self._format = style
-
+class WholeJudge(GenerativeJudge[WholeFormat]):
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        exchange = Exchange(self._client, self._format, self._settings, sample)
+        exchange = Exchange(self.client, self._format, self._settings, sample)
         try:
             own = await exchange.solve(solution) if self._settings.solve_first else None
         except Failed as failed:
             return conclude(solution, [], failure=(failed.status, failed.detail), tokens=exchange.tokens)
         messages = self._format.ask(solution, all_steps, own)
-        request = request_for(self._format, self._settings, self._client.backend.remote, messages, sample)
+        request = request_for(self._format, self._settings, self.client.backend.remote, messages, sample)
         critique, said = await self._ask(solution, all_steps, request)
         if critique.status == "unparsed" and self._settings.follow_up and not self._sandbox:
             critique = await self._follow_up(exchange, solution, all_steps, messages, said, critique)
         critique = replace(critique, tokens=critique.tokens + exchange.tokens)
-        if self._settings.rechecks and not await self._client.can_prefill():
+        if self._settings.rechecks and not await self.client.can_prefill():
             raise GenprmError("rechecks need a model that continues a reply, such as a local one or vLLM's server.")
         for number in range(self._settings.rechecks):  # the last pass that can be read counts
             begun = say("assistant", rechecking(said, number))
@@ -130,7 +124,7 @@ class WholeJudge(GenerativeJudge):
         thoughts, said, tokens = [], "", 0
         checks: list[tuple[int, Check]] = []
         while True:
-            reply = await self._client.complete(request)
+            reply = await self.client.complete(request)
             tokens += reply.completion_tokens
             thought, start = split_thinking(reply.text)
             thought, body = reply.reasoning.strip() or thought, reply.text[start:]

@@ -90,7 +90,7 @@ def best_of_n(
         [
             Candidate(
                 bool(solutions[row].correct),
-                None if solutions[row].extra.get("unfinished") else answer_key(solutions[row].text),
+                None if solutions[row].unfinished else answer_key(solutions[row].text),
                 solution_score(critiques[row], aggregate),
             )
             for row in sorted(own, key=lambda row: solutions[row].key)

@@ -39,7 +39,7 @@ def scored_steps(solutions: Sequence[Solution], critiques: Sequence[Critique]) -
             if critique.status == "ok"
             for index, (label, step) in enumerate(zip(solution.step_labels or (), critique.steps, strict=False))
             # In PRM800K's one-step rows, the steps before the rated one come again in many other rows.
-            if label is not None and step.score is not None and solution.extra.get("rated_step", index) == index
+            if label is not None and step.score is not None and solution.rated_step in (None, index)
         ]
     )
 

@@ -11,7 +11,7 @@ from genprm.records import Critique, Solution
 
 
 def is_prmbench(solution: Solution) -> bool:
-    return "prmbench_category" in solution.extra
+    return solution.prmbench_category is not None
 
 
 def require_all_steps(critique: Critique, metric: str) -> None:
@@ -31,7 +31,7 @@ def prmbench_figures(
     steps = np.zeros((len(solutions), 2))
     seen = set()
     for row, (solution, critique) in enumerate(zip(solutions, critiques, strict=True)):
-        name = solution.extra.get("prmbench_category"), solution.extra.get("prmbench_idx", solution.id)
+        name = solution.prmbench_category, solution.prmbench_idx or solution.id
         if not is_prmbench(solution) or name in seen:  # the authors drop repeated rows
             continue
         seen.add(name)
@@ -52,7 +52,7 @@ def prmbench_figures(
         return np.max((1 - bad) * passed / (1 - bad + passed) + bad * (1 - passed) / (bad + 1 - passed), axis=0)
 
     figures = {"prmscore": mean_of(scores(np.ones(len(solutions)))), "blind_prmscore": blind}
-    categories = np.array([str(solution.extra.get("prmbench_category", "")) for solution in solutions])
+    categories = np.array([str(solution.prmbench_category or "") for solution in solutions])
     for category in sorted(set(categories) - {""}):
         both = scores(categories == category)
         figures[f"prmscore_{category}"] = both[0] if category == "multi_solutions" else mean_of(both)

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from genprm.config import Recipe
 from genprm.evaluation.tables import set_table
 from genprm.judges.card import JudgeCard
 from genprm.records import Json
+from genprm.settings import Recipe
+from genprm.tasks import task_named
 
 MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 
@@ -35,7 +36,7 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
         "Labels consulted": card.labels_consulted,
         "Labels kept": card.labels_kept,
     }
-    job = "which response to a prompt is better" if card.kind == "response" else "which step of a solution is wrong"
+    job = task_named(recipe.data.task).question
     lines = ["---", *header, "---", MARK, "", "# A genprm judge", "", f"A LoRA adapter that says {job}.", ""]
     lines += [f"- {name}: {_plain(value)}" for name, value in facts.items()]
     lines += ["", "## Use", "", "```python", "import genprm", "", 'judge = genprm.load_judge("OWNER/NAME")']
@@ -49,9 +50,8 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
         lines += [f"{_plain(note)}\n" for note in grid["notes"]]
     lines += [] if metrics else ["It has not been evaluated.", ""]
     lines += ["## Limits", "", "- It is no better than its teacher, and was measured only on the sets above."]
-    lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."] * (
-        teacher == "calculator"
-    )
+    if teacher == "calculator":
+        lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."]
     lines += ["- It judges what is written: omitted reasoning can score well. In RL, add an outcome reward."]
     lines += ["- The licences of the base model, the data and the teacher's output apply."]
     return "\n".join(lines) + "\n"

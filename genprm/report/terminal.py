@@ -10,6 +10,7 @@ from genprm import progress
 from genprm.formats.base import shown
 from genprm.progress import printable
 from genprm.records import Critique, Solution
+from genprm.tasks import task_named
 
 _LOOKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("·", "dim")}
 
@@ -17,9 +18,7 @@ _LOOKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("·", "dim"
 def conclusion(solution: Solution, critique: Critique) -> str:
     if critique.first_error is None:
         return f"not judged ({critique.status}){': ' if critique.detail else ''}{critique.detail}"
-    if solution.compares:
-        return f"response {critique.verdicts.index(True) + 1} is the best" if True in critique.verdicts else "a tie"
-    return "no error found" if critique.first_error < 0 else f"first error in step {critique.first_error + 1}"
+    return task_named(solution.task).conclusion(critique)
 
 
 def show_critique(solution: Solution, critique: Critique) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from genprm.answers.extract import answer_key, stated_answer
 from genprm.backends.base import Completion
 from genprm.backends.client import Client
-from genprm.config import Policy, Solve
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
 from genprm.policy import policy_request, solution_from
-from genprm.records import Critique, Message, Solution, say
+from genprm.records import STEPS, Critique, Message, Solution, say
+from genprm.settings import Policy, Solve
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ class Attempt:
 
     async def best_of_n(self) -> Solution | None:
         candidates = list(filter(None, await asyncio.gather(*map(self.sample, range(self.settings.samples)))))
-        if not (candidates := [row for row in candidates if not row.extra.get("unfinished")] or candidates):
+        candidates = [row for row in candidates if not row.unfinished] or candidates
+        if not candidates:
             return None
-        best, critiques = await self.judge._contest(candidates)
+        best, critiques = await self.judge.contest(candidates)
         self._count(*{row.key: critique for row, critique in zip(candidates, critiques, strict=True)}.values())
         return self._pick(candidates, list(map(rank_of, critiques)), best)
 
@@ -97,7 +98,7 @@ class Attempt:
             reply = await self._write(number, turns)
             if (solution := solution_from(self.problem, number, reply, self.splitter)) is None:
                 break
-            critique = await self.judge._judge(solution, False)
+            critique = await self.judge.assess(solution, False)
             self._count(critique)
             judged.append((solution, critique))
             if not critique.feedback:
@@ -126,15 +127,13 @@ class Attempt:
         grown = _Path(
             (*path.steps, step), bool(stated_answer(step)) or reply.finish != "stop", cut=reply.finish != "stop"
         )
-        critique = await self.judge._judge(self._solution(grown), past_errors)
-        known = path.critique.tokens if path.critique and self.judge._reuses_prefixes else 0
+        critique = await self.judge.assess(self._solution(grown), past_errors)
+        known = path.critique.tokens if path.critique and self.judge.reuses_prefixes else 0
         self._count(replace(critique, tokens=max(0, critique.tokens - known)))
         return replace(grown, critique=critique)
 
     def _solution(self, path: _Path) -> Solution:
-        return replace(
-            self.problem, steps=path.steps, extra=self.problem.extra | {"unfinished": path.cut or not path.ended}
-        )
+        return replace(self.problem, steps=path.steps, unfinished=path.cut or not path.ended)
 
     def _count(self, *critiques: Critique) -> None:
         self.judge_tokens += sum(critique.tokens for critique in critiques)
@@ -142,11 +141,11 @@ class Attempt:
 
     def _pick(self, candidates: Sequence[Solution], ranks: Sequence[float], best: int) -> Solution:
         """The top score, or the best solution among those whose final answer has the highest sum of scores."""
-        if self.settings.pick == "score" or self.judge._compares:
+        if self.settings.pick == "score" or self.judge.task != STEPS:
             return candidates[best]
         camps: dict[str | None, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):
-            camps[None if candidate.extra.get("unfinished") else answer_key(candidate.text)].append(index)
+            camps[None if candidate.unfinished else answer_key(candidate.text)].append(index)
         camps.pop(None, None)
         totals = [(sum(ranks[index] + 1e-12 for index in camp if ranks[index] >= 0), camp) for camp in camps.values()]
         winners = max(totals, key=lambda total: total[0])[1] if totals else [best]

@@ -112,8 +112,8 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
             return result.result()
         except GenprmError as error:
             progress.warn(str(error))
-            if scorer.judge._client:
-                scorer.judge._client.go_on()
+            if scorer.judge.client:
+                scorer.judge.client.go_on()
             raise HTTPException(503, str(error)) from None
         finally:
             result.cancel()
@@ -144,7 +144,7 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         except GenprmError as error:
             raise refusal(str(error)) from None
         with admitted(1):
-            critique = await done(request, scorer.judge._judge(solution, question.all_steps))
+            critique = await done(request, scorer.judge.assess(solution, question.all_steps))
         return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
 
     @app.post("/get_reward", responses=_REFUSALS, dependencies=keyed)

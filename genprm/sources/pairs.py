@@ -1,35 +1,14 @@
 """Preference pairs. A comparison is a `Solution` whose steps are whole responses, and whose labels mark the best."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from genprm.records import COMPARISON, Solution, digest, first_false
+from genprm.records import Solution, first_false
 
 
 def comparison(responses: Sequence[Solution], labels: Sequence[bool] | None = None) -> Solution:
     first = responses[0]
-    extra = {name: value for name, value in first.extra.items() if name != "preferred"} | {COMPARISON: True}
-    texts, marks = tuple(response.text for response in responses), None if labels is None else tuple(labels)
-    return Solution(first.id, first.problem, texts, None, None, marks, first_false(marks) if marks else None, extra)
-
-
-def reordered(row: Solution, order: Sequence[int]) -> Solution:
-    labels = row.step_labels and tuple(row.step_labels[place] for place in order)
-    steps = tuple(row.steps[place] for place in order)
-    return replace(row, steps=steps, step_labels=labels, first_error=first_false(labels) if labels else None)
-
-
-def comparisons(rows: Iterable[Solution], seed: int, both_orders: bool) -> list[Solution]:
-    """The given pairs, and each right solution with a wrong one to its problem, in a seeded order or in both."""
-    pairs = []
-    sides: dict[str, tuple[list[Solution], list[Solution]]] = defaultdict(lambda: ([], []))
-    for row in rows:
-        if row.compares:
-            pairs.append(row)
-        elif row.correct is not None:
-            sides[row.problem][not row.correct].append(row)
-    pairs += [comparison(pair, (True, False)) for own in sides.values() for pair in zip(*own, strict=False)]
-    if both_orders:
-        return [row for pair in pairs for row in (pair, replace(reordered(pair, (1, 0)), id=f"{pair.id}-swapped"))]
-    return [reordered(pair, (1, 0)) if int(digest(seed, pair.key), 16) % 2 else pair for pair in pairs]
+    extra = {name: value for name, value in first.extra.items() if name != "preferred"}
+    row = replace(first, steps=tuple(response.text for response in responses), extra=extra, task="comparison")
+    marks = tuple(labels) if labels else None
+    return replace(row, answer=None, correct=None, step_labels=marks, first_error=first_false(marks) if marks else None)

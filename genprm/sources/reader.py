@@ -10,9 +10,9 @@ from typing import Any
 
 from genprm import progress
 from genprm.answers.grading import Grader
-from genprm.config import Reading
 from genprm.errors import GenprmError, suggest
-from genprm.records import Json, Solution, first_false, labels_to
+from genprm.records import Json, Solution, first_false, labels_to, sorted_columns
+from genprm.settings import Reading
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
@@ -153,6 +153,7 @@ class Reader:
         if answer is not None:
             answer = as_answer(answer) if self.reading.grader == "math" else as_text(answer, "answer")
         stored = rest.pop("extra") if isinstance(rest.get("extra"), dict) else {}
+        columns = stored | {column: _storable(value) for column, value in rest.items() if not is_blank(value)}
         return Solution(
             "" if name is None else as_text(name, "id"),
             as_text(problem, "problem"),
@@ -161,7 +162,7 @@ class Reader:
             correct,
             labels,
             first_error,
-            stored | {column: _storable(value) for column, value in rest.items() if not is_blank(value)},
+            **sorted_columns(columns),
         )
 
     def _steps(self, value: Any) -> tuple[str, ...]:
@@ -199,12 +200,7 @@ def _storable(value: Any) -> Any:
 
 def graded(solution: Solution, grader: Grader) -> Solution:
     """A `correct` column wins. An unfinished solution stays unknown, which is not the same as wrong."""
-    if (
-        solution.correct is not None
-        or solution.answer is None
-        or not solution.steps
-        or solution.extra.get("unfinished")
-    ):
+    if solution.correct is not None or solution.answer is None or not solution.steps or solution.unfinished:
         return solution
     return replace(solution, correct=grader(re.sub(r"<<[^<>]*>>", "", solution.text), solution.answer))
 

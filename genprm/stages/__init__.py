@@ -1,1 +1,1 @@
-"""One short file a stage. Only this package sees a whole recipe or picks a path."""
+"""The five stages, and the folder that they fill."""

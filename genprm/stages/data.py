@@ -4,26 +4,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
 
 from genprm import loop, models, progress
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
-from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.backends.spec import checked_client
 from genprm.errors import GenprmError
+from genprm.formats import check_prompts
 from genprm.policy import policy_request, solution_from
 from genprm.records import Json, Solution
+from genprm.refining import refine, show_passes
 from genprm.sources.reader import graded
-from genprm.stages.asking import DEFAULTS
-from genprm.stages.checks import check_prompts
-from genprm.stages.plan import Plan, Slot, piloted
-from genprm.stages.refine import refine, show_passes
-from genprm.stages.run import Run
+from genprm.sources.splits import Plan, Slot, piloted
+from genprm.stages.run import DEFAULTS, Run
 from genprm.store.folders import writing_rows
 
-
-def set_file(run: Run, name: str) -> Path:
-    return run.data.path / run.data.manifest["sets"][name]["file"]
+_LEFT_OUT = ("benchmark_problems_removed", "marked_not_for_training", "skipped_bad_rows", "samples_with_no_solution")
 
 
 def show_data(run: Run) -> None:
@@ -35,12 +31,7 @@ def show_data(run: Run) -> None:
     ]
     progress.table("Data", ["", "solutions", "right", "wrong", "ungraded"], rows)
     progress.note(f"Labels consulted: {counts['labels_consulted']} of a pool of {counts['pool']}.")
-    for name in (
-        "benchmark_problems_removed",
-        "marked_not_for_training",
-        "skipped_bad_rows",
-        "samples_with_no_solution",
-    ):
+    for name in _LEFT_OUT:
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
     show_passes(manifest.get("passes", {}), counts["labels_consulted"])
@@ -57,14 +48,12 @@ def make_data(run: Run) -> None:
         few = {name: piloted(list(slots), run.pilot) for name, slots in splits.items()}
         splits, sizes = dict(few), {name: len(slots) for name, slots in few.items()}
     firsts = [next(plan.train()), *(own[0] for own in plan.sets.values() if own)]
-    check_prompts(run, [slot.row for slot in firsts])
+    for slot in firsts:
+        check_prompts(slot.row, {"teacher.prompts": run.teacher_format, "sft.prompts": run.student_format})
     sets: Json = {}
     with ExitStack() as stack:
-        grader, client = stack.enter_context(Grader(recipe.data.grader)), None
-        if plan.samples:
-            check_model(spec := parse_spec(recipe.policy.model), recipe.policy)
-            client = open_client(spec, recipe.policy)
-            stack.callback(lambda: loop.wait(client.close()))
+        grader = stack.enter_context(Grader(recipe.data.grader))
+        client = stack.enter_context(checked_client(recipe.policy.model, recipe.policy)) if plan.samples else None
         for number, (name, slots) in enumerate(splits.items()):
             file = f"{name}.jsonl" if name in ("train", "test", "validation") else f"benchmark-{number}.jsonl"
             outcomes: Counter[bool | None] = Counter()
@@ -81,7 +70,7 @@ def make_data(run: Run) -> None:
             sets[name] = {"file": file, "planned": planned[name], "solutions": outcomes.total()}
             sets[name] |= {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
     consulted = sets["train"]["solutions"]  # before any are paired
-    passes = refine(run, sets)
+    passes = refine(recipe, run.data.path, sets)
     run.data.finish(
         defaults=DEFAULTS,
         passes=passes,

@@ -8,8 +8,8 @@ from pathlib import Path
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
 from genprm.records import Critique, Solution, digest
+from genprm.report.calls import calls_of, critique_key
 from genprm.report.page import Entry, render_page
-from genprm.stages.calls import calls_of, critique_key
 from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
 

@@ -4,25 +4,29 @@ A stage's inputs name the contents of what came before it, not its settings. So 
 was reruns nothing further on.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from genprm.answers.grading import grader_stamp
+from genprm.backends.base import Spec
 from genprm.backends.spec import parse_spec
-from genprm.config import Recipe, Teacher, ToolName
 from genprm.errors import GenprmError
-from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.judges.base import Judge
+from genprm.judges.teachers import for_use, settled_teacher
 from genprm.models import file_hash
-from genprm.records import Critique, Json, Solution, digest
+from genprm.records import Json, digest
+from genprm.settings import Recipe, Teacher
 from genprm.sources.locate import source_stamp
-from genprm.stages.asking import keeps_first_defaults, settled_teacher
-from genprm.store.folders import StageFolder, read_rows
+from genprm.store.folders import RUN_VERSION, StageFolder, read_versioned
+from genprm.tasks import Task, task_named
+from genprm.training.objective import Objective, objective_of
 
 # Raise a stage's number when a change to the code changes what it writes.
-CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "eval": 1, "learn": 1}
+CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "eval": 1}
+# The data stage writes this into its manifest. A manifest without it is from when teachers were only asked whole.
+DEFAULTS = 2
 _OUTPUT_FILES = {"critiques": "critiques.jsonl", "kept": "kept.jsonl", "adapter": "judge/adapter_model.safetensors"}
 
 
@@ -44,18 +48,6 @@ def _hash(path: Path, size: int, changed: int) -> str:
     return file_hash(path)
 
 
-def solutions_in(path: Path) -> Iterator[Solution]:
-    return map(Solution.from_dict, read_rows(path))
-
-
-def pairs_in(path: Path) -> Iterator[tuple[Solution, Critique]]:
-    return ((Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"])) for row in read_rows(path))
-
-
-def pair_row(solution: Solution, critique: Critique) -> Json:
-    return {"solution": solution.to_dict(), "critique": critique.to_dict()}
-
-
 @dataclass
 class Run:
     recipe: Recipe
@@ -65,6 +57,8 @@ class Run:
     @cached_property
     def data(self) -> StageFolder:
         data, policy, evaluation = self.recipe.data, self.recipe.policy, self.recipe.eval
+        chunks = self.recipe.chunks
+        chunker = chunks.model and parse_spec(chunks.model).stamp()
         sources = [*data.source, *data.test_source, *data.validation_source, *evaluation.benchmarks]
         return self._folder(
             "data",
@@ -74,9 +68,7 @@ class Run:
             files=[*map(source_stamp, sources), *grader_stamp(data.grader)],
             seed=self.recipe.seed,
             pilot=self.pilot,
-            **self._set("chunks", "labels"),
-            **({"chunker": parse_spec(chunker).stamp()} if (chunker := self.recipe.chunks.model) else {}),
-            **({"comparisons": True} if self.recipe.responses.method else {}),
+            **self._where_set("data", chunks=chunks.essence(), labels=self.recipe.labels.essence(), chunker=chunker),
         )
 
     @property
@@ -87,7 +79,7 @@ class Run:
     @property
     def teacher(self) -> StageFolder:
         solutions = self._output(self.data)["train"]
-        return self._folder("teacher", teacher=self._teacher, solutions=solutions, **self._set("responses"))
+        return self._folder("teacher", teacher=self._teacher, solutions=solutions, **self._where_set("teacher"))
 
     @property
     def filter(self) -> StageFolder:
@@ -104,7 +96,7 @@ class Run:
             kept=self._output(self.filter),
             consulted=self.data.manifest["counts"]["labels_consulted"],
             seed=self.recipe.seed,
-            **self._set("responses", *[sft.objective] * (sft.objective in ("prism", "grpo"))),
+            **self._where_set("sft"),
         )
 
     @property
@@ -118,40 +110,50 @@ class Run:
             sets=self._output(self.data),
         )
 
+    def set_file(self, name: str) -> Path:
+        return self.data.path / self.data.manifest["sets"][name]["file"]
+
+    @property
+    def task(self) -> Task:
+        return task_named(self.recipe.data.task)
+
+    @property
+    def objective(self) -> Objective:
+        return objective_of(self.recipe)
+
     @property
     def student_format(self) -> Format:
-        sft, teacher = self.recipe.sft, self.recipe.teacher
-        if self.recipe.responses.method or sft.objective in ("discriminative", "prism"):
-            return make_format(self.recipe.responses.method or "marked", sft.prompts)
-        offered: ToolName = "calculator" if teacher.model == "calculator" else teacher.tool
-        usable = make_format(sft.format).tools if sft.format != "thinkprm" else ("none",)
-        if sft.tool == "auto":
-            return make_format(sft.format, sft.prompts, offered if offered in usable else "none")
-        if sft.tool not in usable:
-            raise GenprmError(
-                f"A '{sft.format}' student cannot use sft.tool={sft.tool}; it takes {' or '.join(usable)}."
-            )
-        if sft.tool not in ("none", offered):
-            remedy = (
-                "teacher.tool=python, with a language model" if sft.tool == "python" else "teacher.model=calculator"
-            )
-            raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher does not write. Set {remedy}.")
-        return make_format(sft.format, sft.prompts, sft.tool)
+        return self.objective.student_format()
+
+    @property
+    def student(self) -> Spec:
+        """The base model, on the backend that judges with it."""
+        spec, backend = parse_spec(self.recipe.sft.model), self.recipe.eval.backend
+        if spec.scheme not in ("", "hf"):
+            raise GenprmError("The student is trained here, so it must be a hub name or a model's folder.")
+        return Spec("" if backend == "auto" else backend, spec.name)
 
     @cached_property
     def teaching(self) -> Teacher:
-        """The recipe's teacher, with the way of asking it settled."""
-        return settled_teacher(self.recipe, keeps_first_defaults(self.out))
+        """The teacher, with the way of asking it settled. A run goes on under the defaults that it began with."""
+        top = self.out.parent if self.out.name == "pilot" else self.out
+        manifests = [*top.glob("data/*/manifest.json"), *top.glob("pilot/data/*/manifest.json")]
+        first_defaults = any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
+        return settled_teacher(self.recipe, first_defaults)
 
     @property
     def teacher_format(self) -> Format:
-        teacher = self.teaching
-        own = "dialogue" if teacher.ask == "steps" else "thinkprm"
-        return make_format(self.recipe.responses.method or own, teacher.prompts, teacher.tool)
+        return self.task.teacher_format(self.recipe, self.teaching)
 
-    def _set(self, *sections: str) -> Json:
-        """Sections that most recipes leave out count only where they are set."""
-        return {name: own for name in sections if (own := getattr(self.recipe, name).essence())}
+    def open_teacher(self, teaching: bool) -> Judge:
+        """To teach, or else to be measured."""
+        return self.task.open_teacher(self.recipe, for_use(self.teaching, teaching), teaching)
+
+    def _where_set(self, stage: str, **inputs: object) -> Json:
+        """What most recipes leave out counts only where it is set. So do the guests' sections."""
+        for section in self.recipe.guests:
+            inputs |= section.stamp(stage, self.recipe)
+        return {name: value for name, value in inputs.items() if value}
 
     @cached_property
     def _teacher(self) -> Json:

@@ -6,58 +6,15 @@ from dataclasses import asdict
 from itertools import chain, islice
 
 from genprm import models, progress
-from genprm.backends.spec import open_client, parse_spec
-from genprm.config import Teacher
 from genprm.errors import Stopped
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
-from genprm.filters import reasons
-from genprm.formats.comparing import Comparing
-from genprm.judges.base import Judge, Recorded
-from genprm.judges.exchange import VOTING_TEMPERATURE
-from genprm.judges.given import LabelJudge
-from genprm.judges.resolve import open_judge, trained_folder
-from genprm.judges.responses import CoachedTeacher, ComparingJudge, EachResponse
+from genprm.judges.base import Recorded
 from genprm.records import Critique, Solution
-from genprm.stages.calls import calls_row
-from genprm.stages.run import Run, pair_row, pairs_in, solutions_in, verify
-from genprm.store.folders import replacing, writing_rows
+from genprm.report.calls import calls_row
+from genprm.stages.run import Run, verify
+from genprm.store.folders import pair_row, pairs_in, replacing, solutions_in, writing_rows
 
 _TRIAL = 12  # solutions that a language model critiques before the rest are sent
-
-
-def teacher_settings(run: Run, teaching: bool) -> Teacher:
-    """A whole reply states its verdicts, so in teaching it needs no log-probabilities. Evaluation needs few reasons."""
-    teacher = run.teaching
-    settings = teacher.model_copy(update={"logprobs": teacher.logprobs and (teacher.ask == "steps" or not teaching)})
-    if not teaching:
-        settings = settings.model_copy(update={"explain": "errors"})
-    if teaching and teacher.samples > 1 and teacher.temperature is None and not teacher.model.startswith("openai:"):
-        settings = settings.model_copy(update={"temperature": VOTING_TEMPERATURE})  # a greedy model would repeat itself
-    return settings
-
-
-def open_teacher(run: Run, teaching: bool) -> Judge:
-    teacher = teacher_settings(run, teaching)
-    if teacher.model == "labels":
-        return LabelJudge()
-    if not _asks_to_compare(run):
-        judge = open_judge(
-            teacher.model, teacher, "dialogue" if teacher.ask == "steps" else None, teacher.prompts, teacher.tool
-        )
-        return EachResponse(judge) if run.recipe.responses.method and not judge._compares else judge
-    style, client = run.teacher_format, open_client(parse_spec(teacher.model), teacher)
-    assert isinstance(style, Comparing)
-    if teaching:
-        return CoachedTeacher(client, style, teacher, run.recipe.responses, teacher.samples)
-    return ComparingJudge(client, style, teacher, run.recipe.responses)
-
-
-def _asks_to_compare(run: Run) -> bool:
-    """A language model is asked in the method's format. A judge of steps rates each response alone."""
-    spec = parse_spec(run.recipe.teacher.model)
-    return (
-        bool(run.recipe.responses.method) and spec.scheme in ("", "hf", "vllm", "openai") and not trained_folder(spec)
-    )
 
 
 def make_teacher(run: Run) -> None:
@@ -77,10 +34,12 @@ def show_teacher(run: Run) -> None:
     progress.note(f"Rejects, with their reasons: {run.filter.path / 'rejected.jsonl'}")
     if run.teacher.manifest["usage"]["requests"]:
         progress.note("`genprm show --row ID`, with the same recipe and settings, prints a row's prompts and replies.")
-    if failed := run.teacher.manifest["failed_requests"]:
+    failed = run.teacher.manifest["failed_requests"]
+    if failed:
         progress.warn(f"{failed} teacher requests failed. Run the stage again to send only those.")
     settings = run.recipe.filter
-    if not run.pilot and (message := shortfall(funnel, settings.min_kept, settings.allow_one_verdict)):
+    message = shortfall(funnel, settings.min_kept, settings.allow_one_verdict)
+    if message and not run.pilot:
         progress.warn(message)
 
 
@@ -90,23 +49,23 @@ def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
     count = run.data.manifest["sets"]["train"]["solutions"]
     solutions = solutions_in(run.data.path / "train.jsonl")
     with (
-        open_teacher(run, teaching=True) as teacher,
-        progress.track("Critiques", count * settings.samples, teacher._bill) as advance,
+        run.open_teacher(teaching=True) as teacher,
+        progress.track("Critiques", count * settings.samples, teacher.bill) as advance,
         writing_rows(folder.path / "critiques.jsonl") as write,
         writing_rows(folder.path / "calls.jsonl") as write_calls,
     ):
         first: list[Recorded] = []
         if settings.min_read and count > _TRIAL and not settings.batch_api:
-            first = list(teacher._recorded(islice(solutions, _TRIAL), settings.all_steps, advance, settings.samples))
+            first = list(teacher.stream(islice(solutions, _TRIAL), settings.all_steps, advance, settings.samples))
             _require_readable(first, settings.min_read)
-        with closing(teacher._recorded(solutions, settings.all_steps, advance, settings.samples)) as rest:
+        with closing(teacher.stream(solutions, settings.all_steps, advance, settings.samples)) as rest:
             for solution, critique, calls in chain(first, rest):
                 write(pair_row(solution, critique))
                 if calls:
                     write_calls(calls_row(solution, critique, calls))
                 yield solution, critique
     output = {"critiques": models.file_hash(folder.path / "critiques.jsonl")}
-    usage = teacher._usage
+    usage = teacher.usage
     folder.finish(output=output, seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
 
 
@@ -128,7 +87,7 @@ def _require_readable(first: list[Recorded], share: float) -> None:
 
 def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]]) -> None:
     funnel = Funnel()
-    drops = reasons(funnel.watch(pairs), run.recipe.filter, run.recipe.seed)
+    drops = run.task.drops(funnel.watch(pairs), run.recipe.filter, run.recipe.seed)
     folder = run.filter
     with (
         (run.teacher.path / "critiques.jsonl").open(encoding="utf-8", newline="\n") as lines,
@@ -136,5 +95,8 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]]) -> None:
         replacing(folder.path / "rejected.jsonl") as rejected,
     ):
         for line, drop in zip(lines, drops, strict=True):  # copied as text: parsing them again would double the time
-            (rejected if drop else kept).write(f'{{"reason": "{drop}", {line[1:]}' if drop else line)
+            if drop:
+                rejected.write(f'{{"reason": "{drop}", {line[1:]}')
+            else:
+                kept.write(line)
     folder.finish(output={"kept": models.file_hash(folder.path / "kept.jsonl")}, funnel=funnel.summary(drops))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -13,7 +13,7 @@ import jsonlines
 from filelock import FileLock, Timeout
 
 from genprm.errors import GenprmError
-from genprm.records import Json, digest
+from genprm.records import Critique, Json, Solution, digest
 
 RUN_VERSION = 1
 
@@ -55,12 +55,30 @@ def writing_rows(path: Path) -> Iterator[Callable[[Json], Any]]:
         yield writer.write
 
 
+def write_rows(path: Path, rows: Iterable[Json]) -> None:
+    with writing_rows(path) as write:
+        for row in rows:
+            write(row)
+
+
 def read_rows(path: Path) -> Iterator[Json]:
     try:
         with jsonlines.open(path) as reader:
             yield from reader
     except (jsonlines.InvalidLineError, FileNotFoundError) as error:
         raise GenprmError(f"{path} is damaged ({error}). Delete its folder and run its stage again.") from error
+
+
+def solutions_in(path: Path) -> Iterator[Solution]:
+    return map(Solution.from_dict, read_rows(path))
+
+
+def pairs_in(path: Path) -> Iterator[tuple[Solution, Critique]]:
+    return ((Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"])) for row in read_rows(path))
+
+
+def pair_row(solution: Solution, critique: Critique) -> Json:
+    return {"solution": solution.to_dict(), "critique": critique.to_dict()}
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
 from transformers.pytorch_utils import Conv1D
 
-from genprm import host, models, progress
-from genprm.backends import int8
-from genprm.config import Recipe
+from genprm import host, models, progress, torch_hooks
+from genprm.backends.engine import int8
 from genprm.errors import GenprmError
+from genprm.recipes import FullRecipe
 from genprm.records import Json
 from genprm.store.folders import read_rows, write_json
 
@@ -59,11 +59,16 @@ def last_checkpoint(folder: Path) -> str | None:
     return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
 
 
+def _tokens_in(row: Json) -> int:
+    return sum(len(ids) for name, ids in row.items() if isinstance(ids, list) and name != "labels")
+
+
 class Job:
     def __init__(self, folder: Path) -> None:
         given = json.loads((folder / "job.json").read_text())
-        self.folder, self.base, self.plan, self.task = folder, given["base"], given["plan"], given["task"]
-        self.recipe = Recipe.model_validate(given["recipe"])
+        self.folder, self.base, self.plan = folder, given["base"], given["plan"]
+        self.objective, self.place = given["objective"], given["place"]
+        self.recipe = FullRecipe.model_validate(given["recipe"])
         self.settings = self.recipe.sft
         self.device, dtype = models.placement("auto", self.settings.dtype)
         self.dtype, self._int8 = models.floating(dtype), dtype == "int8"
@@ -73,7 +78,8 @@ class Job:
         set_seed(self.recipe.seed)
 
     def rows(self, name: str) -> list[Json]:
-        return list(read_rows(path)) if (path := self.folder / f"{name}.jsonl").exists() else []
+        path = self.folder / f"{name}.jsonl"
+        return list(read_rows(path)) if path.exists() else []
 
     def new_model(self, head: bool = False) -> Any:
         """The base model with a fresh adapter, and with `head` a scalar head in place of the language one."""
@@ -104,7 +110,7 @@ class Job:
 
     def _has_room(self, model: Any) -> bool:
         """Whether the longest pass's activations fit this job's share of the GPU, and need not be computed twice."""
-        lengths = (len(row.get("input_ids") or row["right"] + row["wrong"]) for row in self.rows("rows"))
+        lengths = (_tokens_in(row) for row in self.rows("rows"))
         config, tokens = model.config.get_text_config(), self.plan[1] * max(lengths, default=self.settings.max_length)
         needed = tokens * config.hidden_size * config.num_hidden_layers * _KEPT_A_NUMBER * model.dtype.itemsize
         shares = max(4, int(os.environ.get("GENPRM_JOBS", 1)))
@@ -133,7 +139,7 @@ class Job:
             "seed": self.recipe.seed,
         }
         arguments = kind(**defaults | changes)
-        arguments._n_gpu = min(1, arguments.n_gpu)  # one process must not spread over GPUs and grow the batch
+        torch_hooks.keep_to_one_gpu(arguments)
         return arguments
 
     def fit(self, trainer: Any, title: str = "Training", resumable: bool = True) -> list[Json]:

@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from genprm.config import Recipe, Sft
+from genprm import models
 from genprm.errors import GenprmError, Stopped, first_line, suggest
+from genprm.settings import Sft
 from genprm.store.folders import write_json
+from genprm.training.objective import Objective
 
 # Changing these would move the checkpoints, or change the batch behind the recipe's back.
 _OURS = {
@@ -48,24 +50,27 @@ def check_trainer_arguments(settings: Sft) -> None:
             raise GenprmError(f"sft.trainer.lr_scheduler_type: {first_line(error)}") from None
 
 
-def write_job(folder: Path, base: str, recipe: Recipe, task: str = "judge", devices: int = 1) -> tuple[int, int, int]:
+def write_job(folder: Path, base: str, objective: Objective, place: str = "judge", devices: int = 1) -> int:
+    """Returns the number of processes."""
+    recipe, kind = objective.recipe, type(objective)
     plan = batch_plan(recipe.sft.batch_size, recipe.sft.micro_batch_size, devices)
-    write_json(folder / "job.json", {"base": base, "recipe": recipe.model_dump(), "task": task, "plan": plan})
-    return plan
+    job = {"base": models.full_name(base), "recipe": recipe.model_dump(), "place": place, "plan": plan}
+    write_json(folder / "job.json", job | {"objective": f"{kind.__module__}:{kind.__name__}"})
+    return plan[0]
 
 
-def launch(folder: Path, base: str, recipe: Recipe, task: str = "judge") -> None:
-    """Train on the rows in `folder`, going on from its last checkpoint, and write an adapter to `folder`/`task`."""
-    devices = 1  # GRPO and the curriculum run in one process
-    if task == "judge" and recipe.sft.objective in ("generative", "discriminative"):
+def launch(folder: Path, base: str, objective: Objective, place: str = "judge") -> None:
+    """Train on the rows in `folder`, going on from its last checkpoint, and write an adapter to `folder`/`place`."""
+    devices = 1
+    if objective.spreads:
         import torch
 
-        devices = recipe.sft.processes or max(1, torch.cuda.device_count())
-    plan = write_job(folder, base, recipe, task, devices)
+        devices = objective.recipe.sft.processes or max(1, torch.cuda.device_count())
+    processes = write_job(folder, base, objective, place, devices)
     (folder / "failure.txt").unlink(missing_ok=True)
-    ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(plan[0])]
+    ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
     ranks += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    command = [sys.executable, *(ranks if plan[0] > 1 else []), "-m", "genprm.training.worker", str(folder)]
+    command = [sys.executable, *(ranks if processes > 1 else []), "-m", "genprm.training.worker", str(folder)]
     # A trainer ends when its standard input does, which the system closes however this process ends.
     lifeline, held = os.pipe()
     try:

@@ -1,12 +1,11 @@
 """From kept critiques to token rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
-from genprm.formats.marked import Marked
 from genprm.records import Critique, Json, Message, Solution, problem_key
 from genprm.tokens import IGNORE, Encoder
 
@@ -32,15 +31,7 @@ class RowMaker:
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
-            if self.own_solutions and isinstance(self.style, Dialogue):
-                own = self.own_solutions[self.style.solving(solution)[0].text]
-                messages = self.style.conversation(solution, critique, own)
-            else:
-                messages = self.style.conversation(solution, critique)
-            if isinstance(self.style, Marked):
-                row = marked_row(*self.encoder.marked(messages), critique.verdicts)
-            else:
-                row = dict(zip(("input_ids", "labels"), self.encoder.training_row(messages), strict=True))
+            row = self._row(solution, critique)
             if self._fits(len(row["input_ids"]), solution):
                 runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
@@ -48,20 +39,24 @@ class RowMaker:
                 self.findings.add(bool(critique.found_error))
                 yield row
 
-    def pair(self, pair: tuple[Solution, Solution], lookahead: bool = False) -> Json | None:
-        assert isinstance(self.style, Marked)
-        right, wrong = (self.encoder.marked(self.style.ask(side))[0] for side in pair)
-        if not self._fits(max(len(right), len(wrong)), *pair):
-            return None
-        self.trained_tokens += 2
-        return {"right": right, "wrong": wrong, "lookahead": lookahead}
+    def _row(self, solution: Solution, critique: Critique) -> Json:
+        if self.own_solutions and isinstance(self.style, Dialogue):
+            own = self.own_solutions[self.style.solving(solution)[0].text]
+            messages = self.style.conversation(solution, critique, own)
+        else:
+            messages = self.style.conversation(solution, critique)
+        ids, labels = self.encoder.training_row(messages)
+        return {"input_ids": ids, "labels": labels}
+
+    def preview(self, row: Json) -> str:
+        """A row as text, with what is trained between ⟦ and ⟧."""
+        runs = groupby(zip(row["input_ids"], row["labels"], strict=True), key=lambda pair: pair[1] != IGNORE)
+        texts = ((trained, self.encoder.decode([token for token, _ in run])) for trained, run in runs)
+        return "".join(f"⟦{text}⟧" if trained else text for trained, text in texts)
 
     def prompt(self, solution: Solution, messages: Sequence[Message], counted: bool = True) -> list[int] | None:
         ids = self.encoder.prompt(messages)
         return ids if (self._fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
-
-    def uses(self, solution: Solution) -> bool:
-        return solution.id in self.labelled
 
     def _fits(self, length: int, *sources: Solution) -> bool:
         self.shortest = min(self.shortest, length)
@@ -75,14 +70,9 @@ class RowMaker:
         return True
 
 
-def marked_row(ids: list[int], marks: Sequence[int], labels: Sequence[bool]) -> Json:
-    given = dict(zip(marks, map(int, labels), strict=True))
-    return {"input_ids": ids, "labels": [given.get(place, IGNORE) for place in range(len(ids))]}
-
-
-def preview(encoder: Encoder, row: Json) -> str:
-    """A row as text, with what is trained between ⟦ and ⟧."""
-    row = marked_row(row["right"], [len(row["right"]) - 1], [True]) if "right" in row else row
-    runs = groupby(zip(row["input_ids"], row["labels"], strict=True), key=lambda pair: pair[1] != IGNORE)
-    texts = ((trained, encoder.decode([token for token, _ in run])) for trained, run in runs)
-    return "".join(f"⟦{text}⟧" if trained else text for trained, text in texts)
+def prefixes(solution: Solution, critique: Critique) -> Iterator[tuple[Solution, bool]]:
+    """The solution up to each step through its first error, and that step's verdict."""
+    for index, verdict in enumerate(critique.verdicts):
+        yield replace(solution, steps=solution.steps[: index + 1]), verdict
+        if not verdict:
+            return

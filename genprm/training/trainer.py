@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
 from genprm import models
-from genprm.backends.blocks import bears_rounding
+from genprm.backends.engine.blocks import bears_rounding
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
 from genprm.records import Json

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from pathlib import Path
+from pkgutil import resolve_name
 
 from genprm.errors import GenprmError, first_line
 
@@ -15,26 +16,11 @@ def _end_with_parent() -> None:
 
 
 def train(folder: Path) -> None:
-    # These take ten seconds, during which the parent is already watched.
-    from genprm.training.heads import fit_head, fit_prism
+    # This takes ten seconds, during which the parent is already watched.
     from genprm.training.job import Job
-    from genprm.training.trainer import fit_rows
 
     job = Job(folder)
-    objective = job.settings.objective if job.task == "judge" else "grpo"
-    model = job.new_model(head=objective in ("discriminative", "prism"))
-    if objective == "discriminative":
-        fit_head(job, model, job.rows("rows"))
-    elif objective == "prism":
-        fit_prism(job, model, job.rows("rows"))
-    elif rows := job.rows("rows"):
-        fit_rows(job, model, rows)
-    if objective == "grpo":
-        from genprm.training.grpo import fit_grpo
-        from genprm.training.methods import method_for
-
-        fit_grpo(job, model, method_for(job))
-    job.save(model, job.task)
+    job.save(resolve_name(job.objective)(job.recipe).fit(job), job.place)
     job.finish()
 
 

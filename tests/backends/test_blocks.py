@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from genprm import models
-from genprm.backends import blocks
-from genprm.backends.slots import slots_for
-from genprm.backends.trees import head_logits
+from genprm.backends.engine import blocks
+from genprm.backends.engine.slots import slots_for
+from genprm.methods.heads.trees import head_logits
 
 
 @pytest.fixture

@@ -7,14 +7,14 @@ from safetensors.torch import load_file, save_file
 
 import genprm
 from genprm import loop, models
-from genprm.backends.base import Request
-from genprm.backends.drafts import Drafter, copied
-from genprm.backends.hf import TransformersBackend, _sample
-from genprm.backends.slots import PackedSlots
-from genprm.backends.spec import Spec, open_client
-from genprm.config import Engine
+from genprm.backends.base import Request, Spec
+from genprm.backends.engine.backend import TransformersBackend, _sample
+from genprm.backends.engine.drafts import Drafter, copied
+from genprm.backends.engine.slots import PackedSlots
+from genprm.backends.spec import open_client
 from genprm.formats.base import WORDS
 from genprm.records import say
+from genprm.settings import Engine
 
 EXACT = Engine(dtype="float32", device="cpu", concurrency=3)
 
@@ -36,7 +36,10 @@ def all_at_once(target, requests):
 )
 def test_batched_replies_equal_plain_generate(tiny, family, device):
     """More requests than slots, shared prefixes, prompts read in pieces, and second turns."""
-    backend, model = TransformersBackend(tiny(family), None, EXACT), models.load_model(tiny(family), "float32")
+    backend, model = (
+        TransformersBackend(Spec("hf", tiny(family)), None, EXACT),
+        models.load_model(tiny(family), "float32"),
+    )
     if device == "gpu" and torch.cuda.is_available():
         backend.device = "cuda"
     elif device == "gpu":  # its way of grouping attention calls
@@ -60,7 +63,7 @@ def test_batched_replies_equal_plain_generate(tiny, family, device):
 
 def test_sequences_wait_their_turn_when_memory_is_short(tiny):
     requests = [Request((say("user", "word " * size),), max_tokens=3) for size in (5, 6, 400, 7, 900, 8)]
-    roomy, cramped = (TransformersBackend(tiny(), None, EXACT) for _ in range(2))
+    roomy, cramped = (TransformersBackend(Spec("hf", tiny()), None, EXACT) for _ in range(2))
     loop.wait(cramped.start())
     cramped._slots._budget = 600
 
@@ -81,7 +84,7 @@ def test_a_score_does_not_depend_on_the_batch(tiny, monkeypatch):
 
 
 def test_verdict_probabilities_are_the_models(tiny):
-    backend = TransformersBackend(tiny(), None, EXACT)
+    backend = TransformersBackend(Spec("hf", tiny()), None, EXACT)
     request = Request((say("user", "q"), say("assistant", "Verdict:")), 1, words=WORDS)
     (reply,) = all_at_once(backend, [request])
     wanted = (
@@ -123,7 +126,7 @@ def test_an_adapter_that_matches_nothing_is_an_error_at_start(tiny, tmp_path):
     weights = tmp_path / "adapter_model.safetensors"
     save_file({name.replace("layers", "blocks"): value.clone() for name, value in load_file(weights).items()}, weights)
     with pytest.raises(genprm.GenprmError, match="matches no layer"):
-        loop.wait(TransformersBackend(tiny(), tmp_path, EXACT).start())
+        loop.wait(TransformersBackend(Spec("hf", tiny()), tmp_path, EXACT).start())
 
 
 @pytest.mark.parametrize("temperature", [None, 1.0])
@@ -132,8 +135,8 @@ def test_drafts_save_passes_and_change_no_reply(tiny, monkeypatch, temperature):
     request = Request((say("user", "one two three " * 5),), 12, temperature)
     with monkeypatch.context() as patch:
         patch.setattr(PackedSlots, "rewinds", False)
-        wanted = all_at_once(TransformersBackend(tiny(), None, EXACT), [request])[0]
-    backend, passes = TransformersBackend(tiny(), None, EXACT), []
+        wanted = all_at_once(TransformersBackend(Spec("hf", tiny()), None, EXACT), [request])[0]
+    backend, passes = TransformersBackend(Spec("hf", tiny()), None, EXACT), []
     loop.wait(backend.start())
     backend._slots.model.register_forward_hook(lambda *_: passes.append(1))
     for _ in range(4):

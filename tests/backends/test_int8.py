@@ -3,9 +3,9 @@ import torch
 
 import genprm
 from genprm import models
-from genprm.backends import int8
+from genprm.backends.engine import int8
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config import Engine
+from genprm.settings import Engine
 
 needs_vnni = pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX-512 VNNI")
 

@@ -15,14 +15,14 @@ def test_two_workers_give_one_processes_verdicts_also_when_one_is_killed(tiny, m
     ]
     settings = {"format": "direct", "dtype": "float32", "device": "cpu", "concurrency": 2}
     with genprm.load_judge(f"hf:{tiny()}", **settings) as judge:
-        alone = [critique for _, critique in judge._stream(rows, True)]
+        alone = [critique for _, critique, _ in judge.stream(rows, True)]
     monkeypatch.setenv("GENPRM_CACHE", "another")
     spread = []
     with genprm.load_judge(f"hf:{tiny()}", workers=2, **settings) as judge:
-        workers = judge._client.backend.workers
+        workers = judge.client.backend.workers
         before = ray.get([worker.pid.remote() for worker in workers])
         finished = iter(range(len(rows)))
-        for _, critique in judge._stream(
+        for _, critique, _ in judge.stream(
             rows, True, lambda: next(finished) == 20 and os.kill(before[0], signal.SIGKILL)
         ):
             spread.append(critique)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import genprm
-from genprm.stages.run import solutions_in
+from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, opened
 from tests.engines.to_gguf import write_gguf
 from tests.helpers import ROOT, SMOL, real_server

@@ -153,7 +153,7 @@ def test_a_local_model_gives_its_verdict_in_one_token_unless_it_means_to_say_mor
         return Completion("<think>", "length", odds=((7, 0.0, 0.01),)) if request.max_tokens == 1 else thought
 
     thought = Completion("<think>Fine.</think>Correct")
-    monkeypatch.setattr("genprm.backends.hf.TransformersBackend.complete", complete)
+    monkeypatch.setattr("genprm.backends.engine.backend.TransformersBackend.complete", complete)
     with genprm.load_judge(tiny(), format="dialogue", max_tokens=50) as judge:
         found = judge.critique(PROBLEM, RIGHT)
     assert [step.score for step in found.steps] == [pytest.approx(0.75), 1.0]

@@ -43,7 +43,7 @@ def test_a_contest_spends_its_votes_on_the_leaders(endpoint):
     endpoint.answer = lambda body: PASS if "of 11" in body["messages"][0]["content"] else FLAG
     candidates = [solution(n, 1, problem="p") for n in range(16)]
     with genprm.load_judge(endpoint.spec, votes=8) as judge:
-        best, critiques = loop.wait(judge._contest([*candidates, candidates[0]]))
+        best, critiques = loop.wait(judge.contest([*candidates, candidates[0]]))
     assert (best, len(critiques), len(endpoint.bodies)) == (11, 17, 16 + 8 + 4 * 2 + 2 * 4)
 
 

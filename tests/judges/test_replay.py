@@ -1,8 +1,8 @@
 import json
 
-from genprm.config import Filter
 from genprm.filters import Drop, reasons
 from genprm.records import Critique
+from genprm.settings import Filter
 from tests.helpers import lines_of, solution, sums, write_jsonl
 
 

@@ -6,8 +6,8 @@ import pytest
 from sklearn import metrics as sklearn
 
 from genprm.errors import GenprmError
+from genprm.evaluation.summary import Measured
 from genprm.metrics.passes import fit_threshold, scored_steps
-from genprm.metrics.summary import Measured
 from tests.helpers import critique, scored, solution, sums, write_jsonl
 
 
@@ -42,7 +42,7 @@ def test_processbench_splits_are_averaged_not_pooled():
 def labelled():
     rng = random.Random(0)
     extra = [{"prmbench_category": rng.choice(["circular", "multi_solutions"])} for _ in range(80)]
-    rows = [solution(n, step_labels=tuple(rng.random() < 0.7 for _ in range(3)), extra=extra[n]) for n in range(80)]
+    rows = [solution(n, step_labels=tuple(rng.random() < 0.7 for _ in range(3)), **extra[n]) for n in range(80)]
     return rows, [
         scored(row, [round(0.3 * label + 0.7 * rng.random(), 1) for label in row.step_labels]) for row in rows
     ]
@@ -54,7 +54,7 @@ def test_step_figures_agree_with_scikit_learn(labelled):
     result = Measured(rows, critiques).summary()
     labels = np.array([label for row in rows[1:] for label in row.step_labels])
     scores = np.array([step.score for each in critiques[1:] for step in each.steps])
-    multi = np.repeat([row.extra["prmbench_category"] == "multi_solutions" for row in rows[1:]], 3)
+    multi = np.repeat([row.prmbench_category == "multi_solutions" for row in rows[1:]], 3)
     assert result["prmscore"] == pytest.approx(sklearn.f1_score(labels, scores >= 0.5, average="macro"))
     assert result["prmscore_circular"] == pytest.approx(
         sklearn.f1_score(labels[~multi], scores[~multi] >= 0.5, average="macro")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from genprm.evaluation.funnel import Funnel
-from genprm.metrics.summary import Measured
+from genprm.evaluation.summary import Measured
 from genprm.report.page import render_page
 from genprm.report.terminal import show_critique
 from tests.helpers import HOSTILE, browser_page, critique, solution

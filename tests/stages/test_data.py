@@ -1,7 +1,7 @@
 import json
 
 from genprm.recipes import load_recipe
-from genprm.stages.plan import Plan
+from genprm.sources.splits import Plan
 from tests.helpers import chat_reply, lines_of, sums, write_jsonl
 
 

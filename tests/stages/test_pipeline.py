@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import genprm
-from genprm import models
+from genprm import models, pipeline
 from genprm.recipes import load_recipe
-from genprm.stages import pipeline, teacher
+from genprm.stages import teacher
 from genprm.store.folders import exclusive
 from tests.helpers import ROOT, any_teacher, lines_of, sums, sums_teacher, write_jsonl
 
@@ -186,3 +186,18 @@ def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny
         )
         with pytest.raises(genprm.GenprmError, match="tool=python"):
             genprm.load_judge("run")
+
+
+def test_a_generative_student_learns_to_beat_its_untrained_self(cli, trains_here, small_run, tmp_path):
+    """One word gives the wrong step away. The student must learn that, and to write its verdict out."""
+    rows = [
+        {"problem": f"Task {n}", "steps": ["Begin.", f"This is {word}"], "label": label}
+        for n in range(24)
+        for word, label in (("fine", -1), ("broken", 1))
+    ]
+    settings = [f"data.source={write_jsonl(tmp_path / 'words.jsonl', rows)}", "teacher.model=labels"]
+    settings += ["filter.agreement=none", "sft.learning_rate=0.01", "sft.epochs=12", "sft.batch_size=8"]
+    cli("run", *small_run, *settings, "sft.dtype=float32", "sft.verdict_weight=3")
+    judges = metrics()["sets"]["test"]["judges"]
+    assert judges["judge"]["f1"] >= 0.85
+    assert max(judges["untrained"]["f1"], judges["untrained_direct"]["f1"]) <= 0.5

@@ -1,6 +1,7 @@
 """A language model as teacher: how a run asks it, the workbench, and its student."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,7 +12,17 @@ import pytest
 import genprm
 from genprm.recipes import load_recipe
 from genprm.stages.run import Run
-from tests.helpers import HOSTILE, ROOT, any_teacher, browser_page, lines_of, step_teacher, sums, write_jsonl
+from tests.helpers import (
+    HOSTILE,
+    ROOT,
+    any_teacher,
+    browser_page,
+    chat_reply,
+    lines_of,
+    step_teacher,
+    sums,
+    write_jsonl,
+)
 
 
 @pytest.fixture
@@ -92,6 +103,8 @@ def test_a_run_of_the_first_release_buys_nothing_again(cli, taught, endpoint, fi
         (["teacher.dtype=int8"], "Set dtype=auto"),
         (["teacher.ask=steps", "teacher.tool=python"], "Set teacher.ask=whole"),
         (["teacher.ask=steps", "teacher.model=calculator"], "is for a language model"),
+        (["teacher.ask=whole", "teacher.threshold=0.8"], "needs teacher.ask=steps"),
+        (["teacher.logprobs=false", "teacher.threshold=0.8"], "leave logprobs on"),
         (["teacher.explain=errors"], "Set teacher.explain=all"),
         (["teacher.replies=absent.jsonl"], "No such file of replies"),
         (["sft.solve_first=true"], "needs sft.format=dialogue"),
@@ -191,3 +204,21 @@ def test_a_student_that_solves_first_trains_its_top_layer_and_judges_as_it_was_t
         assert (judge._settings.solve_first, judge._settings.dtype) == (True, "fastest")
     row = stored("eval/*/judge/calls-test.jsonl")[0]
     assert "In eval (test), judge" in cli("show", *words, "eval.max_tokens=4", "--row", row["id"]).out
+
+
+def test_a_teachers_threshold_decides_its_verdicts_and_which_reason_is_asked_for(cli, taught, endpoint):
+    def answer(body):
+        text = step_teacher(body)
+        if text != "Wrong.":
+            return text
+        odds = [{"token": word, "logprob": math.log(p)} for word, p in (("correct", 0.7), ("wrong", 0.3))]
+        return chat_reply("correct", logprobs={"content": [odds[0] | {"top_logprobs": odds}]})
+
+    endpoint.answer = answer
+    tries = ["--try", "teacher.threshold=0.5", "--try", "teacher.threshold=0.8"]
+    lenient, strict = json.loads(cli("compare", *taught, "--rows", 10, *tries).out)["teachers"]
+    assert (lenient["f1"], strict["f1"]) == (0, 1)
+    assert "no effect on those" in teach(cli, *taught, "teacher.threshold=0.8").err
+    flagged = [row["critique"] for row in stored("filter/*/kept.jsonl") if not row["solution"]["correct"]]
+    assert flagged and all("one too large" in critique["feedback"] for critique in flagged)
+    assert json.loads(cli("teacher", *taught, "teacher.threshold=0.8", "--dry-run").out)["teacher"]["requests"] == 0

@@ -6,10 +6,11 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 from genprm import models
-from genprm.config import Recipe, Sft
 from genprm.records import say
+from genprm.settings import Recipe, Sft
 from genprm.training import job, worker
 from genprm.training.launch import batch_plan, launch, write_job
+from genprm.training.objective import Objective
 from genprm.training.trainer import collate
 from tests.helpers import write_jsonl
 
@@ -28,7 +29,7 @@ def prepare(tmp_path, tiny):
         settings = Sft(
             **{"model": base, "epochs": 4, "batch_size": 4, "dtype": "float32", "learning_rate": 0.01} | overrides
         )
-        write_job(folder, base, Recipe(sft=settings.model_copy(update={"micro_batch_size": 2})))
+        write_job(folder, base, Objective(Recipe(sft=settings.model_copy(update={"micro_batch_size": 2}))))
         return folder, settings, rows
 
     return make
@@ -96,7 +97,7 @@ def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch
 def test_two_ranks_train_at_the_same_global_batch(prepare):
     alone, (spread, settings, _) = prepare("alone")[0], prepare("spread", processes=2)
     worker.train(alone)
-    launch(spread, settings.model, Recipe(sft=settings))
+    launch(spread, settings.model, Objective(Recipe(sft=settings)))
     assert json.loads((spread / "job.json").read_text())["plan"] == [2, 2, 1]
     assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
 

@@ -1,0 +1,237 @@
+"""transformers in process, on CPU, CUDA or Apple silicon.
+
+A request joins the batch as soon as a slot is free, and starts from the longest prefix that any slot holds. So a judge
+that comes back with the next step of a solution reads that step only.
+"""
+
+import asyncio
+import random
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from genprm import models
+from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec
+from genprm.backends.engine.drafts import LOOK_BACK, Drafter
+from genprm.backends.engine.products import speed_up
+from genprm.backends.engine.slots import shared_length, slots_for
+from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.errors import GenprmError
+from genprm.records import Json
+from genprm.settings import Engine
+
+# Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
+# A large model reads them thinly spread, so that few passes carry only a token or two for each row.
+_TOKENS_A_PASS = {"cpu": 512, "large": 96, "gpu": 4096}
+_IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
+_LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
+_IDLE_TOKENS_IF_LARGE = 10
+
+
+@dataclass(eq=False)
+class _Sequence:
+    request: Request
+    prompt: list[int]
+    limit: int
+    pairs: list[tuple[int, int]]
+    random: random.Random
+    future: asyncio.Future[Completion]
+    new: list[int] = field(default_factory=list)
+    odds: dict[int, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def recent(self) -> list[int]:
+        return (self.prompt[-LOOK_BACK:] + self.new[-LOOK_BACK:])[-LOOK_BACK:]
+
+
+class TransformersBackend(Backend):
+    def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
+        self.name, self.adapter, self.engine = spec.name, adapter, engine
+        self.device, self.dtype = models.placement(engine.device, engine.dtype)
+        self.concurrency = engine.concurrency or (40 if self.dtype == "int8" else 64)
+        self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
+        self._waiting: list[_Sequence] = []
+        self._running: dict[int, _Sequence] = {}
+        self._free = list(range(self.concurrency))  # the longest idle first
+        self._driver: asyncio.Task[None] | None = None
+
+    def identity(self) -> Json:
+        return {"engine": "hf", "weights": models.weights_identity(self.name, self.adapter), "dtype": self.dtype}
+
+    async def start(self) -> None:
+        await asyncio.to_thread(self._load)
+
+    def _load(self) -> None:
+        self.encoder = models.load_encoder(self.name, self.engine.template_args)
+        self._drafter = Drafter(self.encoder)
+        model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
+        self._large = self.device == "cpu" and model.num_parameters() > _LARGE
+        if self._large:
+            self._pass = _TOKENS_A_PASS["large"]
+        speed_up(model, self.dtype)
+        ends = model.generation_config.eos_token_id
+        self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
+        # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
+        # 5 GB holds 40 of 1,700 tokens for SmolLM3-3B, and only what is written takes up memory.
+        memory = 5_000_000_000 if self._large else 750_000_000 * model.dtype.itemsize
+        if model.device.type == "cuda":
+            memory = torch.cuda.mem_get_info(model.device)[0] // 2
+        self._slots = slots_for(model, self.concurrency, memory, self._large)
+
+    async def complete(self, request: Request) -> Completion:
+        prompt = self.encoder.prompt(request.messages)
+        if len(prompt) >= self._context:
+            return too_long(prompt, self._context)
+        limit = min(request.max_tokens or LOCAL_MAX_TOKENS, self._context - len(prompt))
+        pairs, future = self.encoder.verdict_ids(request.words), asyncio.get_running_loop().create_future()
+        self._waiting.append(_Sequence(request, prompt, limit, pairs, random.Random(request.random_seed), future))
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        return await future
+
+    async def close(self) -> None:
+        if self._driver:
+            await self._driver
+        self.__dict__.pop("_slots", None)
+        models.release_memory()
+
+    async def _drive(self) -> None:
+        while self._waiting or self._running:
+            for _ in range(16):  # let those just answered send their next turn before their slots are given away
+                await asyncio.sleep(0)
+            waiting, self._waiting = self._waiting, []
+            try:
+                for slot, sequence in list(self._running.items()):
+                    if sequence.future.cancelled():
+                        self._release(slot)
+                done = await asyncio.to_thread(self._step, waiting)
+                self._waiting[:0] = waiting
+            except Exception as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    error = GenprmError(f"{self.name} ran out of memory. Lower concurrency, or use vLLM.")
+                for sequence in [*waiting, *map(self._release, list(self._running))]:
+                    if not sequence.future.done():
+                        sequence.future.set_exception(error)
+                self._slots.tokens = [[] for _ in self._slots.tokens]
+                continue
+            for sequence, completion in done:
+                if not sequence.future.done():
+                    sequence.future.set_result(completion)
+
+    def _release(self, slot: int) -> _Sequence:
+        self._free.append(slot)
+        return self._running.pop(slot)
+
+    def _admit(self, waiting: list[_Sequence]) -> None:
+        """Move sequences from `waiting` to slots: first those that carry on from a free slot, then some new ones."""
+        unread = sum(max(0, len(s.prompt) - len(self._slots.tokens[slot])) for slot, s in self._running.items())
+        waiting[:] = [sequence for sequence in waiting if not sequence.future.cancelled()]
+        if not waiting:
+            return
+        candidates = waiting[: 2 * self.concurrency]
+        longest = max(len(s.prompt) + s.limit for s in (*self._running.values(), *candidates))
+        usable = self._slots.fit(longest, set(self._running))
+        candidates = [sequence for sequence in candidates if len(sequence.prompt) + sequence.limit <= self._slots.room]
+        for resuming in (True, False):
+            for sequence in list(candidates):
+                free = [slot for slot in self._free if slot < usable]
+                if not free or (not resuming and unread >= self._pass):
+                    break
+                known, held = sequence.prompt[:-1], self._slots.tokens  # the last token is read again, for its logits
+                if resuming:
+                    source = next((slot for slot in free if _goes_on_from(held[slot], known)), -1)
+                    if source < 0:
+                        continue
+                else:
+                    source = max(range(usable), key=lambda slot: shared_length(held[slot], known))
+                    coming = (shared_length(s.prompt, known) for s in self._running.values() if not s.new)
+                    if max(coming, default=0) > shared_length(held[source], known) + 16:
+                        continue  # another sequence is reading this very prefix: copy it when it is there
+                slot = source if resuming else free[0]
+                self._slots.reuse(slot, source, shared_length(held[source], known))
+                unread += len(sequence.prompt) - len(self._slots.tokens[slot])
+                self._free.remove(slot)
+                self._running[slot] = sequence
+                waiting.remove(sequence)
+                candidates.remove(sequence)
+
+    @torch.inference_mode()
+    def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
+        self._admit(waiting)
+        new, wanted, room = {}, {}, self._pass
+        for slot, sequence in self._running.items():
+            if sequence.new:
+                new[slot], wanted[slot] = sequence.new[-1:], 1
+            elif room:
+                start = len(self._slots.tokens[slot])
+                new[slot] = sequence.prompt[start : start + room]
+                wanted[slot] = int(start + room >= len(sequence.prompt))
+                room -= len(new[slot])
+        if not new:
+            return []
+        idle = _IDLE_TOKENS_IF_LARGE if self._large else _IDLE_TOKENS
+        spare = (idle - sum(map(len, new.values()))) // len(new)
+        most = max(0, min(6, spare)) if self._large else 6
+        for slot in filter(wanted.get, new) if self._slots.rewinds else ():
+            sequence = self._running[slot]
+            guesses = self._drafter.guess(sequence.recent, min(most, sequence.limit - len(sequence.new) - 1), spare)
+            new[slot] += guesses
+            wanted[slot] += len(guesses)
+        logits = self._slots.forward(new, wanted).float()
+        likeliest = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()  # NumPy's is the faster
+        done, outputs = [], zip(self._rows(logits, likeliest), likeliest, strict=True)
+        for slot in new:
+            sequence, reply, rows = self._running[slot], None, list(islice(outputs, wanted[slot]))
+            # A guess stands only if it is the very token that the sequence takes, so guessing changes no reply.
+            for place, row in enumerate(rows):
+                if place and new[slot][place - len(rows)] != sequence.new[-1]:
+                    break
+                if reply := self._take(sequence, *row):
+                    break
+            del self._slots.tokens[slot][len(sequence.prompt) + max(0, len(sequence.new) - 1) :]
+            if reply:
+                done.append((self._release(slot), reply))
+        return done
+
+    def _rows(self, logits: torch.Tensor, likeliest: list[int]) -> list[torch.Tensor]:
+        """Each read from a GPU waits for it, so the rows that are likely to be read come over together."""
+        verdicts = {token for sequence in self._running.values() for pair in sequence.pairs for token in pair}
+        asked = [] if logits.is_cpu else [row for row, token in enumerate(likeliest) if token in verdicts]
+        fetched = dict(zip(asked, logits[asked].cpu(), strict=True)) if asked else {}
+        return [fetched.get(row, own) for row, own in enumerate(logits)]
+
+    def _take(self, sequence: _Sequence, logits: torch.Tensor, likeliest: int) -> Completion | None:
+        """Add the next token, and return the reply if it ends there."""
+        request = sequence.request
+        token = _sample(logits, request, sequence.random.random()) if request.temperature else likeliest
+        if pair := verdict_pair(request, sequence.pairs, token):
+            yes, no = logits.softmax(-1)[list(pair)].tolist()
+            sequence.odds[len(sequence.new)] = yes, no
+        self._drafter.note(sequence.recent, token)
+        sequence.new.append(token)
+        ended = token in self._ends
+        tail = self.encoder.decode(sequence.new[-max(map(len, request.stop)) :]) if request.stop else ""
+        if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
+            return completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
+        return None
+
+
+def _goes_on_from(held: list[int], prompt: list[int]) -> bool:
+    """The last two tokens of a reply may be split or closed another way in the next prompt."""
+    length = len(held) - 2
+    return length > 0 and held[:length] == prompt[:length]
+
+
+def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:
+    """Draw with the request's own random number, so that a sample does not depend on its neighbours in the batch."""
+    order = None
+    if request.top_k or request.top_p:
+        logits, order = logits.topk(min(request.top_k or len(logits), len(logits)))
+    mass = (logits / (request.temperature or 1.0)).softmax(-1).cumsum(-1)
+    if request.top_p:
+        mass = mass[: int((mass < request.top_p).sum()) + 1]
+    place = min(int((mass < uniform * mass[-1]).sum()), len(mass) - 1)
+    return place if order is None else int(order[place])

@@ -1,0 +1,55 @@
+"""Causal attention as plain products. On a CPU with bfloat16 but no AMX, that is faster than the fused kernel."""
+
+from typing import Any
+
+import torch
+
+from genprm import torch_hooks
+
+_BLOCK = 96  # tokens
+_UNBIASED_KEYS = {"llama", "mistral", "qwen3", "qwen3_moe", "smollm3"}
+
+
+def bears_rounding(config: Any) -> bool:
+    """Products round the scores to bfloat16, which the fused kernel does not.
+
+    A bias on the keys, as Qwen2 has, can make the scores so large that the rounding hides their differences.
+    """
+    return config.model_type in _UNBIASED_KEYS and not getattr(config, "attention_bias", False)
+
+
+def products_suit(model: Any) -> bool:
+    return model.device.type == "cpu" and model.dtype == torch.bfloat16 and bears_rounding(model.config)
+
+
+def suits(model: Any) -> bool:
+    return products_suit(model) and not torch_hooks.has_amx()
+
+
+def in_blocks(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Each block of queries meets only the keys up to its end, so nearly half of the scores are never computed.
+
+    `queries` are scaled, belong to the last of the keys, and have the shape (key heads, tokens, group, width).
+    `mask` has a row for each token and member of the group.
+    """
+    _, count, group, _ = queries.shape
+    output = torch.empty_like(queries)
+    for start in range(0, count, _BLOCK):
+        stop = min(count, start + _BLOCK)
+        seen = keys.shape[1] - count + stop
+        own = mask[start * group : stop * group, :seen]
+        weights = torch.baddbmm(own, queries[:, start:stop].flatten(1, 2), keys[:, :seen].mT).softmax(-1)
+        output[:, start:stop] = (weights @ values[:, :seen]).unflatten(1, (-1, group))
+    return output
+
+
+def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> tuple[torch.Tensor, None]:
+    grouped = (query * options["scaling"]).unflatten(1, (key.shape[1], -1)).transpose(2, 3)
+    masks = mask[:, 0].repeat_interleave(grouped.shape[3], 1)
+    rows = [in_blocks(*row) for row in zip(grouped, key, value, masks, strict=True)]
+    return torch.stack(rows).transpose(1, 2).flatten(2, 3), None
+
+
+def use_blocks(model: Any) -> None:
+    """For whole passes through a model with plain attention."""
+    torch_hooks.use_attention(model, "genprm_blocks", _attend, masked=True)

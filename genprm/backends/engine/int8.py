@@ -1,0 +1,76 @@
+"""A model's matrix products in 8-bit integers, on x86 processors, through the oneDNN kernels that torch ships.
+
+Weights get a scale for each output, and activations one for each token, so a row's result does not depend on its
+neighbours in the batch. A few channels of a language model's activations are far larger than the rest, and would leave
+the rest no resolution. So both sides of a product are first turned by the same orthogonal matrix, which spreads those
+channels out and leaves the product as it was. That needs no calibration text.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import torch
+
+from genprm import torch_hooks
+
+_BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
+_ZERO = 128  # the fast kernels take unsigned activations
+_ROWS_AT_ONCE = 1024  # of a weight matrix, so that its float32 copy stays in the processor's cache
+
+
+@cache
+def _hadamard(size: int, dtype: torch.dtype) -> torch.Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix.to(dtype)
+
+
+def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows, turned and rounded to whole numbers from -127 to 127, and the scale of each."""
+    block = math.gcd(rows.shape[1], _BLOCK)
+    turned = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
+    largest = turned.abs().amax(1, keepdim=True).float().clamp_(min=1e-20)
+    return turned.float().mul_(127 / largest).round_(), largest / (127 * math.sqrt(block))
+
+
+class _Inputs:
+    """Queries, keys and values read one tensor, and so do the two halves of a gated layer. It is rounded once."""
+
+    def __init__(self) -> None:
+        self._last: torch.Tensor | None = None
+
+    def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if inputs is not self._last:
+            whole, scales = _rounded(inputs.reshape(-1, inputs.shape[-1]))
+            self._last, self._result = inputs, (whole.add_(_ZERO).to(torch.uint8), scales.to(inputs.dtype))
+        return self._result
+
+
+class _Product:
+    def __init__(self, layer: torch.nn.Linear, inputs: _Inputs) -> None:
+        weights = torch.empty(layer.weight.shape, dtype=torch.int8)
+        all_scales = torch.empty(len(weights))
+        for start in range(0, len(weights), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            whole, scales = _rounded(layer.weight.detach()[part].float())
+            weights[part], all_scales[part] = whole, scales[:, 0]
+        self._product = torch_hooks.int8_product(weights, all_scales, _ZERO)
+        self._bias, self._inputs = layer.bias, inputs
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        whole, scales = self._inputs(inputs)
+        outputs = self._product(whole, inputs.dtype).mul_(scales)
+        if self._bias is not None:
+            outputs.add_(self._bias)
+        return outputs.view(*inputs.shape[:-1], -1)
+
+
+def quantize(module: Any) -> None:
+    """Replace the product of every plain linear layer. No gradient passes through such a layer."""
+    inputs = _Inputs()
+    for layer in module.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.forward = _Product(layer, inputs)  # type: ignore[assignment]
+            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)

@@ -1,0 +1,59 @@
+"""Find, before any long work, what would stop a later stage."""
+
+from collections.abc import Sequence
+
+from genprm import loop, models, progress
+from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.errors import GenprmError, about
+from genprm.formats.templates import compiled
+from genprm.judges.resolve import check_judge
+from genprm.settings import Teacher
+from genprm.stages.run import Run
+from genprm.training.launch import check_trainer_arguments
+
+STAGES = ("data", "teacher", "sft", "eval")
+
+
+def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
+    """`make` runs one stage a command, so the first stage with work to do checks the settings of all that follow."""
+    recipe, ahead = run.recipe, STAGES[STAGES.index(stage) :]
+    if "data" in ahead:
+        with about("policy.prompt"):
+            compiled(recipe.policy.prompt, ("problem",))
+        if recipe.chunks.model:
+            with about("chunks"):
+                compiled(recipe.chunks.prompt, ("solution_text",))
+                check_model(parse_spec(recipe.chunks.model), recipe.chunks)
+    if "teacher" in ahead or "teacher" in recipe.eval.baselines:
+        _ = run.teaching
+        with about("teacher.prompts"):
+            _ = run.teacher_format
+        with about("teacher.model"):
+            check_judge(recipe.teacher.model, recipe.teacher, recipe.teacher.tool)
+        if recipe.teacher.model.startswith("openai:") and stage != "sft":
+            _reach(recipe.teacher, needed="teacher" in wanted or "eval" in wanted)
+    _ = run.student_format
+    with about("sft.model"):
+        models.config_file(run.student.name)
+    with about("eval"):
+        check_model(run.student, recipe.eval)
+    if "sft" in ahead:
+        check_trainer_arguments(recipe.sft)
+        if recipe.sft.dtype == "int8":
+            with about("sft"):
+                models.placement("auto", "int8")
+        if run.teaching.explain == "errors" and run.student_format.reasons_first:
+            raise GenprmError(
+                f"A '{recipe.sft.format}' student writes a reason before every verdict, and this teacher explains only "
+                "errors. Set teacher.explain=all, or sft.format=dialogue."
+            )
+
+
+def _reach(teacher: Teacher, needed: bool) -> None:
+    try:
+        with open_client(parse_spec(teacher.model), teacher) as client:
+            loop.wait(client.start())
+    except GenprmError as error:
+        if needed:
+            raise type(error)(f"teacher.model: {error}") from None
+        progress.warn(f"The teacher stage will fail as things stand. {error}")  # its server may wait for this GPU

@@ -1,0 +1,1 @@
+"""The commands beside the main job. Each reads its arguments, calls down, and prints."""

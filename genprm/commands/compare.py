@@ -1,0 +1,115 @@
+"""compare: several teachers, or ways of asking one, on the same few labelled rows. Nothing is trained."""
+
+import json
+from collections.abc import Mapping
+
+from genprm import progress
+from genprm.commands.on_files import with_steps
+from genprm.errors import GenprmError
+from genprm.evaluation.funnel import Funnel, show_precision
+from genprm.evaluation.summary import Measured
+from genprm.evaluation.tables import percent
+from genprm.formats import check_prompts
+from genprm.judges.exchange import FOLLOWED_UP
+from genprm.judges.resolve import check_judge
+from genprm.judges.teachers import asks_a_language_model, way_of
+from genprm.records import Critique, Json, Solution
+from genprm.report.calls import calls_row
+from genprm.settings import Recipe
+from genprm.sources.reader import read_solutions
+from genprm.sources.splits import drawn
+from genprm.stages.data import make_data
+from genprm.stages.run import Run
+from genprm.store.folders import RUN_VERSION, exclusive, solutions_in, writing_rows
+from genprm.store.ledger import one_cap
+
+_FIGURES = ("outcome_accuracy", "f1", "error_accuracy", "clean_accuracy", "blind_f1")
+
+
+def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None, rows: int) -> None:
+    """`recipes` holds a recipe for each teacher, by its name in the table."""
+    folder = run.out / "compare"
+    trials = {name: Run(recipe, folder) for name, recipe in recipes.items()}
+    for trial in trials.values():  # so that a fault in the last is found before the first is paid
+        check_judge(trial.recipe.teacher.model, trial.teaching, trial.teaching.tool)
+    with exclusive(folder), one_cap():
+        solutions = _rows(run, source, rows)
+        for trial in trials.values():
+            check_prompts(solutions[0], {"teacher.prompts": trial.teacher_format})
+        for stale in folder.glob("calls-*.jsonl"):
+            stale.unlink()
+        results: list[Json] = []
+        for number, (name, trial) in enumerate(trials.items(), 1):
+            results.append({"teacher": name} | _measure(trial, number, solutions))
+    _show(results, len(solutions))
+    progress.note(f"\nFor the prompts and replies of a row: genprm show --out {run.out} --row {solutions[0].id}")
+    print(json.dumps({"version": RUN_VERSION, "rows": len(solutions), "teachers": results}))
+
+
+def _rows(run: Run, source: str | None, count: int) -> list[Solution]:
+    """A file's rows are those that eval.max_rows would draw, and a recipe's are training rows. So none is wasted."""
+    if source:
+        reading = run.recipe.data
+        solutions = drawn(with_steps(source, read_solutions([source], reading)), count)
+    else:
+        small = Run(run.recipe, run.out / "compare", pilot=count)
+        if not small.data.done:
+            make_data(small)
+        solutions = drawn(list(solutions_in(small.data.path / "train.jsonl")), count)
+    if all(solution.correct is None and solution.first_error is None for solution in solutions):
+        raise GenprmError("These rows have no answers, outcomes or step labels, so a teacher cannot be scored on them.")
+    return solutions
+
+
+def _measure(trial: Run, number: int, solutions: list[Solution]) -> Json:
+    settings = trial.teaching
+    pairs: list[tuple[Solution, Critique]] = []
+    with (
+        trial.open_teacher(teaching=True) as teacher,
+        progress.track(f"Teacher {number}", len(solutions) * settings.samples, teacher.bill) as advance,
+        writing_rows(trial.out / f"calls-{number}.jsonl") as write,
+    ):
+        for solution, critique, calls in teacher.stream(solutions, settings.all_steps, advance, settings.samples):
+            pairs.append((solution, critique))
+            write(calls_row(solution, critique, calls))
+    funnel = Funnel()
+    summary = funnel.summary(trial.task.drops(funnel.watch(pairs), trial.recipe.filter, trial.recipe.seed))
+    judged, critiques = zip(*pairs, strict=True)
+    figures = Measured(judged, critiques).summary()
+    usage, kept = teacher.usage, summary["critiques_kept"]
+    return {
+        "model": settings.model,
+        "way": way_of(settings) if asks_a_language_model(trial.recipe) else None,
+        "read": summary["statuses"].get("ok", 0) / len(pairs),
+        "followed_up": sum(critique.detail == FOLLOWED_UP for critique in critiques),
+        "kept": kept / len(pairs),
+        **{key: figures.get(key) for name in _FIGURES for key in (name, f"{name}_interval")},
+        "tokens_per_kept": (usage.prompt_tokens + usage.completion_tokens) / kept if kept else None,
+        "cost": usage.cost,
+        "cost_per_kept": usage.cost / kept if kept and usage.cost is not None else None,
+        "statuses": summary["statuses"],
+        "precision": summary["precision"],
+    }
+
+
+def _show(results: list[Json], rows: int) -> None:
+    for number, result in enumerate(results, 1):
+        show_precision(result["precision"], f"Teacher {number}")
+    lines = [
+        [
+            number,
+            f"{100 * result['read']:.0f}",
+            f"{100 * result['kept']:.0f}",
+            percent(result, "outcome_accuracy"),
+            percent(result, "f1"),
+            "–" if result["tokens_per_kept"] is None else f"{result['tokens_per_kept']:.0f}",
+            progress.money(result["cost_per_kept"]),
+        ]
+        for number, result in enumerate(results, 1)
+    ]
+    header = ["", "read", "kept", "outcome agrees", "first-error F1", "tokens\na kept one", "cost\na kept one"]
+    progress.table(f"Teachers on {rows} solutions (percent, 95% intervals)", header, lines)
+    for number, result in enumerate(results, 1):
+        progress.note(f"{number}: {result['teacher']}" + (f" ({result['way']})" if result["way"] else ""))
+    if results[0]["blind_f1"] is not None:
+        progress.note(f"A blind guess gets an F1 of {100 * results[0]['blind_f1']:.1f}.")

@@ -1,0 +1,65 @@
+"""export: a run's work in the layouts that other tools read."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from genprm import models
+from genprm.errors import GenprmError, suggest
+from genprm.formats import make_format
+from genprm.judges.card import JudgeCard, judge_folder
+from genprm.records import STEPS, Json
+from genprm.report.calls import replies_in
+from genprm.stages.run import Run, verify
+from genprm.store.folders import pairs_in, write_rows
+
+_DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
+
+
+def export_run(run: Run, what: str, target: Path | None) -> Path:
+    if what not in _DEFAULTS:
+        raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _DEFAULTS)}")
+    if target and target.exists() and not (what == "merged" and target.is_dir() and not any(target.iterdir())):
+        raise GenprmError(f"{target} exists. Remove it, or name another place with --to.")
+    target = target or run.out / "export" / _DEFAULTS[what]
+    if what == "merged":
+        if (folder := judge_folder(str(run.out))) is None:
+            raise GenprmError(f"{run.out} holds no trained judge. Run `sft` first.")
+        merge_judge(folder, target)
+    else:
+        if not run.filter.exists:
+            raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
+        if what == "stepwise" and run.recipe.data.task != STEPS:
+            raise GenprmError("This run compares whole responses, so it has no step labels. Use --what chat.")
+        verify(run.filter)
+        write_rows(target, _rows(run, what))
+    return target
+
+
+def _rows(run: Run, what: str) -> Iterator[Json]:
+    if what == "replies":
+        calls = run.teacher.path / "calls.jsonl"
+        if not calls.is_file() or not calls.stat().st_size:
+            raise GenprmError(f"{run.teacher.path} holds no replies of a model. The request cache has any that exist.")
+        yield from replies_in(calls)
+        return
+    style = run.student_format
+    for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
+        if what == "chat":
+            yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
+        else:  # TRL has no unknown label, so a row ends with its last judged step
+            labels = critique.verdicts
+            yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
+
+
+def merge_judge(folder: Path, target: Path) -> None:
+    card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
+    if (folder / "scorer").is_dir():
+        raise GenprmError("This judge has two adapters, so it cannot become one model.")
+    shutil.rmtree(draft, ignore_errors=True)
+    has_head = make_format(card.format).has_head
+    models.load_model(card.base_model, models.placement()[1], folder, head=has_head).save_pretrained(draft)
+    models.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
+    card.model_copy(update={"merged": True}).write(draft)
+    shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
+    draft.rename(target)

@@ -1,0 +1,60 @@
+"""serve: load a judge, and answer until a signal comes."""
+
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from genprm import loop, progress
+from genprm.answers.grading import Grader
+from genprm.api import JudgeSettings
+from genprm.errors import GenprmError, missing_extra
+from genprm.judges.remote import KEY_VARIABLE
+from genprm.judges.resolve import open_judge
+from genprm.recipes import settle
+from genprm.records import Json
+from genprm.scoring import RewardSettings, Scorer
+
+_GRACE = 15  # seconds for open requests; with closing, that is within the 30 that Kubernetes gives a process
+
+
+def serve_judge(
+    spec: str, format_name: str | None, overrides: Sequence[str], address: tuple[str, int], sizes: Json, reward: Json
+) -> None:
+    settings, rewards = settle(JudgeSettings, {}, overrides), settle(RewardSettings, reward)
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise missing_extra("serve")
+    import uvicorn
+
+    from genprm.serving.app import Limits, make_app
+    from genprm.serving.guard import LOOPBACK
+
+    host, key = address[0], os.environ.get(KEY_VARIABLE, "").strip()
+    try:  # before the judge loads, which may take minutes
+        listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise GenprmError(f"Cannot listen on {host}:{address[1]} ({error.strerror}). Try another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets that it made
+    if host not in LOOPBACK and not key:
+        progress.warn(f"Anyone who can reach {host} can use this judge. Set {KEY_VARIABLE} to require a key.")
+    with (
+        listener,
+        open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge,
+        Grader(rewards.grader) as grader,
+    ):
+        judge.require_steps("The server")
+        for engine in judge.engines:
+            loop.wait(engine.start())
+        limits = Limits(key, **sizes, local_only=host in LOOPBACK, on_failure=rewards.on_failure)
+        app = make_app(Scorer(judge, grader, rewards.outcome_weight, rewards.splitter), limits)
+        config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=75, timeout_graceful_shutdown=_GRACE)
+        server = uvicorn.Server(config)
+        if judge.client:
+            judge.client.patience = _GRACE / 5
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        progress.note(f"Serving at {url} (the page; /docs has the API). Ctrl-C finishes the open requests, and stops.")
+        # uvicorn raises the signal again once it has drained, which would end the process before the judge closes.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        server.run([listener])

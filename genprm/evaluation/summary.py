@@ -1,0 +1,70 @@
+"""All the figures that a set of rows supports, for one judge or for the difference between two."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from genprm.errors import GenprmError, suggest
+from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
+from genprm.metrics.passes import macro_f1, matched_false_positive_rate, scored_solutions, scored_steps, threshold_curve
+from genprm.records import STEPS, Critique, Json, Solution, digest
+from genprm.tasks import guest_figures, task_named
+
+MANY_FAILURES = 0.02
+_COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
+_COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
+
+_FIGURES = [*_COMPARED, "error_accuracy", "clean_accuracy", "thinkprm_binary_f1", "weighted_vote", "majority_vote"]
+_FIGURES += ["random_choice", "oracle", "true_positive_rate", *guest_figures()]
+_FIGURES += ["calibration_error", "blind_f1", "blind_prmscore", "blind_outcome_accuracy"]
+_FIGURES += [f"solution_{name}" for name in ("false_positive_rate", "true_positive_rate", "auroc", "calibration_error")]
+
+
+def check_metric(setting: str, name: str | None) -> None:
+    """The figures of a split or a category are named by the data, so they cannot be checked ahead."""
+    if name and name not in _FIGURES and not name.startswith(("f1_", "prmscore_")):
+        raise GenprmError(f"{setting}: there is no figure '{name}'. {suggest(name, _FIGURES)}")
+
+
+class Measured:
+    """One judge's critiques of some solutions, in the same order."""
+
+    def __init__(self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str = "min") -> None:
+        self.problems = problems = Problems(solutions)
+        self.rows = digest([solution.key for solution in solutions])
+        self.figures, curve = task_named(solutions[0].task).figures(problems, solutions, critiques, aggregate)
+        judged = (solutions, critiques) if solutions[0].task == STEPS else ([], [])
+        self._steps = steps = scored_steps(*judged)
+        if len(steps.row) and solutions[0].rated_step is not None:
+            self.figures["step_macro_f1"] = macro_f1(problems, steps)
+        failures = Counter(critique.status for critique in critiques if critique.status != "ok")
+        self.failure_rate = failures.total() / len(critiques)
+        self._counts = {
+            "n": len(solutions),
+            "problems": problems.count,
+            "with_first_error": sum(solution.first_error is not None for solution in solutions),
+            "with_outcome": sum(solution.correct is not None for solution in solutions),
+            "scored_steps": len(steps.row),
+            "failed": failures.total(),
+            "failures": dict(failures),
+            "tokens_per_solution": fmean(critique.tokens for critique in critiques),
+        }
+        self._curves = {
+            "aggregate": aggregate,
+            "best_of_n_curve": curve,
+            "threshold_level": "steps" if len(steps.row) else "solutions",
+            "threshold_curve": threshold_curve(steps if len(steps.row) else scored_solutions(*judged)),
+        }
+
+    def summary(self) -> Json:
+        return self._counts | estimate(self.figures, self.problems.count) | self._curves
+
+    def false_positive_rate_at(self, true_positive_rate: Figure) -> Figure:
+        return matched_false_positive_rate(self.problems, self._steps, true_positive_rate)
+
+    def minus(self, other: "Measured") -> Json:
+        """Paired differences on the same rows. Failures count as wrong, so many of them make a difference suspect."""
+        shared = [name for name in _COMPARED if name in self.figures and name in other.figures]
+        gaps = {name: difference(self.figures[name], other.figures[name]) for name in shared}
+        flagged = max(self.failure_rate, other.failure_rate) > MANY_FAILURES
+        return estimate(gaps, self.problems.count) | {"many_failures": flagged}

@@ -1,0 +1,69 @@
+"""How a run's teacher is asked, where its recipe leaves that open."""
+
+from genprm.backends.spec import parse_spec
+from genprm.errors import GenprmError
+from genprm.judges.exchange import VOTING_TEMPERATURE
+from genprm.judges.resolve import trained_folder
+from genprm.records import STEPS
+from genprm.settings import Recipe, Teacher
+
+
+def asks_a_language_model(recipe: Recipe) -> bool:
+    """About steps, and in our prompts: a trained judge has its own, and so does another task."""
+    spec = parse_spec(recipe.teacher.model)
+    return spec.is_model and recipe.data.task == STEPS and not trained_folder(spec)
+
+
+def settled_teacher(recipe: Recipe, first_defaults: bool) -> Teacher:
+    """Whatever the first release did is None here, so that it adds nothing to a fingerprint."""
+    teacher = recipe.teacher
+    if first_defaults and not (teacher.ask == "steps" or teacher.solve_first or teacher.follow_up):
+        return teacher.model_copy(update={"ask": None, "solve_first": None, "follow_up": None, "min_read": 0.0})
+    if not asks_a_language_model(recipe):
+        if teacher.ask == "steps":
+            raise GenprmError(
+                f"teacher.ask=steps is for a language model that judges steps, not for '{teacher.model}' in this "
+                "recipe. Leave it out, or name another teacher.model."
+            )
+        return teacher.model_copy(update={"ask": None, "min_read": 0.0})
+    reason = _why_whole(teacher)
+    if teacher.ask == "steps" and reason:
+        raise GenprmError(f"teacher.ask=steps cannot be used {reason}. Set teacher.ask=whole, or leave that out.")
+    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason and not first_defaults)
+    if teacher.threshold and not by_steps:
+        raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
+    solve_first = by_steps if teacher.solve_first is None else teacher.solve_first
+    follow_up = (by_steps or not first_defaults) if teacher.follow_up is None else teacher.follow_up
+    settled = {
+        "ask": "steps" if by_steps else None,
+        "solve_first": solve_first or None,
+        "follow_up": follow_up or None,
+        "explain": (teacher.explain or "all") if by_steps else None,
+    }
+    return teacher.model_copy(update=settled)
+
+
+def _why_whole(teacher: Teacher) -> str:
+    if teacher.tool != "none":
+        return "with teacher.tool=python"
+    if teacher.rechecks:
+        return "with teacher.rechecks"
+    if teacher.ask is None and (teacher.prompts.system or teacher.prompts.first or teacher.prompts.next):
+        return "with prompts that were written for the whole solution"
+    if teacher.ask is None and teacher.batch_api:
+        return "with the Batch API, where each turn may take a day"
+    return ""
+
+
+def for_use(teacher: Teacher, teaching: bool) -> Teacher:
+    """A whole reply states its verdicts, so in teaching it needs no log-probabilities. Evaluation needs few reasons."""
+    if not teaching:
+        return teacher.model_copy(update={"explain": "errors"})
+    changes: dict[str, object] = {"logprobs": teacher.logprobs and teacher.ask == "steps"}
+    if teacher.samples > 1 and teacher.temperature is None and not teacher.model.startswith("openai:"):
+        changes["temperature"] = VOTING_TEMPERATURE  # a greedy model would repeat itself
+    return teacher.model_copy(update=changes)
+
+
+def way_of(teacher: Teacher) -> str:
+    return ("step by step" if teacher.ask == "steps" else "whole") + (", solving first" if teacher.solve_first else "")

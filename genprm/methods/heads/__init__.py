@@ -1,0 +1,1 @@
+"""Judges with a scalar head: the discriminative rival, and PRISM."""

@@ -1,0 +1,128 @@
+"""train-policy: LoRA on the policy, rewarded by a judge, and measured on held-out problems before and after."""
+
+import json
+import shutil
+from pathlib import Path
+
+from genprm import loop, models, progress
+from genprm.answers.grading import Grader, grader_stamp
+from genprm.backends.spec import Spec, open_client, parse_spec
+from genprm.errors import GenprmError
+from genprm.evaluation.tables import percent
+from genprm.formats.templates import compiled
+from genprm.judges.resolve import check_judge
+from genprm.methods.grpo.objective import WithGrpo
+from genprm.methods.grpo.settings import Grpo
+from genprm.methods.policy.settings import Learn
+from genprm.metrics.bootstrap import Problems, difference, estimate
+from genprm.policy import policy_request, solution_from
+from genprm.records import Json, Solution
+from genprm.settings import Recipe
+from genprm.sources.locate import source_stamp
+from genprm.sources.reader import graded, read_solutions
+from genprm.sources.splits import Plan
+from genprm.store.folders import RUN_VERSION, StageFolder, exclusive, write_json, write_rows
+from genprm.training.launch import launch
+
+_CODE = 1  # raise it when a change to the code changes what is trained
+_METHODS = {
+    "grpo": "plain:PolicyGrpo",
+    "critique-grpo": "critiques:CritiqueGrpo",
+    "sdpo": "critiques:Sdpo",
+    "dro": "dro:Dro",
+    "pcl": "pcl:PostCompletion",
+}
+
+
+class PolicyRewards(WithGrpo):
+    def method(self) -> str:
+        return f"genprm.methods.policy.{_METHODS[Learn.of(self.recipe).method]}"
+
+
+def _folder(recipe: Recipe, out: Path) -> StageFolder:
+    data = recipe.data
+    inputs = {name: getattr(recipe, name).essence() for name in ("data", "policy", "sft", "eval", "grpo", "learn")}
+    files = [
+        *map(source_stamp, [*data.source, *data.test_source, *data.validation_source, *recipe.eval.benchmarks]),
+        *grader_stamp(data.grader),
+    ]
+    stamps = [parse_spec(name).stamp() for name in (recipe.policy.model, Learn.of(recipe).judge)]
+    others = {"files": files, "models": stamps, "revise": recipe.solve.revise_prompt, "seed": recipe.seed}
+    return StageFolder(out, "learn", {"code": _CODE, **inputs, **others})
+
+
+def train_policy(recipe: Recipe, out: Path) -> None:
+    folder, target = _folder(recipe, out), out / "policy"
+    if target.exists() and not (out / "policy.json").is_file():
+        raise GenprmError(f"{target} exists and was not written by train-policy. Move it, or use another --out.")
+    with exclusive(out):
+        if not folder.done:
+            _train(recipe, folder)
+        facts = {name: value for name, value in folder.manifest.items() if name not in ("inputs", "stage", "loss")}
+        write_json(out / "policy.json", facts | {"version": RUN_VERSION, "method": Learn.of(recipe).method})
+        shutil.copytree(folder.path / "policy", target, dirs_exist_ok=True)
+    rows = [
+        [way, percent(own, "before"), percent(own, "after"), percent(own, "gain", "+")]
+        for way, own in facts["accuracy"].items()
+    ]
+    title = f"{Learn.of(recipe).method}: right on {facts['problems']} held-out problems (percent, 95% intervals)"
+    progress.table(title, ["", "before", "after", "gain"], rows)
+    progress.note(
+        f"{facts['optimizer_steps']} steps and {facts['rollout_tokens']} rollout tokens in "
+        f"{progress.clock(facts['seconds'])}. The adapter is in {target}."
+    )
+
+
+def _train(recipe: Recipe, folder: StageFolder) -> None:
+    spec = parse_spec(recipe.policy.model)
+    if spec.scheme not in ("", "hf"):
+        raise GenprmError("The policy is trained here, so policy.model must be a hub name or a model's folder.")
+    models.config_file(spec.name)
+    check_judge(Learn.of(recipe).judge, recipe.eval, recipe.teacher.tool)
+    compiled(recipe.solve.revise_prompt, ("feedback",))
+    plan = Plan(recipe.model_copy(update={"data": recipe.data.model_copy(update={"resample": True})}))
+    tasks = list({slot.row.problem: slot.row for slot in plan.train()}.values())
+    held = list({slot.row.problem: slot.row for slot in plan.sets["test"]}.values())
+    if not held:
+        raise GenprmError("There is nothing to measure the policy on. Set data.test_problems above 0.")
+    needing = [*held, *(tasks if Learn.of(recipe).outcome_weight or Learn.of(recipe).method == "dro" else [])]
+    for row in needing:
+        if row.answer is None:
+            raise GenprmError(f"'{row.id}' has no answer. Held-out problems, learn.outcome_weight and dro need one.")
+    solved = read_solutions(recipe.data.source, recipe.data) if Learn.of(recipe).method == "pcl" else ()
+    worked = (row for row in solved if row.correct)
+    write_rows(
+        folder.path / "worked.jsonl",
+        ({"problem": r.problem, "text": recipe.policy.separator.join(r.steps)} for r in worked),
+    )
+    for row in tasks:
+        policy_request(recipe.policy, row, 0, False)  # a faulty template is an error before the model loads
+    write_rows(folder.path / "tasks.jsonl", map(Solution.to_dict, tasks))
+    if not (folder.path / "training.json").exists():
+        launch(folder.path, spec.name, PolicyRewards(recipe), place="policy")
+    before, after = (_right(recipe, spec, adapter, held) for adapter in (None, folder.path / "policy"))
+    problems, accuracy = Problems(held), {}
+    for way in before:
+        old, new = (problems.share(each[way], [True] * len(held)) for each in (before, after))
+        accuracy[way] = estimate({"before": old, "after": new, "gain": difference(new, old)}, problems.count)
+    folder.finish(problems=len(held), accuracy=accuracy, **json.loads((folder.path / "training.json").read_text()))
+    shutil.rmtree(folder.path / "checkpoints", ignore_errors=True)
+
+
+def _right(recipe: Recipe, spec: Spec, adapter: Path | None, problems: list[Solution]) -> Json:
+    """Greedy, and with one sample at the temperature of training."""
+    result = {}
+    with Grader(recipe.data.grader) as grader, open_client(spec, recipe.policy, adapter) as client:
+        for way, temperature in (("greedy", 0.0), ("sampled", Grpo.of(recipe).temperature)):
+            changes = {
+                "temperature": temperature,
+                "top_k": None,
+                "top_p": None,
+                "max_tokens": Grpo.of(recipe).max_tokens,
+            }
+            requests = [policy_request(recipe.policy.model_copy(update=changes), row, 0, False) for row in problems]
+            with progress.track(f"Solving ({way}, {'after' if adapter else 'before'})", len(problems)) as advance:
+                replies = [r for _, r in loop.in_order(client.complete, requests, client.backend.concurrency, advance)]
+            found = (solution_from(row, 0, r, recipe.data.splitter) for row, r in zip(problems, replies, strict=True))
+            result[way] = [bool(solution and graded(solution, grader).correct) for solution in found]
+    return result

@@ -1,0 +1,1 @@
+"""Judges that compare whole responses: RRM, RM-R1, DeepSeek-GRM and PLUS."""

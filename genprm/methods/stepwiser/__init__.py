@@ -1,0 +1,1 @@
+"""StepWiser: a generative judge that goes on learning by GRPO."""

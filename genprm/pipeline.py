@@ -1,0 +1,53 @@
+"""The main job.
+
+problems ─data─▶ graded solutions ─teacher─▶ critiques ─filters─▶ kept ─sft─▶ judge ─eval─▶ metrics ─▶ report
+
+A stage reads the folder of the one before it, and writes its own. `Run` names each folder by all that decides its
+contents, so a stage that is done is skipped, and a changed setting destroys nothing.
+"""
+
+from collections.abc import Callable, Sequence
+
+from genprm import models, progress
+from genprm.checks import check_ahead
+from genprm.jobs import in_child
+from genprm.stages.data import make_data, show_data
+from genprm.stages.eval import make_eval, show_eval
+from genprm.stages.report import write_report
+from genprm.stages.run import Run
+from genprm.stages.sft import make_sft, show_sft
+from genprm.stages.teacher import make_teacher, show_teacher
+from genprm.store.folders import exclusive
+
+MAKE = {"data": make_data, "teacher": make_teacher, "sft": make_sft, "eval": make_eval}
+_SHOW = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": show_eval}
+
+
+def run_stages(run: Run, stages: Sequence[str]) -> None:
+    """Make the stages, print what each found, and keep the report and `judge/` up to date."""
+    getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
+
+    def show(stage: str) -> None:
+        _SHOW[stage](run)
+        if stage != "data":
+            write_report(run, unless_current=True)
+
+    with exclusive(run.out):
+        make_stages(run, stages, show)
+    if stages[-1] != "data":
+        progress.note(f"Report: {run.out / 'report.html'}")
+
+
+def make_stages(run: Run, stages: Sequence[str], then: Callable[[str], None] = lambda stage: None) -> None:
+    """Fill the stages' own folders. Nothing at the top of the run's folder changes."""
+    checked = False
+    for stage in stages:
+        has_work = not getattr(run, stage).done
+        if has_work and not checked:
+            check_ahead(run, stage, stages)
+            checked = True
+        if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
+            in_child(MAKE[stage], run, stage)  # to free the GPU for the next; training has its own processes anyway
+        elif has_work or stage == "teacher":  # whose filters have a folder of their own
+            MAKE[stage](run)
+        then(stage)

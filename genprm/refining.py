@@ -1,0 +1,75 @@
+"""The data stage's optional passes over the solutions that it has written: chunks, step labels and pairs."""
+
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from genprm import loop, progress
+from genprm.answers.grading import Grader
+from genprm.backends.client import Client
+from genprm.backends.spec import checked_client
+from genprm.chunks import regrouped
+from genprm.errors import GenprmError
+from genprm.labels import Labeller
+from genprm.records import STEPS, Json, Solution
+from genprm.settings import Recipe
+from genprm.store.folders import solutions_in, write_rows, writing_rows
+from genprm.tasks import task_named
+
+
+def refine(recipe: Recipe, folder: Path, sets: Json) -> Json:
+    """Rewrites the sets' files in `folder`, and returns each pass's counts."""
+    facts = {}
+    if recipe.chunks.model:
+        counts: Counter[str] = Counter()
+
+        async def chunk(solution: Solution) -> Solution:
+            changed = await regrouped(client, recipe.chunks, solution)
+            counts["regrouped" if changed else "left_as_they_were"] += 1
+            return changed or solution
+
+        with checked_client(recipe.chunks.model, recipe.chunks) as client:
+            for name, own in sets.items():
+                _rewrite(folder, own, f"Chunks ({name})", client, chunk)
+        facts["chunks"] = dict(counts, usage=asdict(client.usage))
+    if recipe.labels.rule != "none":
+        with checked_client(recipe.policy.model, recipe.policy) as client, Grader(recipe.data.grader) as grader:
+            if not loop.wait(client.can_prefill()):
+                raise GenprmError("Rollouts need a policy that continues a reply: a local one, or vLLM's server.")
+            labeller = Labeller(client, grader, recipe.policy, recipe.labels)
+            _rewrite(folder, sets["train"], "Step labels", client, labeller)
+        facts["labels"] = dict(labeller.counts, usage=asdict(client.usage))
+    if recipe.data.task != STEPS:
+        for name, own in sets.items():
+            rows = task_named(recipe.data.task).rows(solutions_in(folder / own["file"]), recipe.seed, name == "train")
+            if not rows:
+                raise GenprmError(f"'{name}' has no pair: give chosen and rejected, or right and wrong solutions.")
+            write_rows(folder / own["file"], map(Solution.to_dict, rows))
+            own |= {"solutions": len(rows), "right": 0, "wrong": 0, "ungraded": len(rows)}
+    return facts
+
+
+def show_passes(passes: Json, total: int) -> None:
+    chunks, labels = passes.get("chunks"), passes.get("labels")
+    if chunks:
+        left = chunks.get("left_as_they_were", 0)
+        progress.note(f"Chunks: {chunks.get('regrouped', 0)} solutions regrouped, {left} left as they were.")
+    if labels:
+        spent = [f"{labels[key]} {key.replace('_', ' by ')} search" for key in sorted(labels) if "rollouts" in key]
+        progress.note(
+            f"Step labels for {labels.get('labelled', 0)} of {total} solutions: {', '.join(spent) or 'none'}."
+        )
+        if "searched" in labels:
+            agree = "{searches_agree} of {searched}".format(**labels)
+            progress.note(f"The searches agree on {agree}; the full one's labels are used.")
+
+
+def _rewrite(
+    folder: Path, own: Json, title: str, client: Client, work: Callable[[Solution], Coroutine[Any, Any, Solution]]
+) -> None:
+    path = folder / own["file"]
+    with progress.track(title, own["solutions"], client.bill) as advance, writing_rows(path) as write:
+        for _, solution in loop.in_order(work, solutions_in(path), client.backend.concurrency, advance):
+            write(solution.to_dict())

@@ -1,0 +1,49 @@
+"""The tables of formats, backends and guests. An entry is the name of a class, so it loads only when it is chosen."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+FORMATS = {
+    "compact": "genprm.formats.stepwise:Compact",
+    "genprm": "genprm.formats.stepwise:GenPrm",
+    "thinkprm": "genprm.formats.whole:WholeFormat",
+    "direct": "genprm.formats.stepwise:Direct",
+    "dialogue": "genprm.formats.dialogue:Dialogue",
+}
+
+# By the scheme of a SPEC. Each is called with the SPEC, an adapter or None, and the engine's settings.
+BACKENDS = {
+    "openai": "genprm.backends.openai_batch:endpoint_backend",
+    "vllm": "genprm.backends.vllm_engine:VllmBackend",
+    "hf": "genprm.backends.engine.backend:TransformersBackend",
+}
+
+# All that the core knows of `methods/`, by kind and name. It runs with this table empty.
+GUESTS = {
+    ("section", "prism"): "genprm.methods.heads.settings:Prism",
+    ("section", "grpo"): "genprm.methods.grpo.settings:Grpo",
+    ("section", "responses"): "genprm.methods.responses.settings:Responses",
+    ("section", "learn"): "genprm.methods.policy.settings:Learn",
+    ("objective", "discriminative"): "genprm.methods.heads.objective:Discriminative",
+    ("objective", "prism"): "genprm.methods.heads.objective:PrismPairs",
+    ("objective", "grpo"): "genprm.methods.stepwiser.objective:StepRewards",
+    ("comparison objective", "generative"): "genprm.methods.responses.objective:Distilled",
+    ("comparison objective", "grpo"): "genprm.methods.responses.objective:Rewarded",
+    ("task", "comparison"): "genprm.methods.responses.task:Comparison",
+    ("format", "marked"): "genprm.methods.heads.marked:Marked",
+    ("format", "rrm"): "genprm.methods.responses.formats:Rrm",
+    ("format", "rm-r1"): "genprm.methods.responses.formats:RmR1",
+    ("format", "grm"): "genprm.methods.responses.formats:Grm",
+    ("format", "plus"): "genprm.methods.responses.formats:Summary",
+    ("judge", "head"): "genprm.methods.heads.judge:open_head_judge",
+    ("judge", "response"): "genprm.methods.responses.judges:open_response_judge",
+    ("command", "train-policy"): "genprm.methods.policy.command:train_policy",
+}
+
+
+def guest_names(kind: str) -> list[str]:
+    return [name for own_kind, name in GUESTS if own_kind == kind]
+
+
+def guest(kind: str, name: str) -> Any:
+    return resolve_name(GUESTS[kind, name])

@@ -1,0 +1,370 @@
+"""The settings of the main job, in typed sections. A guest keeps its own beside its code."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from genprm import registry
+from genprm.records import STEPS, Json
+
+RECIPE_VERSION = 1
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Size = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+NotNegative = Annotated[float, Field(ge=0, strict=True)]
+Share = Annotated[float, Field(gt=0, le=1, strict=True)]
+Weight = Annotated[float, Field(ge=0, le=1, strict=True)]
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], Listed]
+ToolName = Literal["none", "calculator", "python"]
+
+
+def _from_file(value: object) -> object:
+    """`{ file = "PATH" }` stands for the file's text. A run then depends on that text, and not on the path."""
+    if not isinstance(value, dict):
+        return value
+    if list(value) != ["file"] or not isinstance(value["file"], str):
+        raise ValueError('a template is a text, or { file = "PATH" }')
+    try:
+        return Path(value["file"]).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        reason = f"cannot read the template {value['file']} ({error.strerror})"
+        raise ValueError(f"{reason}. Give its path from the current folder") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"the template {value['file']} is not UTF-8 text. Save it as UTF-8") from None
+
+
+Template = Annotated[str, BeforeValidator(_from_file)]
+
+
+def _one_of(names: list[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(f"it must be one of {', '.join(names)}")
+        return name
+
+    return AfterValidator(check)
+
+
+def unwritten(default: Any) -> Any:
+    """A field that is stored only when it is set, so the fingerprints and files that lack it stay as they are."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    operational: ClassVar[frozenset[str]] = frozenset()  # settings that change no result
+
+    def essence(self) -> Json:
+        """The settings that decide the result. Defaults are left out, so a new setting renames no stored folder."""
+        return self.model_dump(mode="json", exclude=set(self.operational), exclude_defaults=True)
+
+
+class Engine(Section):
+    """How to run or reach a model."""
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fastest"] = "auto"
+    template_args: Json = {}
+    replies: Names = []
+    concurrency: Count | None = None
+    engine_args: Json = {}
+    workers: Size = 0
+    ray_address: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    extra_body: Json = {}
+    timeout: Positive = 600
+    retries: Size = 6
+    requests_per_minute: Positive | None = None
+    batch_api: bool = False
+    price_input: NotNegative | None = None
+    price_output: NotNegative | None = None
+    max_cost: Positive | None = None
+
+    operational = frozenset(
+        {"device", "concurrency", "workers", "ray_address", "api_key_env", "timeout", "retries"}
+        | {"requests_per_minute", "batch_api", "price_input", "price_output", "max_cost", "replies"}
+    )
+
+    def sharing_a_gpu(self) -> Self:
+        """Left to itself, vLLM takes nearly all of a GPU's memory."""
+        return self.model_copy(update={"engine_args": {"gpu_memory_utilization": 0.4} | self.engine_args})
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        prices = self.price_input, self.price_output
+        if None in prices and (self.max_cost or any(prices)):
+            raise ValueError("a cost needs both price_input and price_output (dollars a million tokens)")
+        for name in (*self.engine_args, *self.extra_body):
+            if re.search(r"(^|_)(token|key|secret|password)$", name, re.IGNORECASE) and not name.endswith("cache_key"):
+                raise ValueError(f"'{name}' would be stored with the run; keep secrets in the environment")
+        return self
+
+
+class Generation(Engine):
+    """How to sample from it."""
+
+    max_tokens: Count | None = None
+    temperature: NotNegative | None = None
+    top_p: Share | None = None
+    top_k: Count | None = None
+    seed: int | None = None
+
+
+class Judging(Generation):
+    """How a judge is asked."""
+
+    votes: Count = 1
+    logprobs: bool = True
+    threshold: Share | None = None
+    rechecks: Size = 0
+    solve_first: bool | None = None
+    follow_up: bool | None = None
+    explain: Literal["none", "errors", "all"] | None = None
+
+    @model_validator(mode="after")
+    def _has_scores(self) -> Self:
+        if self.threshold and not self.logprobs:
+            raise ValueError("a threshold needs scores between 0 and 1: leave logprobs on")
+        return self
+
+
+class Prompts(Section):
+    """Jinja templates that replace a format's own."""
+
+    system: Template | None = None
+    first: Template | None = None
+    next: Template | None = None
+    solve: Template | None = unwritten(None)
+    why: Template | None = unwritten(None)
+
+
+class Reading(Section):
+    """How to understand a file of problems or solutions."""
+
+    columns: dict[str, str] = {}
+    grader: Annotated[str, Field(pattern=r"^(math|exact|choice|[\w.]+:\w+)$")] = "math"
+    splitter: Literal["auto", "paragraph", "line", "sentence"] = "auto"
+    skip_bad_rows: bool = False
+    pairs: bool = False  # read a preference row as one comparison, not as two solutions
+
+    @property
+    def task(self) -> str:
+        return "comparison" if self.pairs else STEPS
+
+
+class Data(Reading):
+    source: Names = ["bundled:train"]
+    test_source: Names = []
+    validation_source: Names = []
+    label_fraction: Share = 1.0
+    label_count: Count | None = None
+    test_problems: Size = 64
+    validation_problems: Size = 0
+    test_samples: Count = 4
+    resample: bool = False
+    balance: bool = False
+
+
+class Example(Section):
+    problem: str
+    solution: str
+    columns: dict[str, str] = {}  # its values for the extra columns that the prompt uses
+
+
+class Policy(Generation):
+    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    samples: Count = 4
+    system: Template | None = None
+    prompt: Template = "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}."
+    examples: list[Example] = []
+    separator: Annotated[str, Field(min_length=1)] = "\n\n"
+
+
+class Teacher(Judging):
+    model: str = "calculator"
+    ask: Literal["whole", "steps"] | None = None
+    samples: Count = 1
+    tool: Literal["none", "python"] = "none"
+    all_steps: bool = False
+    prompts: Prompts = Field(default_factory=Prompts)
+    explain: Literal["errors", "all"] | None = None
+    min_read: Weight = 0.5
+
+    operational = Engine.operational | {"min_read"}
+
+
+class Filter(Section):
+    agreement: Literal["outcome", "steps", "consensus", "none"] = "outcome"
+    drop_reference: bool = True
+    max_words: Count | None = None
+    per_solution: Count = 1
+    balance: Annotated[float, Field(ge=1, strict=True)] | None = None
+    max_kept: Count | None = None
+    min_kept: Count = 8
+    allow_one_verdict: bool = False
+
+    operational = frozenset({"min_kept", "allow_one_verdict"})
+
+
+class Sft(Section):
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    objective: Annotated[str, _one_of(["generative", *registry.guest_names("objective")])] = "generative"
+    pairs: Count | None = None
+    format: Annotated[str, _one_of(list(registry.FORMATS))] = "compact"
+    tool: Literal["auto", "none", "calculator", "python"] = "auto"
+    prompts: Prompts = Field(default_factory=Prompts)
+    rank: Count = 16
+    alpha: Count = 32
+    target_modules: Names = ["all-linear"]
+    learning_rate: Positive = 2e-4
+    epochs: Positive = 1
+    batch_size: Count = 8
+    micro_batch_size: Count = 4
+    max_length: Count = 4096
+    dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = "auto"
+    top_layers: Count | None = None
+    verdict_weight: Positive = 1.0
+    solve_first: bool = False
+    template_args: Json = {}
+    processes: Count | None = None
+    trainer: Json = {}
+
+    operational = frozenset({"processes", "micro_batch_size"})
+
+    @property
+    def judging_dtype(self) -> Literal["auto", "fastest"]:
+        return "fastest" if self.dtype in ("int8", "fastest") else "auto"
+
+
+class Eval(Judging):
+    backend: Literal["auto", "hf", "vllm"] = "auto"
+    benchmarks: Names = []
+    max_rows: Count | None = None
+    baselines: Annotated[list[Literal["untrained", "untrained_direct", "teacher"]], Listed] = [
+        "untrained",
+        "untrained_direct",
+        "teacher",
+    ]
+    aggregate: Literal["min", "last", "mean", "product"] = "min"
+    target_fpr: Share | None = None
+    tune_threshold: bool = False
+    sets: Names = []
+    scale_votes: list[Count] = []
+    scale_rechecks: list[Count] = []
+
+
+class Solve(Section):
+    source: Names = []
+    problems: Count | None = None
+    methods: Annotated[list[Literal["best_of_n", "beam", "chunk_reset", "revise"]], Listed] = [
+        "best_of_n",
+        "beam",
+        "chunk_reset",
+        "revise",
+    ]
+    pick: Literal["weighted_vote", "score"] = "weighted_vote"
+    samples: Count = 8
+    beams: Count = 2
+    width: Count = 4
+    attempts: Count = 5
+    revisions: Count = 3
+    max_steps: Count = 20
+    revise_prompt: Template = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
+
+
+class Chunks(Generation):
+    model: str | None = None
+    tries: Count = 4
+    prompt: Template = (
+        "Copy this solution exactly, and put each run of text that serves one purpose inside <chunk></chunk>. "
+        "Change, add and leave out nothing.\n\n{{ solution_text }}"
+    )
+
+
+class Labels(Section):
+    rule: Literal["none", "abs_q", "relative_progress", "rel_ratio", "rel_effective"] = "none"
+    rollouts: Count = 8
+    search: Literal["full", "binary", "both"] = "full"
+    ratio: Positive = 0.8
+    alpha: NotNegative = 0.4
+    best_of: Count = 4
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
+        if self.search != "full" and self.rule != "abs_q":
+            raise ValueError("a binary search needs rule = 'abs_q'; the other rules compare each step with the last")
+        return self
+
+
+Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
+
+
+class Ablate(Section):
+    grid: Grids = []
+    arms: dict[str, Json] = {}
+    tune: Grids = []
+    tune_metric: str | None = None
+    metric: str | None = None
+    reference: str | None = None
+    equal_kept: bool = False
+    jobs: Count = 1
+
+
+class Recipe(Section):
+    """`recipes.FullRecipe` adds the guests' sections."""
+
+    version: Literal[1] = 1
+    seed: int = 0
+    data: Data = Field(default_factory=Data)
+    policy: Policy = Field(default_factory=Policy)
+    teacher: Teacher = Field(default_factory=Teacher)
+    filter: Filter = Field(default_factory=Filter)
+    sft: Sft = Field(default_factory=Sft)
+    eval: Eval = Field(default_factory=Eval)
+    solve: Solve = Field(default_factory=Solve)
+    chunks: Chunks = Field(default_factory=Chunks)
+    labels: Labels = Field(default_factory=Labels)
+    ablate: Ablate = Field(default_factory=Ablate)
+
+    @property
+    def guests(self) -> list["GuestSection"]:
+        return [section for _, section in self if isinstance(section, GuestSection)]
+
+    @model_validator(mode="after")
+    def _sections_fit(self) -> Self:
+        for guest in self.guests:
+            guest.check(self)
+        sft, evaluation = self.sft, self.eval
+        if sft.dtype == "int8" and not sft.top_layers:
+            raise ValueError("sft.dtype=int8 is for frozen layers: set sft.top_layers")
+        if sft.solve_first and (sft.format, sft.objective, self.data.task) != ("dialogue", "generative", STEPS):
+            raise ValueError("sft.solve_first needs sft.format=dialogue and the generative objective")
+        if (evaluation.rechecks or evaluation.scale_rechecks) and sft.format != "thinkprm":
+            raise ValueError("rechecks need sft.format=thinkprm")
+        if sum(map(bool, (evaluation.threshold, evaluation.tune_threshold, evaluation.target_fpr))) > 1:
+            raise ValueError("choose eval.tune_threshold or eval.target_fpr, or set eval.threshold")
+        for name in ("tune_threshold", "target_fpr"):
+            if getattr(evaluation, name) and not self.data.validation_problems:
+                raise ValueError(f"eval.{name} is fitted on validation data: set data.validation_problems above 0")
+        if evaluation.target_fpr and not evaluation.logprobs:
+            raise ValueError("eval.target_fpr needs scores between 0 and 1: leave eval.logprobs on")
+        return self
+
+
+class GuestSection(Section):
+    """A guest's own section of a recipe."""
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        return next(section for section in recipe.guests if isinstance(section, cls))
+
+    def check(self, recipe: Recipe) -> None:
+        """Raise ValueError if it does not go with the rest of the recipe."""
+
+    def stamp(self, stage: str, recipe: Recipe) -> Json:
+        """What it adds to a stage's fingerprint. Empty values are left out."""
+        return {}

@@ -1,0 +1,183 @@
+"""Which rows go into which split. It is settled from the sources alone, before any model is called."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genprm.answers.grading import Grader
+from genprm.errors import GenprmError
+from genprm.records import Json, Solution, digest, problem_key
+from genprm.settings import Recipe
+from genprm.sources.reader import Reader, graded
+from genprm.store.tally import Tally
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A solution that exists, or (with `sample`) one that the policy is to write for this problem."""
+
+    row: Solution
+    sample: int | None = None
+
+
+def keys_of(row: Solution) -> set[str]:
+    """PRMBench rewrites some problems; the original leaks just the same."""
+    return {problem_key(text) for text in (row.problem, row.original_problem) if isinstance(text, str)}
+
+
+def _of_problem(row: Solution) -> str:
+    return digest(problem_key(row.problem))
+
+
+def _draw(row: Solution) -> str:
+    """A problem's solutions stay together, for best-of-N. Single steps are drawn across problems, unrated last."""
+    if row.rated_step is None:
+        return _of_problem(row)
+    return digest(row.key) if row.step_labels and row.step_labels[-1] is not None else "~"
+
+
+def drawn(rows: list[Solution], count: int) -> list[Solution]:
+    return sorted(sorted(rows, key=_draw)[:count], key=_of_problem)
+
+
+def _opposites(slots: list[Slot], grader: Grader) -> list[tuple[Slot, Slot]]:
+    """A right solution with a wrong one, until the rarer kind runs out."""
+    outcomes = [(slot, graded(slot.row, grader).correct) for slot in slots]
+    right, wrong = ([slot for slot, outcome in outcomes if outcome is side] for side in (True, False))
+    return list(zip(right, wrong, strict=False))
+
+
+def unsolved(row: Solution) -> Solution:
+    unknown: Json = dict.fromkeys(("correct", "step_labels", "first_error", "unfinished", "reference_solution"))
+    return replace(row, steps=(), **unknown)
+
+
+class Plan:
+    """Held-out sets are kept in memory. The training pool is streamed, so it may be large."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, data = recipe, recipe.data
+        self.counts: Counter[str] = Counter()
+        self.samples = False  # whether the policy is needed
+        self._pool = Reader(data.source, data)
+        self.sets: dict[str, list[Slot]] = {}
+        self._benchmark: set[str] = set()
+        for source in recipe.eval.benchmarks:
+            rows = list(Reader([source], data.model_copy(update={"columns": {}})))  # those are the training file's
+            self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
+            for row in rows:
+                if not row.steps:
+                    raise GenprmError(f"{source}: '{row.id}' has no solution to judge. Use data.test_source to sample.")
+            if recipe.eval.max_rows:
+                rows = drawn(rows, recipe.eval.max_rows)
+            name = f"./{source}" if source in ("train", "test", "validation") else source
+            self.sets[name] = [Slot(row) for row in rows]
+        self._held: set[str] = set()
+        test = self._hold_out(data.test_source, data.test_problems, set() if data.test_source else self._benchmark)
+        taken = self._benchmark | self._held
+        validation = self._hold_out(data.validation_source, data.validation_problems, taken, data.balance)
+        self.sets = {"test": test, "validation": validation} | self.sets
+        self._choose_labels()
+        self.counts["skipped_bad_rows"] = self._pool.skipped
+
+    def train(self) -> Iterator[Slot]:
+        return (slot for slot, chosen in zip(self._candidates(Counter(), True), self._chosen, strict=True) if chosen)
+
+    def _slots(self, row: Solution, samples: int) -> list[Slot]:
+        if row.steps and not row.reference_solution and not self.recipe.data.resample:
+            return [Slot(row)]
+        self.samples = True
+        problem = unsolved(row)
+        return [Slot(problem, sample) for sample in range(samples)]
+
+    def _hold_out(self, sources: list[str], count: int, taken: set[str], balance: bool = False) -> list[Slot]:
+        """The first `count` problems of an order that does not depend on the seed, so that seeds share a test set."""
+        if not count:
+            return []
+        data = self.recipe.data
+        reader = Reader(sources, data) if sources else self._pool
+        problems: dict[str, list[Solution]] = defaultdict(list)  # the first of the order, and at least one more
+        last = "~"  # sorts after every key
+        for row in reader:
+            key = problem_key(row.problem)
+            if key <= last and taken.isdisjoint(keys_of(row)):
+                problems[key].append(row)
+                if len(problems) > count + 1:
+                    del problems[max(problems)]
+                    last = max(problems)
+        if sources and not problems:
+            raise GenprmError(f"Every problem of {', '.join(sources)} is a test or benchmark problem.")
+        if not sources and count >= len(problems):
+            raise GenprmError(
+                f"{', '.join(data.source)} has {len(problems)} usable problems, too few to hold out {count}. "
+                "Lower data.test_problems or data.validation_problems, or name a data.test_source."
+            )
+        slots: dict[str, list[Slot]] = defaultdict(list)
+        for key in sorted(problems)[:count]:
+            for row in problems[key]:
+                self._held |= keys_of(row)
+                slots[key] += self._slots(row, data.test_samples)
+        # Drawn by hash, since files are often sorted by outcome.
+        draws = [sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots)]
+        plain = [slot for own in draws for slot in islice(own, data.test_samples)]
+        if not balance:
+            return plain
+        with Grader(data.grader) as grader:
+            pairs = [pair for own in draws for pair in _opposites(own, grader)[: max(1, data.test_samples // 2)]]
+            pairs = pairs or _opposites(plain, grader)  # where no problem has both kinds
+        return [slot for pair in pairs for slot in pair] or plain
+
+    def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
+        sampled = Tally()
+        leaked: set[str] = set()
+        for row in self._pool.rows(named):
+            key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
+            keys = keys_of(row) if row.original_problem else {key}
+            if keys & self._benchmark:
+                leaked.add(key)
+            elif row.not_for_training:
+                counts["marked_not_for_training"] += 1
+            elif not keys & self._held and (slots[0].sample is None or sampled.add(key) == 1):
+                yield from slots
+        counts["benchmark_problems_removed"] = len(leaked)
+
+    def _choose_labels(self) -> None:
+        """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
+        data, seed = self.recipe.data, self.recipe.seed
+        slots = self._candidates(self.counts, named=False)
+        ranks = np.fromiter((int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in slots), np.int64)
+        if not len(ranks):
+            raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
+        order = np.argsort(ranks, kind="stable")
+        if data.balance:
+            order = self._alternating(order)
+        size = round(min(data.label_count or len(order), len(order)) * data.label_fraction)
+        self._chosen = np.zeros(len(ranks), dtype=bool)
+        self._chosen[order[: max(1, size)]] = True
+        self.counts.update(pool=len(ranks), chosen=max(1, size))
+
+    def _alternating(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Right and wrong solutions in turn, until the rarer kind runs out."""
+        with Grader(self.recipe.data.grader) as grader:
+            slots = self._candidates(Counter(), named=False)
+            outcomes = np.array([graded(slot.row, grader).correct for slot in slots], dtype=float)[order]
+        sides = [order[outcomes == side] for side in (1, 0)]
+        count = min(map(len, sides))
+        if not count:
+            raise GenprmError("data.balance needs right and wrong solutions in data.source; it cannot steer sampling.")
+        return np.stack([side[:count] for side in sides], axis=1).ravel()
+
+
+def piloted(slots: list[Slot], problems: int) -> list[Slot]:
+    """The rows of a few problems, the one with the longest row among them."""
+    if not slots:
+        return []
+    longest = max(slots, key=lambda slot: len(slot.row.problem) + len(slot.row.text))
+    wanted = set(
+        islice(dict.fromkeys([longest.row.problem, *sorted((s.row.problem for s in slots), key=digest)]), problems)
+    )
+    return [slot for slot in slots if slot.row.problem in wanted]

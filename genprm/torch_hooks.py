@@ -1,0 +1,54 @@
+"""Every private or unstable part of torch and transformers that genprm calls. Check these first after an upgrade."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def has_bfloat16() -> bool:
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def has_amx() -> bool:
+    return bool(torch.cpu._is_amx_tile_supported())
+
+
+def has_avx2() -> bool:
+    return bool(torch.cpu._is_avx2_supported())
+
+
+def has_int8() -> bool:
+    """Without VNNI, oneDNN adds pairs of 8-bit products in 16 bits, where they overflow in silence."""
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported())
+
+
+def packed_product(layer: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The layer's product, on weights that are laid out for oneDNN once, and not at every call."""
+    packed, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 64), layer.bias
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+
+
+def int8_product(weights: torch.Tensor, scales: torch.Tensor, zero: int) -> Callable[..., torch.Tensor]:
+    """From unsigned 8-bit inputs, in which `zero` stands for 0, to outputs of a floating type."""
+    packed = torch.ops.onednn.qlinear_prepack(weights, [64, weights.shape[1]])
+    zeros = torch.zeros(len(weights), dtype=torch.long)
+    return lambda inputs, dtype: torch.ops.onednn.qlinear_pointwise(
+        inputs, 1.0, zero, packed, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
+    )
+
+
+def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: bool) -> None:
+    """Put our own attention into a model. Unless `masked`, transformers builds no mask for it."""
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import eager_mask
+
+    AttentionInterface.register(name, attend)
+    if masked:
+        AttentionMaskInterface.register(name, eager_mask)
+    model.set_attn_implementation(name)
+
+
+def keep_to_one_gpu(arguments: Any) -> None:
+    """Left alone, a Trainer in one process spreads over all GPUs, and so grows the batch."""
+    arguments._n_gpu = min(1, arguments.n_gpu)

@@ -1,0 +1,77 @@
+"""How kept critiques become a judge. The main objective is here; a guest may bring another, as a subclass."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from genprm import registry
+from genprm.errors import GenprmError
+from genprm.filters import Pairs
+from genprm.formats import make_format
+from genprm.formats.base import Format
+from genprm.records import STEPS, Json
+from genprm.settings import Recipe, ToolName
+from genprm.training.rows import RowMaker
+
+if TYPE_CHECKING:  # torch is loaded in the training process alone
+    from genprm.training.job import Job
+
+Kept = Callable[[], Pairs]  # reads them anew at each call, since they may not fit in memory
+RowFiles = Iterable[tuple[str, Iterable[Json | None]]]
+
+
+class Objective:
+    """The student learns to write the critiques. Its folder is loaded by the judge that its format names."""
+
+    maker = RowMaker
+    spreads = True  # whether it can train in one process for each GPU
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    def student_format(self) -> Format:
+        sft, teacher = self.recipe.sft, self.recipe.teacher
+        offered: ToolName = "calculator" if teacher.model == "calculator" else teacher.tool
+        usable = make_format(sft.format).tools if sft.format != "thinkprm" else ("none",)
+        if sft.tool == "auto":
+            return make_format(sft.format, sft.prompts, offered if offered in usable else "none")
+        if sft.tool not in usable:
+            raise GenprmError(
+                f"A '{sft.format}' student cannot use sft.tool={sft.tool}; it takes {' or '.join(usable)}."
+            )
+        if sft.tool not in ("none", offered):
+            remedy = {"python": "teacher.tool=python, with a language model", "calculator": "teacher.model=calculator"}
+            raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher lacks. Set {remedy[sft.tool]}.")
+        return make_format(sft.format, sft.prompts, sft.tool)
+
+    def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
+        """Each is written to NAME.jsonl before the next is asked for, and `fit` reads it as `job.rows(NAME)`."""
+        yield "rows", maker(kept())
+
+    def fit(self, job: "Job") -> Any:
+        """Runs in the training process, and returns the model whose adapter is saved."""
+        from genprm.training.trainer import fit_rows
+
+        model, rows = job.new_model(), job.rows("rows")
+        if rows:
+            fit_rows(job, model, rows)
+        return model
+
+    def card(self) -> Json:
+        """What the judge's card says beyond the usual."""
+        return {}
+
+    def untrained(self, role: str) -> Format | None:
+        """How the base model is asked in this baseline; None where the baseline makes no sense."""
+        return make_format("direct") if role == "untrained_direct" else self.student_format()
+
+    def facts(self, manifest: Json) -> Json:
+        """More columns for an ablation's table, from the sft stage's manifest."""
+        return {}
+
+
+def objective_of(recipe: Recipe) -> Objective:
+    task, name = recipe.data.task, recipe.sft.objective
+    if (task, name) == (STEPS, "generative"):
+        return Objective(recipe)
+    kind: type[Objective] = registry.guest("objective" if task == STEPS else f"{task} objective", name)
+    return kind(recipe)

@@ -1,0 +1,36 @@
+"""The untrained student's own solution to each problem, as it will write one when it judges."""
+
+from collections.abc import Iterable
+
+from genprm import loop, progress
+from genprm.backends.base import Spec
+from genprm.backends.spec import open_client
+from genprm.errors import GenprmError
+from genprm.formats.base import Format
+from genprm.judges.exchange import Exchange, Failed
+from genprm.records import Solution
+from genprm.settings import Recipe
+
+SHORT_REPLY = 256  # tokens, for a brief solution or a reason
+
+
+def own_solutions(recipe: Recipe, student: Spec, style: Format, rows: Iterable[Solution]) -> dict[str, str]:
+    """By the prompt that asks for one."""
+    sft = recipe.sft
+    changes = {"max_tokens": SHORT_REPLY, "template_args": sft.template_args, "votes": 1, "dtype": sft.judging_dtype}
+    changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
+    settings = recipe.eval.model_copy(update=changes)
+    problems = {style.solving(row)[0].text: row for row in rows}
+
+    async def solve(solution: Solution) -> str:
+        try:
+            return await Exchange(client, style, settings).solve(solution)
+        except Failed as failed:
+            raise GenprmError(
+                f"sft.solve_first: {student.name} gave no solution to '{solution.id}' in {SHORT_REPLY} tokens "
+                f"({failed.status}). If it thinks first, turn that off in sft.template_args."
+            ) from None
+
+    with open_client(student, settings) as client, progress.track("The student's own solutions", len(problems)) as tick:
+        done = loop.in_order(solve, problems.values(), client.backend.concurrency, tick)
+        return dict(zip(problems, (own for _, own in done), strict=True))

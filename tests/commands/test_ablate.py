@@ -1,0 +1,228 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from genprm import models
+from genprm.answers.grading import Grader
+from genprm.errors import GenprmError
+from genprm.evaluation.ablation import write_csv
+from genprm.evaluation.grid import cells_of
+from genprm.evaluation.summary import Measured
+from genprm.metrics.passes import best_threshold, scored_solutions
+from genprm.recipes import load_recipe
+from genprm.sources.reader import graded
+from genprm.sources.splits import Plan
+from tests.helpers import ROOT, browser_page, lines_of, scored, solution, sums, write_jsonl
+
+pytestmark = pytest.mark.usefixtures("trains_here")
+PLAN = """
+[eval]
+baselines = []
+[filter]
+min_kept = 2
+[ablate]
+reference = "head"
+grid = [{ data.label_fraction = [0.5, 1.0] }, { data.label_fraction = 0.5, seed = 1 }]
+arms.direct = { sft.format = "direct" }
+arms.head = { sft.objective = "discriminative" }
+arms.broken = { sft.max_length = 2 }
+"""
+
+
+def table():
+    return list(csv.DictReader(Path("run/ablation.csv").read_text().splitlines()))
+
+
+def test_a_grid_shares_its_work_survives_a_failure_and_resumes(cli, small_run, monkeypatch):
+    Path("plan.toml").write_text(PLAN)
+    result = cli("ablate", *small_run, "--plan", "plan.toml")
+    rows = table()
+    assert [row["status"] for row in rows] == ["ok", "ok", "failed"] * 3 and "sft.max_length" in rows[2]["error"]
+    assert [(row["labels_consulted"], row["optimizer_steps"]) for row in rows[::3]] == [
+        ("10", "5"),
+        ("20", "10"),
+        ("10", "5"),
+    ]
+    assert len(list(Path().glob("run/teacher/*"))) == 3 and not Path("run/judge").exists()
+    (curve,) = json.loads(Path("run/ablation.json").read_text())["curves"]
+    small, _, _, reference = curve["points"]
+    seeds = [float(rows[n]["f1"]) for n in (0, 6)]
+    assert (small["value"], small["spread"]) == (pytest.approx(sum(seeds) / 2), sorted(seeds))
+    assert small["gain"] == pytest.approx(small["value"] - reference["value"])
+    assert "Failed cells: broken" in result.err
+    with browser_page() as (page, faults):
+        page.goto(Path("run/report.html").resolve().as_uri())
+        assert (page.locator("figure").first.locator("circle").count(), faults) == (4, [])
+
+    monkeypatch.setattr(models, "load_model", None)
+    cli("ablate", *small_run, "--plan", "plan.toml")
+    assert table() == rows
+
+
+def test_tuning_sees_the_validation_split_alone(cli, small_run):
+    settings = ["sft.objective=discriminative", "data.validation_problems=6", "eval.tune_threshold=true"]
+    tune = ["ablate.tune.sft.learning_rate=[1e-3,1e-2]", "ablate.tune.sft.max_length=[2,512]"]
+    result = cli("ablate", *small_run, *settings, "ablate.grid.seed=0", *tune)
+    assert table()[0]["failed_trials"] == "2" and "lost 2 of its tuning trials" in result.err
+    assert [len(list(Path().glob(f"run/eval/*/judge/{name}.jsonl"))) for name in ("validation", "test")] == [2, 1]
+    assert table()[0]["sft.learning_rate"] in ("0.001", "0.01")
+
+
+def test_a_grid_may_have_its_own_trials(tmp_path):
+    (tmp_path / "plan.toml").write_text("""
+        [ablate]
+        tune = { sft.epochs = [1, 2] }
+        grid = [{ seed = 0 }, { seed = 1, tune = [{ sft.rank = [2, 4], sft.epochs = 3 }, { sft.rank = 8 }] }]
+    """)
+    shared, own = cells_of(load_recipe("smoke", ["sft.epochs=5", "sft.rank=1"], str(tmp_path / "plan.toml")))
+    tried = [[(recipe.sft.rank, recipe.sft.epochs) for _, recipe in cell.candidates] for cell in (shared, own)]
+    assert (own.name, tried) == ("seed=1", [[(1, 1), (1, 2)], [(2, 3), (4, 3), (8, 5)]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["ablate.grid={tune=3}"], "tune: Input should be"),
+        (["ablate.grid={tune={sft={rank=[2,4]}}}"], "validation_problems"),
+        (["ablate.grid={tune={sft={rank=[2,4]}}}", "ablate.tune.sft.rank=[1,8]"], "ablate.tune would have no effect"),
+        (["ablate.grid.sft.rank=[1,8]", "ablate.tune.sft.rank=[2,4]"], "'sft.rank' is in a grid and in its tune"),
+    ],
+)
+def test_trials_are_checked_before_any_work(cli, small_run, settings, message):
+    assert message in cli("ablate", *small_run, *settings, code=2).err
+    assert not Path("run/data").exists()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_arm_of_a_grid_can_be_tuned_differently(order):
+    grids = ",".join(["{seed=0}", "{arm='direct', seed=0, tune={sft.rank=[2,4]}}"][::order])
+    cells = cells_of(load_recipe("quickstart", [f"ablate.grid=[{grids}]"], "labels"))
+    assert {cell.arm: len(cell.candidates) for cell in cells} == {"generative": 1, "direct": 2, "discriminative": 1}
+
+
+def test_a_threshold_among_saturated_scores_comes_with_a_warning(cli, small_run, trains_here, monkeypatch):
+    monkeypatch.setattr("genprm.evaluation.threshold.best_threshold", lambda items: 0.9969)
+    settings = ["sft.objective=discriminative", "data.validation_problems=2", "eval.tune_threshold=true"]
+    assert "The tuned threshold is 0.9969" in cli("run", *small_run, *settings).err
+
+
+def test_jobs_side_by_side_give_the_same_table(cli, small_run, monkeypatch):
+    """Two cells share one training, and the other two share one failure."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    grid = ["ablate.grid.sft.max_length=[2,512]", "ablate.grid.eval.aggregate=[min,last]", "eval.baselines=[]"]
+    cli("ablate", *small_run[:-1], "turns", "sft.format=direct", *grid)
+    cli("ablate", *small_run, "sft.format=direct", *grid, "ablate.jobs=2")
+    wanted = csv.DictReader(Path("turns/ablation.csv").read_text().splitlines())
+    names = ("status", "error", "optimizer_steps", "f1", "outcome_accuracy")
+    assert [list(map(row.get, names)) for row in table()] == [list(map(row.get, names)) for row in wanted]
+    assert [row["status"] for row in table()] == ["failed", "failed", "ok", "ok"]
+    logs = "".join(path.read_text() for path in Path().glob("run/sft/*/log.txt"))
+    assert logs.count("Training: 10 in") == 1
+
+
+def test_jobs_refuse_engines_that_would_each_take_the_gpu(cli, small_run):
+    assert "eval.backend=hf" in cli("ablate", *small_run, "ablate.jobs=2", "eval.backend=vllm", code=2).err
+
+
+def test_filters_are_compared_at_one_size(cli, small_run, tmp_path):
+    rows = [row | {"answer": "0"} if n % 4 == 0 else row for n, row in enumerate(sums(24))]
+    settings = [f"data.source={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "sft.objective=discriminative"]
+    cli("ablate", *small_run, *settings, "ablate.grid.filter.agreement=[none,outcome]", "ablate.equal_kept=true")
+    assert table()[0]["labels_kept"] == table()[1]["labels_kept"] != "20"
+
+
+def test_a_mistake_in_any_cell_stops_before_any_work(cli, small_run):
+    error = cli("ablate", *small_run, "ablate.grid.sft.format=[direct,drect]", code=2).err
+    assert "In the cell 'sft.format=drect'" in error and not Path("run").exists()
+
+
+def test_a_grid_can_be_for_some_arms_only():
+    cells = cells_of(load_recipe("quickstart", ["ablate.grid=[{arm='direct', seed=[0,1]}, {seed=2}]"], "labels"))
+    assert [cell.name for cell in cells][:3] == ["direct seed=0", "direct seed=1", "generative seed=2"]
+    with pytest.raises(GenprmError, match="Did you mean 'direct'"):
+        cells_of(load_recipe("quickstart", ["ablate.grid=[{arm='drect'}]"], "labels"))
+
+
+def test_a_length_of_training_splits_a_curve_only_where_an_amount_has_two():
+    def lines(*grids):
+        return {cell.line for cell in cells_of(load_recipe("quickstart", [f"ablate.grid=[{','.join(grids)}]"]))}
+
+    few = "{data.label_fraction=0.1, sft.epochs=8}"
+    assert lines(few, "{data.label_fraction=1.0, sft.epochs=1, seed=[0,1]}") == {"recipe"}
+    assert lines(few, "{data.label_fraction=1.0, sft.epochs=[1,8]}") == {"sft.epochs=1", "sft.epochs=8"}
+    other = "{data.label_fraction=1.0, sft.rank=2, sft.epochs=[1,2]}"
+    assert "recipe" in lines(few, "{data.label_fraction=1.0, sft.epochs=1}", other)
+
+
+def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path):
+    rows = [row for n, row in enumerate(sums(60)) if n % 2 == 0 or n < 20]
+    for count in (4, 10):
+        settings = [f"data.source={write_jsonl(tmp_path / 'rows.jsonl', rows)}", f"data.label_count={count}"]
+        cli("data", *small_run, *settings, "data.balance=true")
+    small, large = sorted((lines_of(path.read_text()) for path in Path().glob("run/data/*/train.jsonl")), key=len)
+    assert [sum(row["correct"] for row in own) for own in (small, large)] == [2, 5]
+    assert all(row in large for row in small)
+
+
+def test_a_balanced_validation_split_is_half_wrong_in_every_problem(cli, small_run, tmp_path):
+    """Or tuning would reward a judge that passes everything."""
+    rows = [
+        {"problem": f"Problem {n}", "solution": f"Try {k}.", "correct": k >= n % 4} for n in range(16) for k in range(9)
+    ]
+    settings = [f"data.source={write_jsonl(tmp_path / 'rows.jsonl', rows)}", "data.validation_problems=8"]
+    cli("data", *small_run, *settings, "data.balance=true")
+    held = lines_of(next(Path().glob("run/data/*/validation.jsonl")).read_text())
+    assert len(held) >= 8 and [row["correct"] for row in held] == [True, False] * (len(held) // 2)
+    assert [row["problem"] for row in held[::2]] == [row["problem"] for row in held[1::2]]
+
+
+def test_with_one_solution_a_problem_validation_is_balanced_across_them(small_run):
+    plan = Plan(load_recipe("smoke", [*small_run[1:-2], "data.balance=true", "data.validation_problems=9"]))
+    outcomes = [graded(slot.row, Grader("math")).correct for slot in plan.sets["validation"]]
+    assert outcomes and outcomes == [True, False] * (len(outcomes) // 2)
+
+
+def test_single_steps_are_drawn_across_a_benchmarks_problems():
+    rows = [
+        {"instruction": f"P{n}", "responses": [], "next_response": f"Try {k}", "rating": k % 2 or None}
+        for n in range(10)
+        for k in range(20)
+    ]
+    recipe = load_recipe("smoke", [f"eval.benchmarks={write_jsonl(Path('steps.jsonl'), rows)}", "eval.max_rows=20"])
+    drawn = Plan(recipe).sets["steps.jsonl"]
+    assert len(drawn) == 20 and len({slot.row.problem for slot in drawn}) > 5
+    assert {slot.row.step_labels for slot in drawn} == {(True,)}
+
+
+def test_more_votes_are_charted_against_their_tokens(cli, small_run):
+    cli("run", *small_run, "sft.format=direct", "eval.baselines=[]", "eval.scale_votes=[3]")
+    judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
+    assert judges["votes=3"]["tokens_per_solution"] >= 2 * judges["judge"]["tokens_per_solution"]
+    assert "by test-time effort" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("plan", sorted((ROOT / "pipelines/ablations").glob("*.toml")), ids=lambda path: path.stem)
+def test_every_bundled_plan_has_valid_cells(plan):
+    recipe = load_recipe("gsm8k", plan=plan.stem)
+    assert recipe.ablate.reference in {None, *(cell.arm for cell in cells_of(recipe))}
+
+
+def test_thresholds_and_one_step_rows():
+    rows = [solution(n, 2, first_error=error, rated_step=1) for n, error in enumerate((-1, -1, 1, 1))]
+    critiques = [scored(row, [0.99, score]) for row, score in zip(rows, (0.9, 0.7, 0.8, 0.1), strict=True)]
+    measured = Measured(rows, critiques)
+    assert measured.summary()["step_macro_f1"] == pytest.approx((4 / 5 + 2 / 3) / 2)
+    weights = np.array([[1.0, 1, 1, 1]] * 3 + [[1, 1, 3, 1], [0, 0, 1, 1]])
+    with np.errstate(invalid="ignore"):
+        matched = measured.false_positive_rate_at(lambda _: np.array([0, 0.5, 1, 1, 1]))(weights)
+    assert matched == pytest.approx([0, 0, 0.5, 0.75, np.nan], nan_ok=True)
+    assert best_threshold(scored_solutions(rows[:3:2], critiques[:3:2])) == pytest.approx(0.85)
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    write_csv(file := io.StringIO(), [{"arm": "=1+1", "gain": -0.5, "error": ""}])
+    assert file.getvalue().splitlines()[1] == "'=1+1,-0.5,"
