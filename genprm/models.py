@@ -86,7 +86,7 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
         if device not in ("auto", "cpu"):
             raise GenprmError(f"dtype=int8 runs on a CPU, not on {device}. Set dtype=auto, or device=cpu.")
         if not torch_hooks.has_int8():
-            raise GenprmError("dtype=int8 needs an x86 processor with AVX-512 VNNI; this has none. Set dtype=auto.")
+            raise GenprmError("dtype=int8 needs an x86 processor with AVX2; this is none. Set dtype=auto.")
         return "cpu", "int8"
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -124,6 +124,7 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
     """Load a causal language model, with the adapter, if any, merged into its weights.
 
     With `head` it gives one number for each token, in float32. A new head starts at 0, which is a score of one half.
+    A model that is to run in int8 is not widened to float32 yet: for 3B parameters that would take 12 GB.
     """
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
@@ -133,11 +134,13 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
         torch.backends.cuda.enable_cudnn_sdp(False)
     kind = AutoModelForTokenClassification if head else AutoModelForCausalLM
     options = {"num_labels": 1, "classifier_dropout": 0.0} if head else {}
+    if dtype == "int8":
+        dtype = "auto" if floating(dtype) == "float32" else floating(dtype)
     try:
         config = AutoConfig.from_pretrained(name)
         config.update(options)
         model, report = kind.from_pretrained(
-            name, config=config, dtype=floating(dtype), device_map=device, output_loading_info=True
+            name, config=config, dtype=dtype, device_map=device, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error

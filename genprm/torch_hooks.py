@@ -19,8 +19,11 @@ def has_avx2() -> bool:
 
 
 def has_int8() -> bool:
-    """Without VNNI, oneDNN adds pairs of 8-bit products in 16 bits, where they overflow in silence."""
-    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported())
+    return bool(torch.backends.mkldnn.is_available()) and has_avx2()
+
+
+def has_vnni() -> bool:
+    return bool(torch.cpu._is_vnni_supported())
 
 
 def packed_product(layer: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Tensor]:

@@ -71,7 +71,8 @@ class Job:
         self.recipe = FullRecipe.model_validate(given["recipe"])
         self.settings = self.recipe.sft
         self.device, dtype = models.placement("auto", self.settings.dtype)
-        self.dtype, self._int8 = models.floating(dtype), dtype == "int8"
+        self.dtype = models.floating(dtype)
+        self._int8 = dtype == "int8" and bool(self.settings.top_layers)
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
         host.own_process()
@@ -87,7 +88,7 @@ class Job:
         targets = "all-linear" if settings.target_modules == ["all-linear"] else settings.target_modules
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
         lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
-        model = models.load_model(self.base, self.dtype, None, self.device, head)
+        model = models.load_model(self.base, "int8" if self._int8 else self.dtype, None, self.device, head)
         if settings.top_layers:
             self._keep_to_top(model, lora, settings.top_layers)
         model = get_peft_model(model, lora)
@@ -107,6 +108,7 @@ class Job:
         lora.layers_to_transform, lora.layers_pattern = list(range(lowest, depth)), name.rpartition(".")[2]
         if self._int8:
             int8.quantize(layers[:lowest])
+            int8.widen(model)
 
     def _has_room(self, model: Any) -> bool:
         """Whether the longest pass's activations fit this job's share of the GPU, and need not be computed twice."""

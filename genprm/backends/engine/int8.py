@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from genprm import torch_hooks
+from genprm import models, torch_hooks
 
 _BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
 _ZERO = 128  # the fast kernels take unsigned activations
@@ -27,12 +27,12 @@ def _hadamard(size: int, dtype: torch.dtype) -> torch.Tensor:
     return matrix.to(dtype)
 
 
-def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The rows, turned and rounded to whole numbers from -127 to 127, and the scale of each."""
+def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows, turned and rounded to whole numbers from -`top` to `top`, and the scale of each."""
     block = math.gcd(rows.shape[1], _BLOCK)
     turned = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
     largest = turned.abs().amax(1, keepdim=True).float().clamp_(min=1e-20)
-    return turned.float().mul_(127 / largest).round_(), largest / (127 * math.sqrt(block))
+    return turned.float().mul_(top / largest).round_(), largest / (top * math.sqrt(block))
 
 
 class _Inputs:
@@ -52,9 +52,11 @@ class _Product:
     def __init__(self, layer: torch.nn.Linear, inputs: _Inputs) -> None:
         weights = torch.empty(layer.weight.shape, dtype=torch.int8)
         all_scales = torch.empty(len(weights))
+        # Without VNNI two products are added in 16 bits, and overflow in silence unless 2 * 255 * top < 32,768.
+        top = 127 if torch_hooks.has_vnni() else 64
         for start in range(0, len(weights), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            whole, scales = _rounded(layer.weight.detach()[part].float())
+            whole, scales = _rounded(layer.weight.detach()[part].float(), top)
             weights[part], all_scales[part] = whole, scales[:, 0]
         self._product = torch_hooks.int8_product(weights, all_scales, _ZERO)
         self._bias, self._inputs = layer.bias, inputs
@@ -74,3 +76,9 @@ def quantize(module: Any) -> None:
         if type(layer) is torch.nn.Linear:
             layer.forward = _Product(layer, inputs)  # type: ignore[assignment]
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+
+
+def widen(model: Any) -> None:
+    """Give what `quantize` left of a model the processor's own floating type. See `models.load_model`."""
+    if models.floating("int8") == "float32":
+        model.float()

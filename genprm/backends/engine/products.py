@@ -5,12 +5,13 @@ from typing import Any
 import torch
 
 from genprm import torch_hooks
-from genprm.backends.engine.int8 import quantize
+from genprm.backends.engine.int8 import quantize, widen
 
 
 def speed_up(model: Any, dtype: str) -> None:
     if dtype == "int8":
         quantize(model)
+        widen(model)
         return
     packable = {torch.float32: torch_hooks.has_avx2(), torch.bfloat16: torch_hooks.has_bfloat16()}
     if model.device.type != "cpu" or not packable.get(model.dtype):
