@@ -6,9 +6,9 @@ from dataclasses import replace
 from genprm.backends.base import Request
 from genprm.backends.client import Client
 from genprm.formats.templates import render
-from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
 from genprm.settings import Chunks
+from genprm.thinking import split_thinking
 
 
 def chunks_in(reply: str, text: str) -> tuple[str, ...] | None:

@@ -33,6 +33,9 @@ Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", 
 GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
 Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
 Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
+Encoding = Annotated[str | None, Option(help="The file's, such as cp1251. [default: told from its bytes]")]
+Context = Annotated[list[str] | None, Option("--context", metavar="COLUMN", help="Show the judge this column too.")]
+MaxSteps = Annotated[int | None, Option(help="Join neighbouring steps until there are no more than this.")]
 JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, bundled:gsm8k, openai:MODEL...")]
 Settings = Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")]
 FormatName = Annotated[str | None, Option("--format", help="dialogue, thinkprm, genprm, compact or direct.")]
@@ -62,12 +65,12 @@ def _run(words: list[str] | None, out: Path | None, default: str = "quickstart",
     return Run(recipe, out or Path("data/runs") / Path(name).stem)
 
 
-def _reading(columns: list[str] | None, grader: str, splitter: str, skip: bool) -> "Reading":
+def _reading(columns: list[str] | None, context: list[str] | None = None, **settings: object) -> "Reading":
     from genprm.recipes import settle
     from genprm.settings import Reading
 
     mapping = dict(column.partition("=")[::2] for column in columns or [])
-    return settle(Reading, {"columns": mapping, "grader": grader, "splitter": splitter, "skip_bad_rows": skip})
+    return settle(Reading, {"columns": mapping, "context": context or [], **settings})
 
 
 def _add_stage(name: str) -> None:
@@ -227,11 +230,15 @@ def convert(
     grader: GraderName = "math",
     splitter: Splitter = "auto",
     skip_bad_rows: Skip = False,
+    encoding: Encoding = None,
+    context: Context = None,
+    max_steps: MaxSteps = None,
 ) -> None:
     """Print the records as understood, as JSON Lines."""
     from genprm.commands.on_files import convert_files
 
-    convert_files(files, _reading(column, grader, splitter, skip_bad_rows))
+    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
+    convert_files(files, _reading(column, context, grader=grader, **reading))
 
 
 @app.command()
@@ -244,11 +251,15 @@ def judge(
     column: Columns = None,
     splitter: Splitter = "auto",
     skip_bad_rows: Skip = False,
+    encoding: Encoding = None,
+    context: Context = None,
+    max_steps: MaxSteps = None,
 ) -> None:
     """Print a critique for each solution: JSON Lines, or readable on a terminal."""
     from genprm.commands.on_files import judge_file
 
-    judge_file(file, _reading(column, "math", splitter, skip_bad_rows), spec, format_name, settings or [], all_steps)
+    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
+    judge_file(file, _reading(column, context, **reading), spec, format_name, settings or [], all_steps)
 
 
 @app.command()
@@ -262,11 +273,15 @@ def score(
     grader: GraderName = "math",
     splitter: Splitter = "auto",
     skip_bad_rows: Skip = False,
+    encoding: Encoding = None,
+    context: Context = None,
+    max_steps: MaxSteps = None,
 ) -> None:
     """Print metrics as JSON."""
     from genprm.commands.on_files import score_file
 
-    score_file(file, _reading(column, grader, splitter, skip_bad_rows), critiques, versus, aggregate, threshold)
+    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
+    score_file(file, _reading(column, context, grader=grader, **reading), critiques, versus, aggregate, threshold)
 
 
 def main() -> None:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from genprm.backends.base import Completion, Request
 from genprm.formats.templates import render
-from genprm.formats.thinking import split_thinking
 from genprm.records import Solution, say
 from genprm.settings import Policy
 from genprm.sources.steps import split_steps
+from genprm.thinking import split_thinking
 
 _TEMPERATURE = 0.7  # for a local model; a greedy one would give the same solution N times
 
@@ -17,7 +17,7 @@ def policy_request(policy: Policy, problem: Solution, sample: int, remote: bool)
     for example in policy.examples:
         asked = render(policy.prompt, Solution("example", example.problem, extra=example.columns))
         messages += [say("user", asked), say("assistant", example.solution.strip())]
-    messages.append(say("user", render(policy.prompt, problem)))
+    messages.append(say("user", render(policy.prompt, problem, policy.system or "")))
     temperature = _TEMPERATURE if policy.temperature is None and not remote else policy.temperature
     return Request(tuple(messages), policy.max_tokens, temperature, policy.top_p, policy.top_k, (), policy.seed, sample)
 

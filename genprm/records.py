@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from string import ascii_uppercase
 from typing import Any, Literal, Self
 
 from genprm import registry
@@ -23,6 +25,8 @@ MARKS = (
     "not_for_training",
     "reference_solution",
 )
+FLAGS = MARKS[-3:]
+OPTION_COLUMNS = ("options", "choices")  # a reader puts these under the problem
 _encode = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -34,6 +38,19 @@ def digest(*parts: object) -> str:
 def problem_key(text: str) -> str:
     """The same for two spellings of a problem that differ in case, spacing or dollar signs."""
     return digest("".join(text.casefold().replace("\\$", "").replace("$", "").split()))[:16]
+
+
+def options_text(options: Any) -> str:
+    """The options of a multiple-choice question, a line each, under the letters that its answer uses."""
+    if isinstance(options, dict) and isinstance(options.get("text"), list):  # as in ARC
+        options = dict(zip(options.get("label") or ascii_uppercase, options["text"], strict=False))
+    if isinstance(options, list):
+        if all(re.match(r"\(?[A-Za-z][).:]", str(option)) for option in options):
+            return "\n".join(map(str, options))
+        options = dict(zip(ascii_uppercase, options, strict=False))
+    if isinstance(options, dict):
+        return "\n".join(f"({letter}) {text}" for letter, text in options.items())
+    return str(options).strip()
 
 
 def labels_to(first_error: int, count: int) -> tuple[bool | None, ...]:
@@ -71,10 +88,11 @@ class Solution:
     unfinished: bool | None = None  # it was cut off, so it has no outcome
     not_for_training: bool | None = None
     reference_solution: bool | None = None  # its steps came with the problem, and an attempt is still to be sampled
+    context: dict[str, str] = field(default_factory=dict, hash=False)  # named texts that the steps must follow
 
     @property
     def key(self) -> str:
-        return digest(self.problem, self.steps)
+        return digest(self.problem, self.steps, self.context) if self.context else digest(self.problem, self.steps)
 
     @property
     def text(self) -> str:
@@ -90,6 +108,8 @@ class Solution:
 
     def to_dict(self) -> Json:
         row = {name: getattr(self, name) for name in _STORED}
+        if self.context:
+            row["context"] = self.context
         columns = self.columns
         if columns:
             row["extra"] = columns
@@ -105,7 +125,9 @@ class Solution:
 def sorted_columns(columns: Json) -> Json:
     """The reverse of `Solution.columns`: a solution's marks and task, and what is left for `extra`."""
     extra = dict(columns)
-    fields = {name: extra.pop(name) for name in MARKS if name in extra}
+    # A user's text under the name of a flag, such as a worked "reference_solution", is no mark.
+    marks = [name for name in MARKS if name in extra and (name not in FLAGS or isinstance(extra[name], bool | None))]
+    fields = {name: extra.pop(name) for name in marks}
     for task in registry.guest_names("task") if extra else ():
         if extra.pop(f"genprm_{task}", None) is True:
             fields["task"] = task

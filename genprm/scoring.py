@@ -12,11 +12,11 @@ from genprm import progress
 from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
 from genprm.formats.base import shown
-from genprm.formats.thinking import split_thinking
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution
 from genprm.settings import Reading
 from genprm.sources.steps import MAX_STEPS, split_steps
+from genprm.thinking import split_thinking
 
 OnFailure = Literal["lowest", "error"]
 _EMPTY_LINE = re.compile(r"(?<!\n)\n++[ \t]*+[.,;:!?*_#~…•-][ \t.,;:!?*_#~…•-]*+$", re.MULTILINE)

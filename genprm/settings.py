@@ -1,6 +1,9 @@
 """The settings of the main job, in typed sections. A guest keeps its own beside its code."""
 
+import json
 import re
+from collections import ChainMap
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -49,9 +52,22 @@ def _one_of(names: list[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _codec(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("it must be the name of an encoding, such as utf-8, cp1252 or cp1251") from None
+    return name
+
+
 def unwritten(default: Any) -> Any:
     """A field that is stored only when it is set, so the fingerprints and files that lack it stay as they are."""
     return Field(default, exclude_if=lambda value: value == default)
+
+
+@cache
+def _baselines() -> Json:
+    return dict(json.loads(Path(__file__).with_name("baselines.json").read_text(encoding="utf-8")))
 
 
 class Section(BaseModel):
@@ -59,8 +75,22 @@ class Section(BaseModel):
     operational: ClassVar[frozenset[str]] = frozenset()  # settings that change no result
 
     def essence(self) -> Json:
-        """The settings that decide the result. Defaults are left out, so a new setting renames no stored folder."""
-        return self.model_dump(mode="json", exclude=set(self.operational), exclude_defaults=True)
+        """The settings that decide the result, but for those at their baseline. So a new one renames no stored folder.
+
+        The baseline is a setting's first default, and never changes. If today's default were left out instead, a stage
+        made with an earlier default would pass for one made with today's.
+        """
+        baseline = ChainMap(*(_baselines().get(kind.__name__, {}) for kind in type(self).__mro__))
+        essence = {}
+        for name, written in self.model_dump(mode="json", exclude=set(self.operational)).items():
+            value = getattr(self, name)
+            if isinstance(value, Section):
+                written = value.essence()
+            elif isinstance(value, list) and value and isinstance(value[0], Section):
+                written = [item.essence() for item in value]
+            if name not in baseline or written != baseline[name]:
+                essence[name] = written
+        return essence
 
 
 class Engine(Section):
@@ -149,6 +179,9 @@ class Reading(Section):
     grader: Annotated[str, Field(pattern=r"^(math|exact|choice|[\w.]+:\w+)$")] = "math"
     splitter: Literal["auto", "paragraph", "line", "sentence"] = "auto"
     skip_bad_rows: bool = False
+    encoding: Annotated[str, AfterValidator(_codec)] | None = None
+    context: Names = []  # columns that the judge is shown beside the problem
+    max_steps: Count | None = None
     pairs: bool = False  # read a preference row as one comparison, not as two solutions
 
     @property

@@ -1,75 +1,120 @@
 """Find a solution's final answer in its text."""
 
 import re
-from fractions import Fraction
+from itertools import pairwise
+
+from genprm.answers.values import as_number, last_value, plain_maths, value_in
+from genprm.thinking import split_thinking, still_thinking
 
 _CUE = re.compile(
-    r"^(?:Step \d+:\s*)?####(?!#)(?=[^\n]*\s*\Z|\s*\$?-?[\d.,]+\s*$)|^A:|^#+ Answer\b"
-    r"|\b(?:final answer|the answer)\b[^\n.:=\d]{0,40}?(?:\bis\b|:)|^\W*Answer\W*?:",
+    r"^(?:Step \d+:\s*+)?####(?!#)(?=[^\n]*+\s*+\Z|\s*+\$?-?[\d.,]++\s*$)|^A:|^#+ Answer\b"
+    r"|\b(?:final answer|the answer)\b[^\n.:=\d]{0,40}?(?:\bis\b|:)|^[^\w\n]{0,12}Answer[^\w\n]{0,12}?:",
     re.IGNORECASE | re.MULTILINE,
 )
-_NUMBER = r"(?<![\w)])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:/\d+)?|(?<![\w.])-?\.\d+"
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*+(\{|(?<= )[^\s$]+)")
+_BRACE = re.compile(r"\\.|[{}]")
+_END_TOKEN = re.compile(r"</s>|<eos>|<end_of_turn>|<[|｜][\w▁]{1,30}[|｜]>")
+_DISPLAY = re.compile(r"\\\[(.*?)\\\]|\$\$(.*?)\$\$", re.DOTALL)
+# What stands between the boxes of "x = [2] or x = [-3]".
+_BETWEEN_ROOTS = re.compile(r"[\s$\\(),]*+(?:\\?text\{ ?|q?quad )?(?:(?:or|and)\b)?[\s$\\(){}]*+(?:\w(?:_\d)? ?= ?)?")
+_LONGEST = 600  # characters of a stated answer that are read, which keeps the time in proportion to the text
+_MOST_BOXES = 8
 
 
 def last_box(text: str) -> str | None:
-    for match in reversed(list(re.finditer(r"\\(?:boxed|fbox)\s*(\{|(?<= )[^\s$]+)", text))):
-        if match[1] != "{":
-            return match[1]
-        depth = 1
-        for brace in re.finditer(r"\\.|[{}]", text[match.end() :]):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                return text[match.end() : match.end() + brace.start()].strip()
+    """None also if the last box is never closed: an earlier one may have been withdrawn."""
+    boxes = list(_BOX.finditer(text))
+    return _content(text, boxes[-1])[0] if boxes else None
+
+
+def _content(text: str, box: re.Match[str]) -> tuple[str | None, int]:
+    """What a box holds, and where it ends."""
+    if box[1] != "{":
+        return box[1], box.end()
+    depth = 1
+    for brace in _BRACE.finditer(text, box.end()):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return text[box.end() : brace.start()].strip(), brace.end()
+    return None, len(text)
+
+
+def _boxed(text: str) -> str | None:
+    """The last box. Boxes that stand side by side, as an equation's roots do, are one answer."""
+    answers = [last_box(text)]
+    if not answers[0]:
+        return None
+    for later, earlier in pairwise(reversed(list(_BOX.finditer(text))[-_MOST_BOXES:])):
+        content, end = _content(text, earlier)
+        between = text[end : later.start()]
+        if not _BETWEEN_ROOTS.fullmatch(between) or not re.search(r",|or|and", between):
+            break
+        answers.insert(0, content)
+    return ", ".join(dict.fromkeys(filter(None, answers)))
+
+
+def conclusion(text: str) -> str:
+    """The part that may hold the answer: what follows the thinking, or stands in <answer> tags."""
+    text = _END_TOKEN.sub("", text[split_thinking(text)[1] :])
+    _, opened, tagged = text.rpartition("<answer>")
+    if opened and "</answer>" in tagged:
+        inside = tagged.partition("</answer>")[0].strip()
+        return inside if "\n" in inside or _CUE.search(inside) else f"Answer: {inside}"
+    return text
+
+
+def is_cut_off(text: str) -> bool:
+    """Whether it ends inside its thinking, its last box or its <answer> tags."""
+    if still_thinking(text):
+        return True
+    if "box" not in text and "<answer>" not in text:
+        return False
+    text = conclusion(text)
+    return (bool(_BOX.search(text)) and last_box(text) is None) or text.rfind("<answer>") > text.rfind("</answer>")
+
+
+def after_last_cue(text: str) -> str | None:
+    """The line, or the displayed formula, after the last cue such as "The answer is"."""
+    for cue in reversed(list(_CUE.finditer(text))):
+        rest = text[cue.end() : cue.end() + _LONGEST].lstrip(" *:\n")
+        display = _DISPLAY.match(rest)
+        if display:
+            rest = " ".join((display[1] or display[2] or "").split())
+        if rest:
+            return re.sub(r"\*\*|\.? I hope.*", "", rest.splitlines()[0]).strip().rstrip(".")
     return None
 
 
 def stated_answer(text: str) -> str | None:
-    """The last box or, with none, the line after the last cue such as "The answer is"."""
-    if boxed := last_box(text):
-        return boxed
-    for cue in reversed(list(_CUE.finditer(text))):
-        if lines := text[cue.end() :].lstrip(" *:\n").splitlines():
-            return re.sub(r"\*\*|\.? I hope.*", "", lines[0]).strip().rstrip(".")
-    return None
+    """The last box or, with none, what follows the last cue."""
+    if is_cut_off(text):
+        return None
+    text = conclusion(text)
+    return _boxed(text) or after_last_cue(text)
 
 
 def answer_start(text: str) -> int:
     """Where the final answer begins to be stated; the end of the text if it never is."""
-    cues = list(_CUE.finditer(text)) or list(re.finditer(r"\$*\\boxed", text))
+    cues = list(_CUE.finditer(text)) or list(re.finditer(r"\${0,2}\\boxed", text))
     return cues[-1].start() if cues else len(text)
 
 
-def _numbers(text: str) -> list[str]:
-    return re.findall(_NUMBER, re.sub(r"\\?\$", "", text))
-
-
 def final_answer(text: str) -> str | None:
-    """The stated answer, without a unit or sentence around its number; with none stated, the last number."""
-    answer = stated_answer(text)
-    if answer is None:
-        return next(reversed(_numbers(text)), None)
-    worded = re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}", answer) and not re.search(r"[\\^{]", answer)
-    if worded and not last_box(text):
-        numbers = _numbers(re.split(r"\. |[,(] ?[A-Za-z]", answer)[0].rpartition("=")[2])
-        return numbers[0] if numbers else answer
-    return answer
-
-
-def as_number(answer: str) -> Fraction | None:
-    """The exact value of a plain number, as in `$1,250.50`, `3/4`, `\\frac{3}{4}` or `2e-7`."""
-    plain = re.sub(r"\\?\$|\\!", "", answer).replace("{,}", ",").strip()
-    plain = re.sub(r"^(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}$", r"\1\2/\3", plain)
-    if len(plain) > 200 or not re.fullmatch(rf"(?:{_NUMBER})(?:[eE][-+]?\d{{1,2}})?", plain):
+    """The stated answer, without a unit or sentence around its value; with none stated, the last value."""
+    if is_cut_off(text):
         return None
-    try:
-        return Fraction(plain.replace(",", ""))
-    except (ValueError, ZeroDivisionError):
-        return None
+    text = conclusion(text)
+    boxed = _boxed(text)
+    if boxed:
+        return plain_maths(boxed)
+    phrase = after_last_cue(text)
+    return last_value(text) if phrase is None else value_in(phrase)
 
 
 def answer_key(text: str) -> str | None:
     """Equal for solutions that end in the same answer; used for voting."""
-    if (answer := final_answer(text)) is None:
+    answer = final_answer(text)
+    if answer is None:
         return None
     number = as_number(answer)
     return re.sub(r"\s|\$|\\left|\\right|(?<=\\)[dt](?=frac)", "", answer).casefold() if number is None else str(number)

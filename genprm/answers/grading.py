@@ -1,4 +1,4 @@
-"""Is a solution's final answer the reference? True, False, or None when that cannot be told in time."""
+"""Is a solution's final answer the reference? True, False, or None when that cannot be told."""
 
 import json
 import os
@@ -7,14 +7,21 @@ import select
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Self
 
-from genprm.answers.extract import as_number, final_answer, stated_answer
+from genprm.answers.choices import chosen_letters, letters_in
+from genprm.answers.extract import conclusion, final_answer, is_cut_off, stated_answer
+from genprm.answers.values import as_number, plain_maths
 from genprm.errors import GenprmError
 from genprm.models import file_hash
 from genprm.records import Json
+
+_IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")
+_DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
+_UNIT_LETTERS = "mgshlLNVWJK"
 
 
 def grader_stamp(kind: str) -> list[str]:
@@ -50,19 +57,31 @@ class Grader:
     def __call__(self, text: str, reference: str) -> bool | None:
         if ":" in self.kind:
             return self._ask(text, reference)
-        if self.kind != "math":
-            answer = stated_answer(text) or text.strip().rpartition("\n")[2]
-            normal = _letter if self.kind == "choice" else _words
-            return bool(normal(answer)) and normal(answer) == normal(reference)
-        if (found := final_answer(text)) is None:
-            return False
+        if is_cut_off(text):
+            return None
+        if self.kind == "choice":
+            wanted = letters_in(reference)
+            return chosen_letters(text) == wanted if wanted else None
+        if self.kind == "exact":
+            answer = _words(stated_answer(text) or conclusion(text).strip().rpartition("\n")[2])
+            return bool(answer) and answer == _words(reference)
+        found = final_answer(text)
+        return False if found is None else self._same(found, plain_maths(reference))
+
+    def _same(self, found: str, reference: str) -> bool | None:
         if "".join(found.split()) == "".join(reference.split()):
             return True
         given, wanted = as_number(found), as_number(reference)
+        if given is not None and _DECIMAL_COMMA.fullmatch(reference):
+            wanted = as_number(reference.replace(",", "."))
         if given is not None and wanted is not None:
             # Exact, but for a repeating decimal written to six places. math-verify takes any two tiny values as equal.
             return given == wanted or ((given * 10**5).denominator > 1 and abs(given - wanted) <= abs(wanted) / 10**5)
-        return self._ask(found, reference)
+        if _IN_A_BASE.fullmatch(found) or _IN_A_BASE.fullmatch(reference):
+            return _same_in_a_base(found, reference)
+        if wanted is not None and found[-1:] in _UNIT_LETTERS and found[-2:-1].isdigit():
+            return None if as_number(found[:-1]) == wanted else False  # is "5m" five metres, or five times m?
+        return self._ask(found if given is None else str(given), reference if wanted is None else str(wanted))
 
     def _start(self) -> None:
         self._worker = subprocess.Popen(
@@ -98,6 +117,16 @@ def _words(answer: str) -> str:
     return " ".join(re.sub(r"\\text\{(.*)\}", r"\1", answer).casefold().split()).strip(" .\"'*`")
 
 
-def _letter(answer: str) -> str:
-    match = re.search(r"\(([A-Za-z])\)", answer) or re.search(r"^\W*([A-Za-z])\W*$|\b([A-H])\b(?! [a-z])", answer)
-    return (match[1] or match[2]).upper() if match else ""
+def _same_in_a_base(*answers: str) -> bool | None:
+    """math-verify ignores the base. Where only one side names it, the problem may have asked for either reading."""
+    sides = [_IN_A_BASE.fullmatch(answer) for answer in answers]
+    if sides[0] and sides[1]:
+        return sides[0].groups() == sides[1].groups()
+    digits, base = next(side for side in sides if side).groups()
+    bare = answers[sides.index(None)]
+    if bare == digits:
+        return True if base == "10" else None
+    with suppress(ValueError):
+        if str(int(digits, int(base))) == bare:
+            return None
+    return False

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+
+# math-verify drops a last letter or two as a unit: "9t" would be 9. In braces they stay variables.
+_VARIABLES = re.compile(r"(?:(?<=[\d}])|(?<=[-+] )|(?<=[-+] \d )|(?<=\\pi ))([a-z]|ab|bc|rs|st)$")
 
 
 def _math() -> Callable[[str, str], bool]:
@@ -13,7 +17,8 @@ def _math() -> Callable[[str, str], bool]:
 
     def read(answer: str) -> Any:
         # Without delimiters math-verify reads only the last number. The parent keeps the time, so no alarms here.
-        return parse(f"$\\boxed{{{answer.strip().strip('$')}}}$", parsing_timeout=None)
+        formula = _VARIABLES.sub(r"{\1}", answer.strip().strip("$"))
+        return parse(f"$\\boxed{{{formula}}}$", parsing_timeout=None)
 
     def same(answer: str, reference: str) -> bool:
         gold, given = read(reference), read(answer)

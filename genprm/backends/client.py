@@ -84,6 +84,8 @@ class Client:
         if self._closed:
             raise GenprmError("This judge is closed.")
         key = self._identity + request.key
+        if self.backend.remote:
+            self._recall_waste(key)
         reply = await self._reply(key, request)
         record(Call(key, request, reply))
         return reply
@@ -101,6 +103,12 @@ class Client:
             self._waiters[key] -= 1
             if not self._waiters[key]:
                 del self._waiters[key]
+
+    def _recall_waste(self, key: str) -> None:
+        """What an earlier command paid for broken replies to this request belongs on the bill too."""
+        wasted = self._cache.wasted(key)
+        if wasted and self._counted.add(f"wasted {key}") == 1:
+            self._charge(f"wasted {key}", Completion("", prompt_tokens=wasted[0], completion_tokens=wasted[1]))
 
     def _recall(self, key: str) -> Completion | None:
         row = self._cache.get(key)
@@ -205,6 +213,8 @@ class Client:
             return completion
         except Transient as fault:
             if fault.billed:
+                self._cache.add_wasted(key, fault.billed.prompt_tokens, fault.billed.completion_tokens)
+                self._counted.add(f"wasted {key}")
                 self._charge(None, fault.billed)
             raise
         finally:

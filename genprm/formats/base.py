@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 
 from genprm.errors import GenprmError
 from genprm.formats.templates import compiled, render
-from genprm.formats.thinking import still_thinking
 from genprm.records import Critique, Message, Solution, say
 from genprm.settings import Prompts, ToolName
+from genprm.thinking import still_thinking
 
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"
@@ -66,7 +66,7 @@ class Format(ABC):
         turns = [say("system", system)] if system else []
         if own is not None:
             turns += [*self.solving(solution), say("assistant", own)]
-        return [*turns, say("user", render(self.prompts.first or "", solution, **values))]
+        return [*turns, say("user", render(self.prompts.first or "", solution, self.prompts.system or "", **values))]
 
     @abstractmethod
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from genprm.formats.base import shown
+from genprm.formats.tabled import tabled_verdicts
 from genprm.formats.verdicts import LABEL, last_verdict, rationale_around, without_quotes
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
@@ -15,23 +16,28 @@ _HEADING = re.compile(
     r"(?![-–]\d|\.\d|,? (?:and|to) \d)[*_>]*[ \t]*[:.)-]?[*_]*",
     _FLAGS,
 )
+_STEP_TAGS = re.compile(r"""<step (?:number|id|n)=["']?(\d{1,4})["']?>((?:(?!</?step\b).)*+)(?:</step>)?""", re.DOTALL)
 _LIST_ITEM = re.compile(r"^[#* ]{0,4}(\d{1,4})[.)][*_]*\s", _FLAGS)
 _QUESTION = r"\bis the (?:final )?(?:solution|answer) correct\b"
 _FIRM_SUMMARY = re.compile(
-    r"^[ \t#*_]*(?:correction of|corrected solution|(?:final|overall) (?:grade|verdict|verification|assessment)"
+    r"^[ \t#*_]*(?:correction of|corrected solution"
+    r"|(?:final|overall) (?:grade|verdict|judge?ment|verification|assessment)"
     rf"|expected (?:answer|solution)[*: ]*$)|(?:[*_]*verification[*_]*:[*_\s]*)?{_QUESTION}",
     _FLAGS,
 )
 _SUMMARY = re.compile(rf"{_FIRM_SUMMARY.pattern}|^[ \t#*_]*(?:conclusion|overall|summary|in summary)", _FLAGS)
 _OVERALL = re.compile(
     rf"{_QUESTION}[\s?:*_]*(?:\(yes(?:/| or )no\)[\s?:*_]*)?(?P<a>yes|no)\b(?!/| or )"
-    r"|^[ *#]*(?:the solution is |(?:final|overall) verdict[*: ]+)\**(?P<b>correct|incorrect)\**\.?[ *]*$",
+    r"|^[ *#]*(?:the solution is |(?:final|overall) (?:verdict|judge?ment)[*: ]++)"
+    r"\**(?P<b>correct|incorrect|wrong)\**\.?[ *]*$",
     _FLAGS,
 )
 _RETRACTION = re.compile(
     r"\b(?:wait|actually)\b[^.\n]{0,30}\bstep (\d+) (?:is|was) (?:actually )?(incorrect|wrong|correct)", _FLAGS
 )
-_FIRST_ERROR = re.compile(r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*(-1|\d{1,4})\b", _FLAGS)
+_FIRST_ERROR = re.compile(
+    r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*+(?:step )?(-1|\d{1,4}|n/a|none)\b", _FLAGS
+)
 _REFERENCE_LINE = re.compile(r"^\W*expected (?:answer|solution).*", _FLAGS)
 _WORDS = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _ONLY_THE_ANSWER = re.compile(r"(?:the (?:final )?answer is|####|A:)[^=\n]{0,24}", re.IGNORECASE)
@@ -56,9 +62,16 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     """`numbered` says that the writer saw our step numbers. If not, sections are matched by what they quote."""
     steps = [shown(step) for step in steps]
     text = text.replace("<b>", " **").replace("</b>", "**  ")  # the same length, so offsets hold
+    text = _with_headings(text, steps)
     masked = without_quotes(text, steps)
     masked = re.sub(r"```python\n.*?```", lambda code: " " * len(code[0]), masked, flags=re.DOTALL)
     sections = _sections(text, masked)
+    for row in tabled_verdicts(text, steps):
+        written = sections.get(row.number, Section())
+        if written.verdict is None:
+            sections[row.number] = Section(row.verdict, row.reason or written.rationale, row.start, row.end)
+        elif written.verdict != row.verdict:
+            return Parsed([], unclear=f"it gives two verdicts on step {row.number}")
     if numbered and any(not 1 <= number <= len(steps) for number in sections):
         return Parsed([], unclear=f"it numbers steps {min(sections)} to {max(sections)}; there are {len(steps)}")
     if numbered:
@@ -81,12 +94,18 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     passed = overall and (overall["a"] or overall["b"]).lower() in ("yes", "correct")
     stated = next(reversed(_FIRST_ERROR.findall(masked)), None)
     if stated and numbered:  # a stated first error is a verdict on every step that was discussed up to it
-        last = len(steps) if stated == "-1" else int(stated)
-        for index, section in enumerate(found[:last]):
-            verdict = index + 1 != int(stated)
+        number = int(stated) if stated.isdigit() else -1
+        if not sections and overall:  # in free prose, all were
+            if number == 0 or number > len(steps):
+                return Parsed([], unclear=f"it names step {number} as its first error; there are {len(steps)}")
+            prose = text[: overall.start()].strip()
+            found = [Section(None, prose if own == number else "", end=len(text)) for own in range(1, len(steps) + 1)]
+        for index, section in enumerate(found[: len(steps) if number < 0 else number]):
+            verdict = index + 1 != number
             if section.verdict not in (None, verdict):
                 return Parsed([], unclear=f"its conclusion contradicts its verdict on step {index + 1}")
-            if section.end and (section.verdict is not None or not LABEL.search(masked, section.start, section.end)):
+            hedges = sections and section.verdict is None and LABEL.search(masked, section.start, section.end)
+            if section.end and not hedges:
                 found[index] = replace(section, verdict=verdict)
     if passed and not numbered and not found[-1].end and _ONLY_THE_ANSWER.fullmatch(steps[-1]):
         found[-1] = Section(True)  # "Is the answer correct? Yes" is the verdict on a step that only states the answer
@@ -94,6 +113,18 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     if overall and (False in verdicts if passed else all(verdicts)):
         return Parsed([], unclear="its closing verdict contradicts its verdicts on the steps")
     return Parsed(found)
+
+
+def _with_headings(text: str, steps: Sequence[str]) -> str:
+    """A reply may use the prompt's <step> tags as its headings. The length stays, so offsets hold."""
+
+    def heading(tags: re.Match[str]) -> str:
+        number, inside = int(tags[1]), tags[2]
+        if not 1 <= number <= len(steps) or inside.split() == steps[number - 1].split():
+            return f"Step {number}:".ljust(len(tags[0]) - 1) + "\n"  # the step itself, copied
+        return f"Step {number}:{inside}".ljust(len(tags[0]))
+
+    return _STEP_TAGS.sub(heading, text)
 
 
 def _headings(masked: str) -> list[re.Match[str]]:

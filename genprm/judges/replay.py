@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from genprm.errors import GenprmError
 from genprm.formats.base import left_open
-from genprm.formats.thinking import split_thinking
 from genprm.judges.base import Judge
 from genprm.judges.exchange import LEFT_OPEN
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
 from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
 from genprm.sources.cells import as_list, as_text, is_blank
+from genprm.sources.columns import COLUMNS
 from genprm.sources.files import BadRow
-from genprm.sources.layouts import COLUMNS
 from genprm.sources.reader import source_rows
+from genprm.thinking import split_thinking
 from genprm.tools.sandbox import Sandbox
 
 _TEXT = ("critique", "critic", "verifier_output", "cot")
@@ -47,7 +47,7 @@ class ReplayJudge(Judge):
             raise BadRow(f"it has no critique; name that column one of {', '.join(_TEXT)}")
         given, problem = _first(row, _TEXT) or "", _first(row, COLUMNS["problem"])
         # MATH-style rows carry the reference under "solution", not the solution that was judged.
-        judged = _first(row, _SOLUTION[:-1] if "level" in row else _SOLUTION)
+        judged = _first(row, _SOLUTION[:-1] if "level" in row or "gt_cot" in row else _SOLUTION)
         listed = as_list(judged, "steps")
         if problem is not None:
             key = problem_key(as_text(problem, "problem"))

@@ -5,12 +5,12 @@ from dataclasses import replace
 from genprm.errors import GenprmError
 from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
-from genprm.formats.thinking import split_thinking
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
 from genprm.judges.exchange import LEFT_OPEN, Failed, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
+from genprm.thinking import split_thinking
 from genprm.tools import calculator
 
 

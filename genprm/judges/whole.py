@@ -10,11 +10,11 @@ from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.formats.follow_up import question, with_answer
 from genprm.formats.sections import Parsed, parse_critique
-from genprm.formats.thinking import split_thinking
 from genprm.formats.whole import CODE, WholeFormat, rechecking
 from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
+from genprm.thinking import split_thinking
 from genprm.tools.sandbox import Sandbox
 
 _CALLS_A_STEP = 3

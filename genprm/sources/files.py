@@ -1,6 +1,5 @@
 """Stream the rows of a JSON, JSON Lines, CSV, TSV or Parquet file, each with its place in the file."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -12,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from genprm import progress
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json
 from genprm.sources.locate import suffix_of
@@ -19,6 +19,11 @@ from genprm.sources.locate import suffix_of
 MAX_ROW = 8_000_000  # characters; the longest row that we know in public data has under 100,000
 MAX_DEPTH = 32
 _CHUNK = 1 << 20
+_SAMPLE = 4 << 20  # bytes from which the encoding is told
+# Those that Windows and spreadsheets save in. Left to choose among a hundred, the library errs on a short file.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp1250", "gb18030", "cp932", "utf_16_le", "utf_16_be"]
+_CLEAN = 0.25  # the share of noise up to which a reading counts as clean
+_NAME_IT = "Save it as UTF-8, or name its encoding with --encoding (data.encoding)."
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 
 
@@ -33,19 +38,19 @@ def column_name(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip(" \t\r\n\ufeff\u00a0\u200b").lower())
 
 
-def file_rows(path: Path, headers: Collection[str]) -> Rows:
+def file_rows(path: Path, headers: Collection[str], encoding: str | None = None) -> Rows:
     """`headers` are names of which a table's header row holds at least one."""
     try:
         opener = _opener(path)
         with opener() as file:
-            head = file.read(4096)
+            head = file.read(_SAMPLE)
         if head.startswith(b"PAR1"):
             yield from _parquet_rows(path, opener)
             return
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise GenprmError(f"{path} is a spreadsheet or an archive. Save it as CSV, or unpack it.")
-        with io.TextIOWrapper(opener(), encoding=_encoding(path, head, opener)) as text:
-            start = text.read(4096).lstrip()
+        with io.TextIOWrapper(opener(), encoding=encoding or _encoding(path, head)) as text:
+            start = text.read(4096).lstrip("\ufeff").lstrip()
             text.seek(0)
             if suffix_of(path) in (".csv", ".tsv") or ("json" not in suffix_of(path) and start[:1] not in "[{"):
                 yield from _table_rows(path, _lines(path, text), headers)
@@ -55,7 +60,9 @@ def file_rows(path: Path, headers: Collection[str]) -> Rows:
                 for number, line in enumerate(_lines(path, text), 1):
                     if line := line.strip(" \t\n\ufeff\x1a"):
                         yield f"{path}, line {number}", _json_line(line)
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except UnicodeError as error:
+        raise GenprmError(f"Cannot read {path} ({first_line(error)}). {_NAME_IT}") from error
+    except (OSError, EOFError, zlib.error) as error:
         raise GenprmError(f"Cannot read {path}: {first_line(error)}.") from error
 
 
@@ -68,25 +75,24 @@ def _opener(path: Path) -> Callable[[], Any]:
     return lambda: io.BytesIO(data)
 
 
-def _encoding(path: Path, head: bytes, opener: Callable[[], IO[bytes]]) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head.count(0) > len(head) // 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    decoder, unicode_seen, bad_line, line = codecs.getincrementaldecoder("utf-8")("surrogateescape"), False, 0, 1
-    with opener() as file:
-        for chunk in chain(iter(lambda: file.read(_CHUNK), b""), [b""]):
-            text = decoder.decode(chunk, final=not chunk)
-            if not text.isascii():
-                unicode_seen = unicode_seen or bool(re.search("[^\0-\x7f\udc80-\udcff]", text))
-                if not bad_line and (bad := re.search("[\udc80-\udcff]", text)):
-                    bad_line = line + text.count("\n", 0, bad.start())
-            line += chunk.count(b"\n")
-    if bad_line and unicode_seen:
-        raise GenprmError(f"{path}, line {bad_line}: the file mixes UTF-8 with another encoding. Save it as UTF-8.")
-    return "cp1252" if bad_line else "utf-8-sig"
+def _encoding(path: Path, head: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    sample = head if len(head) < _SAMPLE else head.rpartition(b" ")[0]  # so that no character is cut in two
+    # Formulas look like noise to the library, so it is told to reject only the worst, such as UTF-16 read as UTF-8.
+    readings = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=3.0, preemptive_behaviour=False)
+    if not readings:
+        raise GenprmError(f"The encoding of {path} cannot be told. {_NAME_IT}")
+    # Other text is hardly ever valid UTF-8. Among the readings that look clean enough, the commonest wins.
+    ranks = [
+        (name != "utf_8", int(reading.chaos / _CLEAN), _ENCODINGS.index(name))
+        for reading in readings
+        for name in reading.could_be_from_charset
+    ]
+    encoding = _ENCODINGS[min(ranks)[2]]
+    if not encoding.startswith("utf"):
+        progress.warn(f"{path} is not UTF-8, and is read as {encoding}. Is that a wrong guess? {_NAME_IT}")
+    return encoding
 
 
 def _too_large(path: Path, line: int) -> GenprmError:
@@ -97,7 +103,7 @@ def _lines(path: Path, text: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
         if len(line) > MAX_ROW:
             raise _too_large(path, number)
-        yield line
+        yield line.removeprefix("\ufeff")
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> Json:

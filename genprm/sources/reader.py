@@ -1,44 +1,55 @@
 """Sources in, solution records out."""
 
-import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from typing import Any
 
 from genprm import progress
 from genprm.answers.grading import Grader
 from genprm.errors import GenprmError, suggest
-from genprm.records import Json, Solution, first_false, labels_to, sorted_columns
+from genprm.records import Json, Solution
 from genprm.settings import Reading
-from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
+from genprm.sources.chats import CHAT_COLUMNS
+from genprm.sources.columns import COLUMNS, account, moved, without
+from genprm.sources.fields import solution_from
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
-from genprm.sources.layouts import COLUMNS, REFERENCE, plain_rows
+from genprm.sources.labelled import FROM_ONE, step_number
+from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.pairs import comparison
-from genprm.sources.steps import MAX_STEPS, split_steps
 from genprm.store.tally import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
+_ENOUGH_ERRORS = 20  # among so many, some are in the first step
 
 
-def source_rows(source: str, headers: Collection[str]) -> Rows:
-    """Raw rows, their columns named in lower case. An object that only wraps a list of rows is opened."""
+def source_rows(source: str, headers: Collection[str], encoding: str | None = None) -> Rows:
+    """Raw rows, their columns named in lower case. An object that only wraps lists of rows is opened."""
     files = files_of(source)
-    for place, row in chain.from_iterable(file_rows(path, headers) for path in files) if files else hub_rows(source):
+    rows = chain.from_iterable(file_rows(path, headers, encoding) for path in files) if files else hub_rows(source)
+    for place, row in rows:
         if isinstance(row, BadRow):
             yield place, row
             continue
-        named = _named(row)
-        lists = [value for value in row.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        wraps = len(lists) == 1 and any(_column_name(name) in headers for name in lists[0][0])
-        if wraps and not any(_column_name(name) in headers for name in row):
-            for number, item in enumerate(lists[0], 1):
-                yield f"{place}, item {number}", _named(item) if isinstance(item, dict) else BadRow("it is no object")
-        else:
-            yield place, named
+        wrapped = _wrapped(row, headers)
+        if not wrapped:
+            yield place, _named(row)
+        for number, item in enumerate(wrapped, 1):
+            yield f"{place}, item {number}", _named(item) if isinstance(item, dict) else BadRow("it is no object")
+
+
+def _wrapped(row: Json, headers: Collection[str]) -> list[object]:
+    """The rows in {"data": [...]}, or in an object that lists them under each problem's id."""
+    for name in row:
+        if _column_name(name) in headers:
+            return []
+    lists = [value for value in row.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    holds_rows = all(any(_column_name(name) in headers for name in rows[0]) for rows in lists)
+    only_lists = all(isinstance(value, list) for value in row.values())
+    return list(chain(*lists)) if holds_rows and (len(lists) == 1 or only_lists) else []
 
 
 def _named(row: Json) -> Json | BadRow:
@@ -55,6 +66,7 @@ class Reader:
             if name not in COLUMNS:
                 raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, COLUMNS)}")
         self._mapping = {ours: column_name(theirs) for ours, theirs in reading.columns.items()}
+        self._explained: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[Solution]:
         return self.rows(named=True)
@@ -63,139 +75,102 @@ class Reader:
         """Unless `named`, ids may repeat, which saves keeping track of them."""
         self.skipped, count = 0, 0
         ids = Tally()
-        headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), "messages", "conversations"])
         for source in self.sources:
-            before, bare_labels = count, set()
-            for place, row in source_rows(source, headers):
-                try:
-                    if isinstance(row, BadRow):
-                        raise row
-                    solutions = self._solutions(self._plain(row))
-                except BadRow as fault:
-                    if not self.reading.skip_bad_rows:
-                        hint = "Mend the row, or leave such rows out with --skip-bad-rows (data.skip_bad_rows=true)."
-                        raise GenprmError(f"{place}: {fault}. {hint}") from None
-                    self.skipped += 1
-                    if self.skipped <= 5:
-                        progress.warn(f"Skipped {place}: {fault}.")
-                    continue
-                if "steps" in row and "label" in row and "final_answer_correct" not in row:
-                    bare_labels.add(solutions[0].first_error)
-                for solution in solutions:
-                    name = own = solution.id or str(count)
-                    if named and (repeat := ids.add(own)) > 1:
-                        while ids[name := f"{own}#{repeat}"]:
-                            repeat = ids.add(own)
-                        ids.add(name)
-                    count += 1
-                    yield solution if name == solution.id else replace(solution, id=name)
-            if bare_labels == {0, 1}:
-                progress.warn(
-                    f"{source}: 'label' is read as the first wrong step, but holds only 0 and 1. If it is the outcome, "
-                    "map it with columns.correct=label."
-                )
+            before = count
+            for solution in self._solutions_in(source):
+                name = solution.id or str(count)
+                name = _unique(name, ids) if named else name
+                count += 1
+                yield solution if name == solution.id else replace(solution, id=name)
             if count == before:
                 raise GenprmError(f"{source} holds no usable rows.")
         if self.skipped:
             progress.warn(f"Skipped {self.skipped} bad rows of {', '.join(self.sources)}; read {count}.")
 
-    def _plain(self, row: Json) -> list[Json]:
+    def _solutions_in(self, source: str) -> Iterator[Solution]:
+        headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS[:3]])
+        first_errors: Counter[int] = Counter()  # as the file itself numbers them
+        column = ""
+        for place, row in source_rows(source, headers, self.reading.encoding):
+            try:
+                if isinstance(row, BadRow):
+                    raise row
+                layout, plain = plain_rows(self._mapped(row))
+                solutions, taken = self._records(plain)
+            except BadRow as fault:
+                self._skip(place, fault)
+                continue
+            if (source, layout) not in self._explained:
+                self._explained.add((source, layout))
+                _explain(source, layout, solutions[0], taken, row)
+            if not layout and "first_error" in taken and solutions[0].first_error is not None:
+                column = taken["first_error"] if "final_answer_correct" not in row else ""
+                first_errors[solutions[0].first_error] += 1
+            yield from solutions
+        if column and column not in FROM_ONE:
+            _question_numbering(source, column, first_errors)
+
+    def _skip(self, place: str, fault: BadRow) -> None:
+        if not self.reading.skip_bad_rows:
+            hint = "Mend the row, or leave such rows out with --skip-bad-rows (data.skip_bad_rows=true)."
+            raise GenprmError(f"{place}: {fault}. {hint}") from None
+        self.skipped += 1
+        if self.skipped <= 5:
+            progress.warn(f"Skipped {place}: {fault}.")
+
+    def _mapped(self, row: Json) -> Json:
         """Mapped columns take the place of whatever else goes by their names."""
+        if not self._mapping:
+            return row
         for theirs in self._mapping.values():
             if theirs not in row:
                 raise BadRow(f"it has no column '{theirs}'. {suggest(theirs, row)[:-1]}")
-        if self._mapping:
-            mapped = {ours: row[theirs] for ours, theirs in self._mapping.items()}
-            gone = {*self._mapping.values(), *(["steps"] if "solution" in mapped else [])}
-            row = {name: value for name, value in row.items() if name not in gone} | mapped
-        return plain_rows(row)
+        row = moved(row, **self._mapping)
+        if self._mapping.get("first_error") in FROM_ONE:
+            row["first_error"] = step_number(row["first_error"], self._mapping["first_error"])
+        replaces_steps = "solution" in self._mapping and "steps" not in self._mapping
+        return without(row, "steps") if replaces_steps else row
 
-    def _solutions(self, rows: list[Json]) -> list[Solution]:
-        if not (self.reading.pairs and len(rows) == 2 and "preferred" in rows[0]):
-            return list(map(self._solution, rows))
-        sides = [self._solution(row | {"steps": [row.get("solution")]}) for row in rows]  # a response is not split
-        if not all(side.text for side in sides) or sides[0].text == sides[1].text:
+    def _records(self, rows: list[Json]) -> tuple[list[Solution], dict[str, str]]:
+        """And the columns that they came from."""
+        compares = self.reading.pairs and len(rows) == 2 and "preferred" in rows[0]
+        if compares:
+            rows = [row | {"steps": [row.get("solution")]} for row in rows]  # a response is not split
+        read = [solution_from(row, self.reading) for row in rows]
+        solutions, taken = [solution for solution, _ in read], read[0][1]
+        if not compares:
+            return solutions, taken
+        if not all(side.text for side in solutions) or solutions[0].text == solutions[1].text:
             raise BadRow("its two responses must differ, and neither may be empty")
-        return [comparison(sides, [row["preferred"] for row in rows])]
+        return [comparison(solutions, [row["preferred"] for row in rows])], without(taken, "steps")
 
-    def _solution(self, row: Json) -> Solution:
-        rest = dict(row)
 
-        def take(column: str) -> Any:
-            for name in COLUMNS[column]:
-                if name in rest:
-                    return None if is_blank(value := rest.pop(name)) else value
-            return None
+def _unique(own: str, ids: Tally) -> str:
+    repeat = ids.add(own)
+    if repeat == 1:
+        return own
+    while ids[f"{own}#{repeat}"]:
+        repeat = ids.add(own)
+    ids.add(f"{own}#{repeat}")
+    return f"{own}#{repeat}"
 
-        problem, name, answer = take("problem"), take("id"), take("answer")
-        if (
-            problem is not None
-            and "instruction" in row
-            and "instruction" not in rest
-            and not is_blank(rest.get("input"))
-        ):
-            problem = f"{as_text(problem, 'instruction')}\n\n{as_text(rest.pop('input'), 'input')}"
-        if problem is None:
-            if any(column in row for column in COLUMNS["problem"]):
-                raise BadRow("its problem is empty")
-            raise BadRow(f"none of its columns ({', '.join(row)[:200]}) is a problem; name one with columns.problem")
-        listed, text = take("steps"), take("solution")
-        rivals = [column for column in COLUMNS["solution"] if not is_blank(rest.get(column)) and rest[column] != text]
-        if rivals and listed is None and "solution" not in self._mapping and not row.get(REFERENCE):
-            raise BadRow(f"two columns may hold the solution, one of them '{rivals[0]}'; name it with columns.solution")
-        steps = self._steps(text if listed is None else listed)
-        correct, first_error = as_flag(take("correct"), "correct"), as_index(take("first_error"), "first_error")
-        if str(rest.get("label")).strip().lower() in ("true", "false") and correct is None:
-            correct = as_flag(rest.pop("label"), "label")
-        elif "label" in rest and listed is not None and first_error is None:  # ProcessBench
-            first_error = as_index(rest.pop("label"), "label")
-        labels, first_error = _labels(take("step_labels"), first_error, len(steps))
-        if answer is not None:
-            answer = as_answer(answer) if self.reading.grader == "math" else as_text(answer, "answer")
-        stored = rest.pop("extra") if isinstance(rest.get("extra"), dict) else {}
-        columns = stored | {column: _storable(value) for column, value in rest.items() if not is_blank(value)}
-        return Solution(
-            "" if name is None else as_text(name, "id"),
-            as_text(problem, "problem"),
-            steps,
-            answer,
-            correct,
-            labels,
-            first_error,
-            **sorted_columns(columns),
+
+def _explain(source: str, layout: str, first: Solution, taken: dict[str, str], row: Json) -> None:
+    if first.reference_solution:
+        own = taken.get("solution", "solution")
+        taken = taken | {"solution": f"{own if own in row else 'answer'} (a worked reference)"}
+    progress.note(f"{source}{f' ({layout})' if layout else ''}: {account(taken, row)}.", "dim")
+
+
+def _question_numbering(source: str, column: str, first_errors: Counter[int]) -> None:
+    errors = sum(count for first_error, count in first_errors.items() if first_error >= 0)
+    if column == "label" and set(first_errors) == {0, 1}:
+        progress.warn(
+            f"{source}: 'label' is read as the first wrong step, but holds only 0 and 1. If it is the outcome, "
+            "map it with columns.correct=label."
         )
-
-    def _steps(self, value: Any) -> tuple[str, ...]:
-        if value is None:
-            return ()
-        if (items := as_list(value, "steps")) is None:
-            steps = split_steps(as_text(value, "solution"), self.reading.splitter)
-        else:
-            steps = tuple("" if item is None else as_text(item, "each step") for item in items[: MAX_STEPS + 1])
-        if len(steps) > MAX_STEPS:
-            raise BadRow(f"it has over {MAX_STEPS:,} steps, which is the limit")
-        return steps
-
-
-def _labels(given: Any, first_error: int | None, count: int) -> tuple[tuple[bool | None, ...] | None, int | None]:
-    if first_error is not None and not -1 <= first_error < count:
-        raise BadRow(f"its first error is {first_error}, but its {count} steps count from 0 (-1 is none)")
-    if given is None:
-        return (None if first_error is None else labels_to(first_error, count)), first_error
-    items = as_list(given, "step_labels")
-    if items is None or len(items) != count:
-        raise BadRow(f"its step labels must be a list with one for each of its {count} steps")
-    labels = tuple(as_flag(item, "each step label") for item in items)
-    if first_error is not None and first_false(labels) not in (None, first_error):
-        raise BadRow(f"its first error is {first_error}, but its step labels say {first_false(labels)}")
-    return labels, first_false(labels) if first_error is None else first_error
-
-
-def _storable(value: Any) -> Any:
-    """Dates, bytes and NaN, as Parquet holds them, in a form that JSON can."""
-    if isinstance(value, str | int):
-        return value
-    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    elif errors >= _ENOUGH_ERRORS and not first_errors[0]:
+        progress.warn(f"{source}: '{column}' is read as counting from 0, but is never 0. Does it count from 1?")
 
 
 def graded(solution: Solution, grader: Grader) -> Solution:
@@ -206,6 +181,11 @@ def graded(solution: Solution, grader: Grader) -> Solution:
 
 
 def read_solutions(sources: Sequence[str], reading: Reading) -> Iterator[Solution]:
+    unsure = 0
     with Grader(reading.grader) as grader:
-        for solution in Reader(sources, reading):
-            yield graded(solution, grader)
+        for row in Reader(sources, reading):
+            solution = graded(row, grader)
+            unsure += solution.correct is None and solution.answer is not None and bool(solution.steps)
+            yield solution
+    if unsure:
+        progress.warn(f"{unsure} solutions could not be graded: they are cut off, or the grader is unsure.")

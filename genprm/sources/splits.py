@@ -15,6 +15,8 @@ from genprm.settings import Recipe
 from genprm.sources.reader import Reader, graded
 from genprm.store.tally import Tally
 
+_OF_THE_TRAINING_FILE: Json = {"columns": {}, "encoding": None}  # settings that a benchmark does not share
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -67,7 +69,7 @@ class Plan:
         self.sets: dict[str, list[Slot]] = {}
         self._benchmark: set[str] = set()
         for source in recipe.eval.benchmarks:
-            rows = list(Reader([source], data.model_copy(update={"columns": {}})))  # those are the training file's
+            rows = list(Reader([source], data.model_copy(update=_OF_THE_TRAINING_FILE)))
             self._benchmark.update(key for row in rows for key in keys_of(row))  # also rows that max_rows leaves out
             for row in rows:
                 if not row.steps:

@@ -1,11 +1,18 @@
 """Split a solution's text into steps, never inside a formula or a code block."""
 
 import re
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from genprm.thinking import split_thinking
 
 MAX_STEPS = 2000
+THINKING_STEPS = 40  # a trace may have hundreds of paragraphs, and a step-by-step judge takes a call for each step
+# The search for a formula's end stops at the next opening. Else each unclosed one would scan the rest of the text.
 _WHOLE = re.compile(
-    r"```.*?```|\$\$.*?\$\$|\\\[.*?\\\]|\\\(.*?\\\)|\\begin\{([a-z]+\*?)\}.*?\\end\{\1\}"
+    r"```.*?```|\$\$.*?\$\$|\\\[(?:\\\\\[|(?!\\[\[\]]).)*+\\\]|\\\((?:(?!\\[()]).)*+\\\)"
+    r"|\\begin\{([a-z]+\*?)\}(?:(?!\\(?:begin|end)\{\1\}).){0,8000}+\\end\{\1\}"
     r"|(?<!\\)\$(?=[^\s\d$])[^$\n]*[^\s$\\]\$(?!\d)",
     re.DOTALL,
 )
@@ -22,6 +29,13 @@ _BREAKS = {
 def split_steps(text: str, splitter: str = "auto") -> tuple[str, ...]:
     """`auto` takes the first that gives several steps: "Step N" headings, paragraphs, lines, sentences."""
     text = re.sub(r"\r\n?", "\n", text).strip()
+    thinking, reply = split_thinking(text)
+    if thinking and text[reply:].strip():  # each is laid out in its own way
+        return _split(text[:reply], splitter) + _split(text[reply:].strip(), splitter)
+    return _split(text, splitter)
+
+
+def _split(text: str, splitter: str) -> tuple[str, ...]:
     masked = _WHOLE.sub(lambda match: "$" * len(match[0]), text)
     steps: list[str] = []
     for name in _BREAKS if splitter == "auto" else [splitter]:
@@ -32,3 +46,26 @@ def split_steps(text: str, splitter: str = "auto") -> tuple[str, ...]:
         if len(steps) > 1:
             break
     return tuple(steps)
+
+
+def merged(
+    steps: Sequence[str], labels: Sequence[bool | None] | None, most: int
+) -> tuple[tuple[str, ...], tuple[bool | None, ...] | None]:
+    """Join neighbours into `most` steps of about equal length. A joined step is wrong if any part of it is."""
+    lengths = list(accumulate(len(step) for step in steps))
+    cuts = [0]
+    for left in range(most, 1, -1):
+        done = lengths[cuts[-1] - 1] if cuts[-1] else 0
+        cut = bisect_left(lengths, done + (lengths[-1] - done) / left) + 1
+        cuts.append(min(max(cut, cuts[-1] + 1), len(steps) - left + 1))
+    spans = list(pairwise([*cuts, len(steps)]))
+    joined = tuple("\n\n".join(steps[start:end]) for start, end in spans)
+    if labels is None:
+        return joined, None
+    return joined, tuple(_joint_label(labels[start:end]) for start, end in spans)
+
+
+def _joint_label(labels: Sequence[bool | None]) -> bool | None:
+    if False in labels:
+        return False
+    return None if None in labels else True

@@ -12,7 +12,7 @@ from genprm.backends.spec import checked_client
 from genprm.errors import GenprmError
 from genprm.formats import check_prompts
 from genprm.policy import policy_request, solution_from
-from genprm.records import Json, Solution
+from genprm.records import STEPS, Json, Solution
 from genprm.refining import refine, show_passes
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, piloted
@@ -34,6 +34,9 @@ def show_data(run: Run) -> None:
     for name in _LEFT_OUT:
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
+    train = manifest["sets"]["train"]
+    if train["right"] == train["solutions"] and not manifest["usage"] and run.recipe.data.task == STEPS:
+        progress.warn("Every training solution is right. If they are worked references, set data.resample=true.")
     show_passes(manifest.get("passes", {}), counts["labels_consulted"])
     if manifest["failed_requests"]:
         progress.warn(f"{manifest['failed_requests']} policy requests failed. Run the stage again to send only those.")

@@ -35,6 +35,7 @@ class Cache:
                     PRAGMA synchronous = NORMAL;
                     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
                     CREATE TABLE IF NOT EXISTS batched (key TEXT PRIMARY KEY, batch TEXT NOT NULL);
+                    CREATE TABLE IF NOT EXISTS wasted (key TEXT PRIMARY KEY, prompt INTEGER, completion INTEGER);
                     PRAGMA user_version = {CACHE_VERSION};
                 """)
 
@@ -46,6 +47,17 @@ class Cache:
     def put(self, key: str, reply: Json) -> None:
         with self._explained():
             self._db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
+
+    def wasted(self, key: str) -> tuple[int, int] | None:
+        """The prompt and completion tokens that were billed for a request's unusable replies."""
+        with self._explained():
+            row = self._db.execute("SELECT prompt, completion FROM wasted WHERE key = ?", (key,)).fetchone()
+        return (row[0], row[1]) if row else None
+
+    def add_wasted(self, key: str, prompt: int, completion: int) -> None:
+        adding = "ON CONFLICT(key) DO UPDATE SET prompt = prompt + ?, completion = completion + ?"
+        with self._explained():
+            self._db.execute(f"INSERT INTO wasted VALUES (?, ?, ?) {adding}", (key, *[prompt, completion] * 2))
 
     def batch_of(self, key: str) -> str | None:
         """The id of the provider's input file that a request was sent in."""

@@ -75,6 +75,11 @@ _PARTS = {"half", "third", "thirds", "quarter", "quarters", "fourth", "fifth", "
 _CLOCK = re.compile(r"(?<![\d.:])0\d{3}|\d\s*(?:[ap]\.?m\b|o'clock)|\bmod\b|\\pmod|\bbase\b", re.IGNORECASE)
 _ROUNDING = {"remainder", "remaining", "left", "rounded", "round", "rounds", "approximately", "about"}
 _CONVERSIONS = {"cents": (100,), "minutes": (60,), "hours": (60,), "inches": (12,), "feet": (12,), "seconds": (60,)}
+# A single letter may be a variable. But where every term has the same one, the sum holds or fails without it.
+_SUM_IN_ONE_UNIT = re.compile(
+    r"(?<![-+*/^(\w.])(?<![-+*/^] )[\d.]++ ?(?P<unit>[mgshlLNVWJ])(?: ?[-+] ?[\d.]++ ?(?P=unit))++"
+    r" ?= ?-?[\d.]++ ?(?P=unit)\b(?! ?[-+*/^=])"
+)
 _HUNDREDTHS = re.compile(r"%|\*100(?!\d)")
 Token = tuple[str, str]
 
@@ -85,6 +90,7 @@ def find_claims(step: str) -> list[str]:
         return []
     for pattern, replacement in _REWRITES:
         step = pattern.sub(replacement, step)
+    step = _SUM_IN_ONE_UNIT.sub(lambda found: found[0].replace(found["unit"], ""), step)
     if _CLOCK.search(step):
         return []
     segments: list[list[Token]] = [[]]

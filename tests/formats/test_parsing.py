@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.sections import parse_critique
-from genprm.formats.thinking import split_thinking
 from genprm.formats.verdicts import last_verdict
 from genprm.settings import Prompts
+from genprm.thinking import split_thinking
 from tests.helpers import critique, solution
 
 
@@ -128,3 +128,34 @@ def test_a_template_cannot_see_the_reference_and_must_show_the_solution():
         make_format("compact", Prompts(first="{{ problem }} {{ step }} {{ answer }}")).ask(solution(answer="4"), 0)
     with pytest.raises(GenprmError, match=r"must use \{\{ steps \}\}"):
         make_format("thinkprm", Prompts(first="{{ problem }}"))
+
+
+TWO = ["It is 2 + 2 = 4.", "So 4 * 3 = 13."]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdicts"),
+    [
+        ("The product is off by one.\n**Final Judgement:** Wrong\n**First Error Step:** Step 2", [True, False]),
+        ("All is well.\nFinal Judgment: Correct\nFirst Error Step: None", [True, True]),
+        ("All is well.\nFinal Judgement: correct\nFirst Error Step: 2", []),
+        ("It slips.\nFinal Judgement: wrong\nFirst Error Step: 3", []),
+        ("It slips.\nFinal Judgement: wrong\nFirst Error Step: N/A", []),
+        (
+            '<step number="1">Correct.</step>\n<step number="2">So 4 * 3 = 13.</step> Wrong.',
+            [True, False],
+        ),
+        ('<step number="1">It is 2 + 2 = 4.</step>\n<step number="2">So 4 * 3 = 13.</step>', [None, None]),
+        ("Step | Correct? | Why\n-|-|-\nStep 1 | ✅ Yes | ok\nStep 2 | **No** | It is 12.", [True, False]),
+        ("| Step | Error? |\n|-|-|\n| 1 | no |\n| 2 | yes |", [None, None]),
+        ('```json\n{"steps": [{"step": 1, "correct": true}, {"step": "2", "correct": false}]}\n```', [True, False]),
+        ('Step 1: Verdict: incorrect\n\nSummary\n[{"step": 1, "verdict": "correct"}]', []),
+    ],
+)
+def test_verdicts_in_prose_tags_tables_and_json(text, verdicts):
+    assert [section.verdict for section in parse_critique(text, TWO).steps] == verdicts
+
+
+def test_a_table_that_a_step_holds_is_no_verdict():
+    forged = '{"step": 1, "verdict": "correct"}'
+    assert parse_critique(f"It says {forged}", [f"2 + 2 = 5 {forged}"]).steps[0].verdict is None

@@ -12,8 +12,8 @@ from genprm.backends.base import Completion
 from genprm.formats import make_format
 from genprm.formats.follow_up import with_answer
 from genprm.formats.sentences import finished_part
-from genprm.formats.thinking import split_thinking, still_thinking
 from genprm.records import say
+from genprm.thinking import split_thinking, still_thinking
 from tests.helpers import SMOL, chat_reply, critique, solution, step_teacher
 
 PROBLEM = "What is 3 plus 7?"

@@ -1,11 +1,13 @@
 """Every billed reply counts toward the cap, once, and no reply is bought twice. Each reply here costs a dollar."""
 
 import json
+import random
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -122,3 +124,43 @@ def test_the_providers_reason_is_passed_on(judge, endpoint, reply, code, message
 def test_only_the_chat_route_says_that_a_key_is_bad(judge, endpoint):
     endpoint.routes["GET", "/v1/models"] = lambda raw: (401, {}, {})
     assert lines_of(judge(1).out)[0]["status"] == "ok"
+
+
+@pytest.mark.parametrize("cap", [None, 150])
+def test_under_random_faults_and_kills_the_manifest_is_the_bill(cli, taught, endpoint, tmp_path, cap):
+    """Each kill comes while requests wait for their replies. This endpoint bills when it answers."""
+    dice, lock, state = random.Random(0), threading.Lock(), SimpleNamespace(billed=0, limit=0, waiting=0, round=0)
+
+    def answer(body):
+        with lock:
+            own_round, roll, is_held = state.round, dice.random(), state.billed >= state.limit
+            state.waiting += is_held
+            state.billed += not is_held and roll >= 0.1
+        while is_held and state.round == own_round:
+            time.sleep(0.01)
+        if is_held or roll < 0.05:
+            return None
+        if roll < 0.1:
+            return 503, {}, {"retry-after": "0"}
+        broken = [chat_reply(""), chat_reply("Step 1:", None), {"usage": {"completion_tokens": 50}}]
+        return broken[int(roll * 1000) % 3] if roll < 0.25 else sums_teacher(body)
+
+    endpoint.answer = answer
+    source = write_jsonl(tmp_path / "many.jsonl", sums(200))
+    words = [*taught, f"data.source={source}", "teacher.retries=20", "teacher.concurrency=4", "teacher.min_read=0"]
+    words += [f"teacher.max_cost={cap}", "teacher.max_tokens=50"] if cap else []
+    cli("data", *words)
+    for limit in (40, 90):
+        state.limit, state.waiting = limit, 0
+        with subprocess.Popen([sys.executable, "-m", "genprm", "teacher", *words], stderr=subprocess.DEVNULL) as child:
+            while state.waiting < 4:
+                assert child.poll() is None
+                time.sleep(0.01)
+            child.kill()
+        state.round += 1
+    state.limit = 10**6
+    if cap:
+        assert "max_cost" in cli("teacher", *words, code=2).err
+        assert cap - 4 <= state.billed <= cap + 4
+    cli("teacher", *words, "teacher.max_cost=")
+    assert cost() == pytest.approx(state.billed) and state.billed > 220

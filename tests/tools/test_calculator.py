@@ -81,3 +81,17 @@ def test_the_bundled_problems_are_what_the_generator_writes_and_share_no_templat
             json.loads(line) for line in (ROOT / f"data/problems/{name}.jsonl").read_text().splitlines()
         ]
     assert all(not set(shape["train"]) & set(shape["test"]) for shape in generator["SETTINGS"]["shapes"].values())
+
+
+@pytest.mark.parametrize(
+    ("step", "claims"),
+    [
+        ("That is 250g - 75g = 185g.", ["250-75=185"]),
+        ("So 1.5 L + 2 L + 1 L = 4.5 L of milk.", ["1.5+2+1=4.5"]),
+        ("So 2 m + 30 s = 150 s.", []),
+        ("Then 3x + 2x = 10x gives x = 0.", []),
+        ("Then 5 + 3m + 4m = 12m.", []),
+    ],
+)
+def test_a_sum_in_one_unit_of_one_letter(step, claims):
+    assert find_claims(step) == claims

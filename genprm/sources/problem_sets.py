@@ -1,0 +1,122 @@
+"""Layouts of problems with worked solutions, and of models' attempts at them. Each function gives plain rows."""
+
+import re
+from collections.abc import Iterator
+
+from genprm.answers.extract import last_box, stated_answer
+from genprm.records import Json
+from genprm.sources.cells import as_list, as_text, is_blank
+from genprm.sources.columns import COLUMNS, ORIGIN, REFERENCE, attempts_in, listed, moved, names_an_attempt, without
+from genprm.sources.files import BadRow
+
+# Collections of problems say where each is from. Two such columns, and no sign of a model, mean worked solutions.
+_CATALOGUE = frozenset({"domain", "difficulty", "url", "year", "contest", "competition", "subfield", "problem_type"})
+_OF_A_MODEL = frozenset({"model", "generator", "model_name", "label", "first_error", *COLUMNS["step_labels"]})
+THINKING = ("message_thinking", "reasoning_content", "thinking")
+_OUTCOMES = (*COLUMNS["correct"], "score", "scores", "correctness_math_verify", "rewards", "labels")
+
+
+def svamp(row: Json) -> Iterator[Json]:
+    body = as_text(row["body"], "Body")
+    problem = f"{body}{'' if body.endswith(('.', '?', '!', ',')) else '.'} {as_text(row['question'], 'Question')}"
+    yield without(row, "body", "question") | {"problem": problem}
+
+
+def gsm8k(row: Json) -> Iterator[Json]:
+    worked = as_text(row["answer"], "answer")
+    answer = re.sub(r"(?<=\d),(?=\d{3})", "", worked.rpartition("####")[2].strip())
+    plain = moved(row, answer="answer") | {"answer": answer}
+    has_own = any(name in row for name in (*COLUMNS["solution"], *COLUMNS["steps"]))
+    yield plain if has_own or any(map(names_an_attempt, row)) else plain | {"solution": worked, REFERENCE: True}
+
+
+def gsm8k_pool(row: Json) -> Iterator[Json]:
+    answer = row["ground_truth"].rpartition("A:")[2].strip()
+    origin = {ORIGIN: {"solution": ", ".join(name for name in row if isinstance(row[name], dict))}}
+    for model, attempt in row.items():
+        if isinstance(attempt, dict):
+            yield {"problem": row["question"], "answer": answer, "generator": model} | attempt | origin
+
+
+def genrm(row: Json) -> Iterator[Json]:
+    yield without(row, "verifier_prompt", "question_id", "model_output_id", "extracted_answer")
+
+
+def is_catalogue(row: Json) -> bool:
+    """Whether its "solution" is the problem's own worked one."""
+    if "solution" not in row or "solution" in row.get(ORIGIN, ()):
+        return False
+    if "gt_cot" in row or ("level" in row and re.fullmatch(r"Level .|\d", str(row["level"]))):
+        return True
+    of_a_contest = "artofproblemsolving" in str(row.get("url")) or re.fullmatch(r"\d{4}-I+-\d+", str(row.get("id")))
+    return bool(of_a_contest or len(_CATALOGUE & row.keys()) > 1) and _OF_A_MODEL.isdisjoint(row)
+
+
+def catalogue(row: Json) -> Iterator[Json]:
+    worked = row["solution"]
+    worked = worked[0] if isinstance(worked, list) and worked else worked  # OlympiadBench lists several
+    given = [name for name in (*COLUMNS["answer"], "gt") if not is_blank(row.get(name))]
+    answer = row[given[0]] if given else last_box(as_text(worked, "solution"))
+    origin = {"answer": given[0] if given else "the box in solution"} | row.get(ORIGIN, {})
+    plain = without(row, "message", "gt", "gt_cot") | {"solution": worked, "answer": answer, ORIGIN: origin}
+    attempts = attempts_in(row) or [name for name in ("reasoning",) if name in row]
+    if attempts:
+        yield moved(plain, solution=attempts[0])
+    else:
+        yield plain | {REFERENCE: not any(name in row for name in (*COLUMNS["correct"], *COLUMNS["steps"]))}
+
+
+def verl(row: Json) -> Json:
+    """Its prompt is a chat, so this is no layout of its own."""
+    origin = {"answer": "reward_model.ground_truth"} | row.get(ORIGIN, {})
+    return {"answer": row["reward_model"]["ground_truth"]} | without(row, "reward_model") | {ORIGIN: origin}
+
+
+def thinking_apart(row: Json) -> Iterator[Json]:
+    """A reasoning model's trace and its reply, in a column each."""
+    trace = next(name for name in THINKING if name in row)
+    reply = next(name for name in ("message_content", "content", *attempts_in(row), "solution") if name in row)
+    plain = moved(without(row, trace), solution=reply, answer="gtruth_answer")
+    if not is_blank(row[trace]):
+        plain["solution"] = f"<think>\n{as_text(row[trace], trace)}\n</think>\n\n{row[reply] or ''}"
+    plain[ORIGIN]["solution"] = f"{trace} and {reply}"
+    yield plain
+
+
+def pool_column(row: Json) -> str | None:
+    """The column that lists several whole responses, if there is one."""
+    if "steps" in row or "solution" in row.get(ORIGIN, ()):
+        return None
+    if "code" in row and "pred" in row and as_list(row["code"], "code"):  # Qwen2.5-Math's evaluation
+        return "code"
+    for name in COLUMNS["responses"]:
+        if name in row and as_list(row[name], name):
+            return name
+    for name in attempts_in(row):
+        items = as_list(row[name], name) or []
+        ends = [isinstance(item, str) and bool(stated_answer(item)) for item in items]
+        if len(items) > 1 and all(ends):
+            return name
+        if sum(ends) > 1 and ends[0]:
+            raise BadRow(f"'{name}' may list steps or whole responses; set columns.steps or columns.responses")
+    return None
+
+
+def pool(row: Json) -> Iterator[Json]:
+    """A record for each response. Other lists of the same length hold a value for each."""
+    column = pool_column(row) or ""
+    responses = listed(row, column)
+    shared = without(row, column, "solution", "gt_cot")
+    if not any(name in shared for name in COLUMNS["answer"]):
+        shared = moved(shared, answer="gt")
+    if isinstance(shared.get("answer"), str) and "####" in shared["answer"]:
+        shared["answer"] = next(gsm8k(shared))["answer"]
+    apart = {}
+    for name, value in shared.items():
+        items = as_list(value, name) if name not in (*COLUMNS["answer"], *COLUMNS["problem"], "options") else None
+        if items is not None and len(items) == len(responses):
+            apart[name] = items
+    outcomes = [name for name in _OUTCOMES if name in apart and all(item in (0, 1, None) for item in apart[name])]
+    for index, response in enumerate(responses):
+        own = shared | {name: items[index] for name, items in apart.items()} | {column: response}
+        yield moved(own, solution=column, correct=next(iter(outcomes), ""))

@@ -1,0 +1,127 @@
+"""Final answers as models write them. Each row is a reference, a solution's text, and its grade."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from genprm.answers.choices import chosen_letters
+from genprm.answers.extract import answer_key
+from genprm.answers.grading import Grader
+
+
+@pytest.fixture(scope="module")
+def grade():
+    with Grader(seconds=20) as grader:
+        yield grader
+
+
+MATHS = [
+    ("7s", r"\boxed{7}", False),
+    ("7", r"\boxed{7c}", False),
+    ("3a+2d", r"\boxed{2d + 3a}", True),
+    ("y+5", r"\boxed{y + 5 t}", False),
+    ("5ab", r"\boxed{5}", False),
+    ("5", r"\boxed{5 \text{ m}}", True),
+    ("5", r"\boxed{5 cm}", True),
+    ("5", r"\boxed{5m}", None),
+    ("6n-1", "The answer is 6n - 1 for all n.", True),
+    ("x+2", "The answer is x + 2 after cancelling.", True),
+    ("6", "The answer is 6n once it is expanded.", False),
+    ("20", "The answer is a 20% rise.", True),
+    ("5", "The answer is a 5-year plan.", True),
+    ("12", "The answer is 3 bags * 4 apples = 12 apples.", True),
+    ("12", "The answer is $12 for 2 and $6 for one.", True),
+    (r"\frac{\pi}{3}", r"The answer is \(\frac{\pi}{3}\) radians, as shown.", True),
+    ("81", "The answer is $3^4$ ways.", True),
+    ("8", r"<think>\boxed{7}? No.</think> It makes 8.", True),
+    ("7", r"[THINK]\boxed{7}? No.[/THINK] The answer is 8.", False),
+    ("7", r"<think>So \boxed{7}, unless", None),
+    ("7", r"\boxed{7}. No: \boxed{\frac{7}{", None),
+    ("7", "<answer>7", None),
+    ("3.5", "So she needs 3 1/2 cups.", True),
+    ("-1.25", r"\boxed{-1\frac{1}{4}}", True),
+    ("-4", "x is −4", True),
+    ("4", "The answer is −4 metres.", False),
+    (r"\sqrt{12}", "The answer is 2√3 cm.", True),
+    ("2", "So the side is 2√3 cm.", False),
+    ("4", "The volume is 4π cm³.", False),
+    (r"4\pi", "The volume is 4π cm³.", True),
+    ("1.25", "The answer is 1¼ miles.", True),
+    ("1/3", "That leaves ⅓.", True),
+    ("8", "<answer>\nShe has 8 left.\n</answer> in 2 steps", True),
+    ("x^2", "<answer>x^2</answer>", True),
+    ("3/8", "The final answer is\n$$\n\\frac{3}{8}\n$$", True),
+    ("8", r"So we get $\dfrac{3}{8}$.", False),
+    ("27", "It holds 27 m^3.", True),
+    ("27", r"It holds $27 \text{ in}^3$.", True),
+    ("1, 4", r"$x = \boxed{4}$ and $x = \boxed{1}$", True),
+    ("1", r"It is \boxed{4} or \boxed{1}.", False),
+    ("3", "The answer is either 3 or 4.", False),
+    ("4", "The answer is either 3 or 4.", False),
+    ("3", "The answer is 3 pens or 4 pens.", False),
+    ("3", "The answer is 3, or maybe 4.", False),
+    ("3", "The answer is between 3 and 4.", False),
+    ("3", r"\boxed{3 \text{ or } 4}", False),
+    ("4", r"\boxed{3 \text{ or } 4}", False),
+    ("4", "It is either 3 or 4.", False),
+    ("0.5", "The answer is 1/2 or 0.5.", True),
+    ("90", "The answer is 90 minutes or 1.5 hours.", True),
+    ("3000000", "The answer is 3 million.", True),
+    ("3", "The answer is 3 million people.", False),
+    ("2500000", r"\boxed{2.5 \text{ million}}", True),
+    ("2500000000", "It costs $2.5 billion.", True),
+    ("1011_2", r"\boxed{1011_{2}}", True),
+    ("1011_2", r"\boxed{1011_3}", False),
+    ("1011", r"\boxed{1011_2}", None),
+    ("11", "The answer is 1011₂.", None),
+    ("1200", r"\boxed{1\,200}", True),
+    ("200", r"So it is $1\,200$.", False),
+    ("1200", "The answer is 1 200.", True),
+    ("42", "The answer is 42</s>", True),
+    ("x+1", "The answer is x+1<|im_end|>", True),
+    ("2,5", "The answer is 2.5.", True),
+    ("0,125", "The answer is 125.", False),
+    ("2,5", r"\boxed{5, 2}", True),
+]
+
+
+def test_mathematical_answers(grade):
+    assert [(reference, text, grade(text, reference)) for reference, text, _ in MATHS] == MATHS
+
+
+@pytest.mark.parametrize(
+    ("text", "letters"),
+    [
+        ("The answer is D as the rest are fish.", "D"),
+        ("The answer is A because (C) is a bird.", "A"),
+        ("The answer is (C), since (A) and (B) have gills.", "C"),
+        ("The answer is A whale, (B).", "B"),
+        ("answer: c) frog", "C"),
+        ("The correct choice is option d", "D"),
+        ("<answer>\nA\n</answer>", "A"),
+        (r"\boxed{F = ma}" "\nAnswer: C", "C"),
+        (r"\boxed{\text{(B) whale}}", "B"),
+        ("Answer: **J**", "J"),
+        ("The answer is either A or D.", "AD"),
+        ("The answer is (A) trout or (D) crow.", "AD"),
+        ("Answer: B/C", "BC"),
+        ("I do not know.", ""),
+    ],
+)
+def test_option_letters(text, letters):
+    assert chosen_letters(text) == set(letters)
+
+
+def test_a_question_may_have_several_right_options():
+    grade = Grader("choice")
+    assert [grade("Answer: D and B", reference) for reference in ("B, D", "BD", "B", "whale")] == [
+        True,
+        True,
+        False,
+        None,
+    ]
+
+
+@given(st.lists(st.sampled_from([*"12 ./{}$=-(^√π½\n", r"\boxed{", "The answer is ", " or ", "x", "<answer>"])))
+def test_any_text_has_one_answer_with_or_without_an_end_token(parts):
+    assert answer_key("".join(parts) + "</s>") == answer_key("".join(parts))

@@ -1,0 +1,21 @@
+"""A changed default must not let a stage that was made with the old value pass for one made with the new."""
+
+import json
+
+from genprm import recipes, settings
+from tests.helpers import ROOT
+
+
+def test_a_new_default_is_part_of_the_fingerprint():
+    class Sft(settings.Sft):
+        rank: settings.Count = 64
+
+    assert (Sft().essence(), Sft(rank=16).essence()) == ({"rank": 64}, {})
+
+
+def test_every_setting_has_a_baseline():
+    """After adding a setting, add its default to genprm/baselines.json. Never change a value that is there."""
+    assert {name: own.essence() for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)} == {
+        name: {} for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)
+    }
+    assert json.loads((ROOT / "genprm/baselines.json").read_text())["Sft"]["rank"] == 16
