@@ -9,10 +9,14 @@ if TYPE_CHECKING:
     from genprm.judges.base import Judge
     from genprm.records import Critique, StepCritique
     from genprm.rewards import compute_score, trl_reward
+    from genprm.step_scores import StepReward, step_rewards
+    from genprm.step_trainer import StepGRPOTrainer
 
 __all__ = ["Critique", "GenprmError", "Judge", "StepCritique", "compute_score", "load_judge", "trl_reward"]
+__all__ += ["StepGRPOTrainer", "StepReward", "step_rewards"]
 _HOMES = {"Critique": "records", "StepCritique": "records", "GenprmError": "errors", "Judge": "judges.base"}
-_HOMES |= {"compute_score": "rewards", "trl_reward": "rewards"}
+_HOMES |= {"compute_score": "rewards", "trl_reward": "rewards", "StepGRPOTrainer": "step_trainer"}
+_HOMES |= {"StepReward": "step_scores", "step_rewards": "step_scores"}
 
 
 def __getattr__(name: str) -> Any:

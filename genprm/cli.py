@@ -25,7 +25,7 @@ app = typer.Typer(
 
 RecipeWords = Annotated[
     list[str] | None,
-    Argument(metavar="[RECIPE] [section.key=value]...", help="A path or a bundled name (quickstart), then overrides."),
+    Argument(metavar="[RECIPE] [section.key=value]...", help="A file, a bundled name or a run, then overrides."),
 ]
 Out = Annotated[Path | None, Option(help="The run's folder. [default: data/runs/RECIPE]")]
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder, glob or hub name with solutions.")]
@@ -56,13 +56,15 @@ def _around_every_command(context: typer.Context) -> None:
 
 def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":
     from genprm.recipes import load_recipe
+    from genprm.store.history import locate_recipe
 
     words = list(words or [])
-    name = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).is_file()) else default
-    recipe = load_recipe(name, words, plan)
+    name = words.pop(0) if words and ("=" not in words[0] or os.path.exists(words[0])) else default
+    file, folder = locate_recipe(name)
+    recipe = load_recipe(file, words, plan)
     from genprm.stages.run import Run
 
-    return Run(recipe, out or Path("data/runs") / Path(name).stem)
+    return Run(recipe, out or folder)
 
 
 def _reading(columns: list[str] | None, context: list[str] | None = None, **settings: object) -> "Reading":
@@ -106,6 +108,16 @@ def report(words: RecipeWords = None, out: Out = None) -> None:
     from genprm.stages.report import write_report
 
     print(write_report(run))
+
+
+@app.command()
+def runs(
+    folders: Annotated[list[Path] | None, Argument(help="Runs, or a folder of them. [default: data/runs]")] = None,
+) -> None:
+    """List runs with their teacher, labels, cost and headline figure. For two, say how their settings differ."""
+    from genprm.commands.runs import list_runs
+
+    list_runs(folders or [Path("data/runs")])
 
 
 @app.command()

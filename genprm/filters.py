@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from genprm.records import Critique, Solution, digest
+from genprm.records import CORRECTED, Critique, Solution, digest
 from genprm.settings import Filter
 from genprm.store.tally import Tally
 
@@ -67,7 +67,7 @@ def no_reference(solution: Solution, critique: Critique, settings: Filter) -> Dr
     """
     if not settings.drop_reference:
         return None
-    seen, words = f"{solution.problem}\n{solution.text}".lower(), _words_of(critique)
+    seen, words = "\n".join([solution.problem, solution.text, *solution.context.values()]).lower(), _words_of(critique)
     for phrase in _REFERENCE.finditer(words):
         if phrase[0].lower() not in seen and not _is_worked_out(words, phrase.start()):
             return Drop.CITES_REFERENCE
@@ -107,7 +107,7 @@ def consensus(solution: Solution, critique: Critique) -> Drop | None:
 
 
 def agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
-    if settings.agreement == "none":
+    if settings.agreement == "none" or critique.detail == CORRECTED:
         return None
     tests = {"outcome": outcome_agreement, "steps": step_agreement, "consensus": consensus}
     return tests[settings.agreement](solution, critique)

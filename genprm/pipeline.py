@@ -18,6 +18,7 @@ from genprm.stages.run import Run
 from genprm.stages.sft import make_sft, show_sft
 from genprm.stages.teacher import make_teacher, show_teacher
 from genprm.store.folders import exclusive
+from genprm.store.history import recipe_files, remember
 
 MAKE = {"data": make_data, "teacher": make_teacher, "sft": make_sft, "eval": make_eval}
 _SHOW = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": show_eval}
@@ -25,6 +26,8 @@ _SHOW = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": sh
 
 def run_stages(run: Run, stages: Sequence[str]) -> None:
     """Make the stages, print what each found, and keep the report and `judge/` up to date."""
+    if stages[0] == "sft" and run.corrections and run.teacher.done:
+        stages = ["teacher", *stages]  # whose filters take the corrections in
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
 
     def show(stage: str) -> None:
@@ -33,6 +36,10 @@ def run_stages(run: Run, stages: Sequence[str]) -> None:
             write_report(run, unless_current=True)
 
     with exclusive(run.out):
+        changed = remember(run.out, run.recipe)
+        if changed:
+            earlier = recipe_files(run.out)[-2]
+            progress.note(f"Other settings than last time: {'; '.join(changed[:6])}. To go back, name {earlier}.")
         make_stages(run, stages, show)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")

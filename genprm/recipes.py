@@ -1,5 +1,6 @@
 """Read a recipe from TOML and `section.key=value` overrides, and say where each fault is."""
 
+import json
 import re
 import tomllib
 from collections.abc import Sequence
@@ -27,11 +28,22 @@ def bundled(relative: str) -> Path:
 
 def load_recipe(name: str, overrides: Sequence[str] = (), plan: str | None = None) -> Recipe:
     """An ablation's `plan` goes over the recipe, and `overrides` over both."""
-    values, origin = _read(name, "Recipe", ["pipelines", "pipelines/methods"])
+    origin: tuple[Path, str] | None = None
+    if Path(name).suffix == ".json" and Path(name).is_file():  # from a run's `recipes/`
+        values = _stored(Path(name))
+    else:
+        values, origin = _read(name, "Recipe", ["pipelines", "pipelines/methods"])
     if plan:
         changes, origin = _read(plan, "Plan", ["pipelines/ablations"])
         values = merged(values, changes)
     return settle(FullRecipe, values, overrides, origin)
+
+
+def _stored(path: Path) -> Json:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise GenprmError(f"{path} is no stored recipe. Name a run's folder, or a TOML file.") from None
 
 
 def merged(values: Json, changes: Json) -> Json:

@@ -14,6 +14,7 @@ from genprm import registry
 Json = dict[str, Any]
 Status = Literal["ok", "incomplete", "truncated", "unparsed", "refused", "too_long", "error"]
 STEPS = "steps"  # the main task: to find the first wrong step
+CORRECTED = "corrected by a person"  # a critique's `detail`
 _STORED = ("id", "problem", "steps", "answer", "correct", "step_labels", "first_error")
 # Stored inside "extra", and in this order, on which the hashes of a run's files depend.
 MARKS = (

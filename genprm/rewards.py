@@ -13,19 +13,26 @@ from genprm.errors import GenprmError
 from genprm.judges.base import Judge
 from genprm.recipes import settle
 from genprm.scoring import OnFailure, RewardSettings, Scorer, as_written, reference_in
+from genprm.settings import Engine
 
 JudgeOrSpec = Judge | str | os.PathLike[str]
 _scorers: dict[str, Scorer] = {}
 _lock = threading.Lock()
 
 
+def judge_for_rewards(judge: JudgeOrSpec) -> Judge:
+    """A judge that is loaded here shares the GPU with the trainer."""
+    if not isinstance(judge, Judge):
+        judge = load_judge(judge, engine_args=Engine().sharing_a_gpu().engine_args)
+    judge.require_steps("A reward")
+    return judge
+
+
 def _scorer(judge: JudgeOrSpec, settings: RewardSettings) -> Scorer:
-    opened = judge if isinstance(judge, Judge) else load_judge(judge)
-    opened.require_steps("A reward")
-    return Scorer(opened, Grader(settings.grader), settings.outcome_weight, settings.splitter)
+    return Scorer(judge_for_rewards(judge), Grader(settings.grader), settings.outcome_weight, settings.splitter)
 
 
-def _text(value: Any, role: str) -> str:
+def turn_text(value: Any, role: str) -> str:
     """A string as it is, or the last turn of a role in a chat."""
     if not isinstance(value, str):
         value = next((turn.get("content") for turn in reversed(value) if turn["role"] == role), None) or ""
@@ -44,20 +51,20 @@ def trl_reward(
     """A reward function for `GRPOTrainer(reward_funcs=...)`, between 0 and 1, and None where the judge failed.
 
     The problem is the data set's `problem` column, else the prompt's last user turn. With `outcome_weight`, that share
-    of the reward is for a final answer that matches the `answer` column.
+    of the reward is for a final answer that matches the `answer` column. A `context` column is shown to the judge.
     """
     settings = settle(RewardSettings, {"outcome_weight": outcome_weight, "grader": grader, "splitter": splitter})
     scorer = _scorer(judge, settings)
 
     def genprm_judge(prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
-        problems = columns.get("problem") or [_text(prompt, "user") for prompt in prompts]
+        problems = columns.get("problem") or [turn_text(prompt, "user") for prompt in prompts]
         answers = columns.get("answer") or [None] * len(completions)
         references = [_reference(answer, outcome_weight, "the column 'answer'") for answer in answers]
         texts = [
-            as_written(prompt if isinstance(prompt, str) else "", _text(completion, "assistant"))
+            as_written(prompt if isinstance(prompt, str) else "", turn_text(completion, "assistant"))
             for prompt, completion in zip(prompts, completions, strict=True)
         ]
-        rows = list(zip(problems, texts, references, strict=True))
+        rows = list(zip(problems, texts, references, columns.get("context") or [None] * len(texts), strict=True))
         rewards = [scored.reward for scored in loop.wait(scorer.many(rows))]
         if rewards and (log := columns.get("log_metric")):
             log("genprm/judge_failed", rewards.count(None) / len(rewards))
@@ -92,7 +99,8 @@ def compute_score(
     with _lock:  # verl calls from several threads, and a judge is loaded once
         if (key := json.dumps([judge, given], default=repr)) not in _scorers:
             _scorers[key] = _scorer(judge, settle(RewardSettings, given))
-    scored = loop.wait(_scorers[key](problem, solution_str, _reference(ground_truth, outcome_weight, "ground_truth")))
+    reference = _reference(ground_truth, outcome_weight, "ground_truth")
+    scored = loop.wait(_scorers[key](problem, solution_str, reference, (extra_info or {}).get("context")))
     if scored.reward is None and on_failure == "error":
         reason = scored.critique.detail if scored.critique else "the grader could not settle the final answer"
         raise GenprmError(f"The judge failed: {reason}")

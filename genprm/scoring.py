@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from genprm import progress
 from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
 from genprm.formats.base import shown
-from genprm.judges.base import Judge
+from genprm.judges.base import Judge, as_context
 from genprm.records import Critique, Solution
 from genprm.settings import Reading
 from genprm.sources.steps import MAX_STEPS, split_steps
@@ -61,18 +61,20 @@ class Scorer:
     outcome_weight: float = 0.0
     splitter: str = "auto"
 
-    async def many(self, rows: Iterable[tuple[str, str, str | None]]) -> list[Scored]:
+    async def many(self, rows: Iterable[tuple[Any, ...]]) -> list[Scored]:
         return await asyncio.gather(*(self(*row) for row in rows))
 
-    async def __call__(self, problem: str, completion: str, reference: str | None) -> Scored:
-        solution = Solution("0", problem, steps_of(completion, self.splitter))
+    async def __call__(self, problem: str, completion: str, reference: str | None, context: object = None) -> Scored:
+        solution = Solution("0", problem, steps_of(completion, self.splitter), context=as_context(context))
         answer = stated_answer(solution.text) or ""
         worded = self.grader.kind == "math" and not (last_box(solution.text) or re.search(r"[\d\\$]", answer))
         if not answer or worded or len(solution.steps) > MAX_STEPS:  # such as "The answer is not known", or a loop
             return Scored(0.0, answered=False)
-        correct = None if reference is None else await asyncio.to_thread(self.grader, solution.text, reference)
+        correct = None
+        if reference is not None:
+            correct = await asyncio.to_thread(self.grader, solution.text, reference, solution)
         if reference is not None and correct is None and self.outcome_weight:
-            progress.warn("The grader could not settle some final answers in time. They get no reward.")
+            progress.warn("The grader could not settle some final answers. They get no reward.")
             return Scored(None)
         critique = await self.judge.assess(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:

@@ -90,7 +90,52 @@ def test_an_answer_inside_thinking_that_the_prompt_opened_earns_nothing():
 
 
 def test_a_grader_that_runs_out_of_time_gives_no_reward(monkeypatch):
-    monkeypatch.setattr("genprm.answers.grading.Grader.__call__", lambda self, text, reference: None)
+    monkeypatch.setattr("genprm.answers.grading.Grader.__call__", lambda self, *given: None)
     assert rewards([RIGHT], columns={"answer": [42]}, outcome_weight=0.5) == [None]
     found = genprm.compute_score("x", RIGHT, "42", {"problem": "q"}, judge="calculator", outcome_weight=0.5)
     assert found == {"score": 0, "judge_failed": 1}
+
+
+STEPS = "2 + 2 = 4 ✓\n4 * 3 = 13\nThe answer is 13."
+
+
+def test_step_rewards_cover_the_tokens_of_their_steps(tiny, endpoint):
+    tokenizer = models.load_encoder(tiny()).tokenizer
+    ids = [*tokenizer.encode(f"<think>4 * 3 = 13</think>{STEPS}"), tokenizer.eos_token_id]
+    (steps, none) = genprm.step_rewards(genprm.load_judge("calculator"), ["p", "p"], [ids, []], tokenizer)
+    texts = [tokenizer.decode(ids[step.start : step.end]) for step in steps]
+    assert texts == ["<think>4 * 3 = 13</think>2 + 2 = 4 ✓", "\n4 * 3 = 13", "\nThe answer is 13.<|im_end|>"]
+    assert [(step.reward, step.sum_return, step.min_return) for step in steps] == [(1, 1, -1), (-1, 0, -1), (1, 1, 0)]
+    endpoint.answer = lambda body: "No idea."
+    assert none == [] and genprm.step_rewards(genprm.load_judge(endpoint.spec), ["p"], [ids], tokenizer) == [None]
+
+
+def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import GRPOConfig
+
+    encoder, seen = models.load_encoder(tiny()), {}
+    completions = [encoder.text(text) for text in (STEPS, RIGHT)]
+
+    class Watched(genprm.StepGRPOTrainer):
+        def _compute_loss(self, model, inputs):
+            for mask, row in zip(inputs["completion_mask"], inputs["advantages"], strict=True):
+                seen[int(mask.sum())] = row[mask.bool()].tolist()
+            return super()._compute_loss(model, inputs)
+
+    def roll(prompts, trainer):
+        return {"prompt_ids": [encoder.text(prompts[0])] * 2, "completion_ids": completions, "logprobs": None}
+
+    def no_preference(completions, **_):
+        return [0.0] * len(completions)
+
+    settings = {"max_steps": 1, "per_device_train_batch_size": 2, "num_generations": 2, "save_strategy": "no"}
+    arguments = GRPOConfig("out", use_cpu=True, bf16=False, learning_rate=0.01, **settings)
+    rows = Dataset.from_dict({"prompt": ["What is 6 * 7?"]})
+    keywords = {"peft_config": LoraConfig(), "rollout_func": roll, "judge": "calculator"}
+    trainer = Watched(tiny(), no_preference, arguments, rows, **keywords)
+    trainer.train()
+    slipped, right = (seen[len(ids)] for ids in completions)
+    assert slipped[0] == min(slipped) < slipped[-1] < 0 < min(right) == max(right)
+    assert any(weight.abs().sum() > 0 for name, weight in trainer.model.named_parameters() if "lora_B" in name)

@@ -17,7 +17,7 @@ from genprm.answers.extract import conclusion, final_answer, is_cut_off, stated_
 from genprm.answers.values import as_number, plain_maths
 from genprm.errors import GenprmError
 from genprm.models import file_hash
-from genprm.records import Json
+from genprm.records import Json, Solution
 
 _IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
@@ -36,12 +36,16 @@ def grader_stamp(kind: str) -> list[str]:
 
 
 class Grader:
-    """`math`, `exact`, `choice`, or `module:function` called with the solution's text and the reference."""
+    """`math`, `exact`, `choice`, or `module:function` called with the solution's text and the reference.
+
+    A function with a parameter `row` also gets the whole record, and is called for rows without a reference too.
+    """
 
     def __init__(self, kind: str = "math", seconds: float = 5) -> None:
         self.kind, self.seconds = kind, seconds
         self._worker: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
+        self.sees_rows = False
 
     def __enter__(self) -> Self:
         if ":" in self.kind:
@@ -54,9 +58,11 @@ class Grader:
             self._worker.communicate()
             self._worker = None
 
-    def __call__(self, text: str, reference: str) -> bool | None:
+    def __call__(self, text: str, reference: str | None, row: Solution | None = None) -> bool | None:
         if ":" in self.kind:
-            return self._ask(text, reference)
+            return self._ask(text, reference, row)
+        if reference is None:
+            return None
         if is_cut_off(text):
             return None
         if self.kind == "choice":
@@ -90,26 +96,32 @@ class Grader:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
-        if self._reply(120) is None:
+        greeting = self._reply(120)
+        if greeting is None:
             raise GenprmError(f"The grader '{self.kind}' did not start.")
+        self.sees_rows = greeting["sees_rows"]
 
-    def _ask(self, text: str, reference: str) -> bool | None:
+    def _ask(self, text: str, reference: str | None, row: Solution | None = None) -> bool | None:
         with self._lock:
             if self._worker is None:
                 self._start()
             assert self._worker and self._worker.stdin
-            self._worker.stdin.write(json.dumps([text, reference]).encode() + b"\n")
+            request: list[object] = [text, reference]
+            if self.sees_rows:
+                record = row.to_dict() if row else {}
+                request.append(record.pop("extra", {}) | record)
+            self._worker.stdin.write(json.dumps(request).encode() + b"\n")
             self._worker.stdin.flush()
-            return (self._reply(self.seconds) or {}).get("result")
+            return (self._reply(self.seconds, f" on '{row.id}'" if row else "") or {}).get("result")
 
-    def _reply(self, seconds: float) -> Json | None:
+    def _reply(self, seconds: float, where: str = "") -> Json | None:
         assert self._worker and self._worker.stdout
         ready = select.select([self._worker.stdout], [], [], seconds)[0]
         reply = json.loads(self._worker.stdout.readline() or "null") if ready else None
         if reply is None or "error" in reply:
             self.__exit__()  # ending the wait is not enough: the work would go on
         if reply and "error" in reply:
-            raise GenprmError(f"The grader '{self.kind}' failed: {reply['error']}")
+            raise GenprmError(f"The grader '{self.kind}' failed{where}: {reply['error']}")
         return reply
 
 

@@ -1,9 +1,11 @@
 """A grading process that can be killed: one JSON request a line in, one result a line out."""
 
+import inspect
 import json
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -36,19 +38,25 @@ def _math() -> Callable[[str, str], bool]:
 def main(grader: str) -> None:
     results = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # a grader's own prints must not mix with the results
+    started = False
     try:
         if grader == "math":
-            function: Callable[[str, str], Any] = _math()
+            function: Callable[..., Any] = _math()
         else:
             sys.path.insert(0, os.getcwd())
             module, name = grader.split(":")
             function = getattr(import_module(module), name)
-        print("{}", file=results)
+        sees_rows = "row" in inspect.signature(function).parameters
+        print(json.dumps({"sees_rows": sees_rows}), file=results)
+        started = True
         for line in sys.stdin:
-            result = function(*json.loads(line))
+            text, reference, *row = json.loads(line)
+            result = function(text, reference, row=row[0]) if sees_rows else function(text, reference)
             print(json.dumps({"result": None if result is None else bool(result)}), file=results)
     except Exception as error:
-        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=results)
+        frames = traceback.extract_tb(error.__traceback__)[1:]  # from the user's own function on
+        place = f" ({frames[0].filename}, line {frames[0].lineno})" if frames and started else ""
+        print(json.dumps({"error": f"{type(error).__name__}: {error}{place}"}), file=results)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
 from genprm import loop
@@ -13,6 +13,8 @@ from genprm.records import STEPS, Critique, Solution
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 Steps = str | Sequence[str]
+Context = Mapping[str, str] | None
+Given = tuple[str, Steps] | tuple[str, Steps, Context]
 Recorded = tuple[Solution, Critique, list[Call]]
 OnDone = Callable[[], None]
 
@@ -28,22 +30,25 @@ class Resource(Protocol):
 class Judge(ABC):
     """Says which step of a solution is the first wrong one, and why. Get one from `genprm.load_judge`."""
 
-    def critique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
-        """Judge one solution, given as steps or as a text to split. It stops at the first error unless `all_steps`."""
-        return loop.wait(self.assess(as_solution("0", problem, steps), all_steps))
+    def critique(self, problem: str, steps: Steps, *, all_steps: bool = False, context: Context = None) -> Critique:
+        """Judge one solution, given as steps or as a text to split. It stops at the first error unless `all_steps`.
 
-    def critique_many(self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False) -> list[Critique]:
-        """Judge (problem, steps) pairs in shared batches. Critiques come in the same order."""
-        records = [as_solution(str(index), *pair) for index, pair in enumerate(solutions)]
+        `context` holds named texts that the steps must follow, such as {"policy": ...}.
+        """
+        return loop.wait(self.assess(as_solution("0", problem, steps, context), all_steps))
+
+    def critique_many(self, solutions: Iterable[Given], *, all_steps: bool = False) -> list[Critique]:
+        """Judge (problem, steps) or (problem, steps, context) in shared batches. Critiques come in the same order."""
+        records = [as_solution(str(index), *given) for index, given in enumerate(solutions)]
         return [critique for _, critique, _ in self.assess_all(records, all_steps)]
 
-    async def acritique(self, problem: str, steps: Steps, *, all_steps: bool = False) -> Critique:
+    async def acritique(
+        self, problem: str, steps: Steps, *, all_steps: bool = False, context: Context = None
+    ) -> Critique:
         """`critique` for any event loop. Concurrent calls share batches."""
-        return await asyncio.wrap_future(loop.submit(self.assess(as_solution("0", problem, steps), all_steps)))
+        return await asyncio.wrap_future(loop.submit(self.assess(as_solution("0", problem, steps, context), all_steps)))
 
-    async def acritique_many(
-        self, solutions: Iterable[tuple[str, Steps]], *, all_steps: bool = False
-    ) -> list[Critique]:
+    async def acritique_many(self, solutions: Iterable[Given], *, all_steps: bool = False) -> list[Critique]:
         """`critique_many` for any event loop."""
         return await asyncio.to_thread(self.critique_many, list(solutions), all_steps=all_steps)
 
@@ -122,7 +127,15 @@ def rank_of(critique: Critique) -> float:
     return -1.0 if critique.score is None else critique.score
 
 
-def as_solution(name: str, problem: str, steps: Steps) -> Solution:
+def as_context(context: object) -> dict[str, str]:
+    """A bare text gets the name "context". A data set fills the names that a row lacks with None."""
+    named = {"context": context} if context is None or isinstance(context, str) else context
+    if not isinstance(named, Mapping) or not all(isinstance(text, str | None) for text in named.values()):
+        raise GenprmError('The context must be texts by name, such as {"policy": "..."}.')
+    return {str(name): text for name, text in named.items() if text}
+
+
+def as_solution(name: str, problem: str, steps: Steps, context: Context = None) -> Solution:
     parts = split_steps(steps) if isinstance(steps, str) else tuple(steps)
     if not isinstance(problem, str) or not all(isinstance(step, str) for step in parts):
         raise GenprmError("The problem must be a string, and the steps a string or a list of strings.")
@@ -130,4 +143,4 @@ def as_solution(name: str, problem: str, steps: Steps) -> Solution:
         raise GenprmError("There is nothing to judge: the problem or the solution is empty.")
     if len(parts) > MAX_STEPS:
         raise GenprmError(f"The solution has over {MAX_STEPS:,} steps, which is the limit.")
-    return Solution(name, problem, parts)
+    return Solution(name, problem, parts, context=as_context(context))

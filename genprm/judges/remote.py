@@ -82,7 +82,9 @@ class RemoteJudge(Judge):
             self._started = asyncio.create_task(self._connection.start())
         await asyncio.shield(self._started)
         self._counts.requests += 1
-        body = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
+        body: Json = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
+        if solution.context:  # a server of the first release refuses the field
+            body["context"] = solution.context
         try:
             async with self._gate:
                 status, row = await self._retries(self._ask, body)

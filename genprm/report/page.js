@@ -1,7 +1,6 @@
 // The critique browser. Every text goes into the page as a text node, never as markup.
-"use strict";
 const byId = (id) => document.getElementById(id);
-const { groups, formulas } = JSON.parse(byId("data").textContent);
+const { groups, formulas, contexts } = JSON.parse(byId("data").textContent);
 const PAGE = 25;
 const KINDS = {
   all: "All", flagged: "Flagged", passed: "Passed", false_pass: "False passes", false_alarm: "False alarms",
@@ -52,9 +51,13 @@ function cardView(card) {
   for (const miss of card.kinds) if (MISSES[miss]) head.append(element("span", "miss", MISSES[miss]));
   head.append(element("small", "", [card.id, ...card.facts].join(" · ")));
   const view = element("article", card.kinds.join(" "), head, text(card.problem, "problem"));
+  for (const [name, index] of card.context) {
+    view.append(element("details", "", element("summary", "", `Context: ${name}`), text(contexts[index])));
+  }
   if (card.reasoning) view.append(element("details", "", element("summary", "", "Reasoning"), text(card.reasoning)));
   view.append(...card.steps.map(stepRow));
   if (card.calls.length) view.append(callsView(card.calls));
+  if (groups[byId("group").selectedIndex].correctable) view.append(correctionView(card));
   return view;
 }
 
@@ -98,4 +101,6 @@ for (const name of Object.keys(KINDS)) {
 byId("group").onchange = () => { kind = "all"; refresh(); };
 byId("search").oninput = refresh;
 byId("more").onclick = showMore;
+byId("save").onclick = saveCorrections;
+for (const button of document.querySelectorAll("figure button")) button.onclick = () => saveChart(button.parentNode);
 refresh();

@@ -14,12 +14,13 @@ from genprm.evaluation.funnel import audit_sentence, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
 from genprm.metrics.passes import is_sound
-from genprm.records import Critique, Json, Solution
+from genprm.records import CORRECTED, Critique, Json, Solution
 from genprm.report.charts import line_chart
 from genprm.report.maths import Formulas
 from genprm.report.terminal import conclusion
 
 MAX_SHOWN = 10_000  # critiques of each group
+TRAINING = "The teacher on the training set"  # the group that a person can correct
 _HERE = Path(__file__).parent
 Entry = tuple[Solution, Critique, str | None, list[Json]]  # with why a filter dropped it, and the calls behind it
 
@@ -37,14 +38,16 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
         "rejected": drop,
     }
     outcome = {True: "final answer right", False: "final answer wrong", None: ""}[solution.correct]
+    facts = [outcome, solution.answer and f"reference {solution.answer}", drop and f"rejected: {drop}"]
+    facts.append(CORRECTED if critique.detail == CORRECTED else None)
     labels = solution.step_labels or [None] * len(solution.steps)
     return {
         "id": solution.id,
+        "key": solution.key,
+        "context": list(solution.context.items()),
         "kinds": [kind for kind, holds in kinds.items() if holds],
         "conclusion": conclusion(solution, critique),
-        "facts": list(
-            filter(None, [outcome, solution.answer and f"reference {solution.answer}", drop and f"rejected: {drop}"])
-        ),
+        "facts": list(filter(None, facts)),
         "problem": formulas.pieces(solution.problem),
         "reasoning": formulas.pieces(critique.reasoning),
         "calls": readable(calls),
@@ -119,10 +122,14 @@ def render_page(
     ablation: Sequence[Json] = (),
 ) -> str:
     formulas, browsed = Formulas(), []
+    contexts: dict[str, int] = {}
     for name, entries in groups.items():
         cards = [_card(entry, formulas) for entry in islice(entries, MAX_SHOWN + 1)]
-        browsed.append({"name": name, "cards": cards[:MAX_SHOWN], "cut": len(cards) > MAX_SHOWN})
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
+        for card in cards:  # a policy that all rows share stands in the page once
+            card["context"] = [[own, contexts.setdefault(text, len(contexts))] for own, text in card["context"]]
+        cut = len(cards) > MAX_SHOWN
+        browsed.append({"name": name, "cards": cards[:MAX_SHOWN], "cut": cut, "correctable": name == TRAINING})
+    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("saving.js", "page.js"))
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return jinja.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
@@ -138,7 +145,7 @@ def render_page(
         audit=audit_sentence(funnel),
         precision=precision_table(funnel.get("precision", [])),
         charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics, loss)],
-        data={"groups": browsed, "formulas": formulas.trees},
+        data={"groups": browsed, "formulas": formulas.trees, "contexts": list(contexts)},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -53,6 +53,7 @@ class Question(BaseModel):
     )
     all_steps: bool = False
     id: Text = "0"
+    context: dict[Text, Text] | None = Field(None, description="Named texts that the steps must follow")
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
     async def judge(question: Question, request: Request) -> Answer:
         """A critique. Unless its status is `ok`, `first_error` and `score` are null."""
         try:
-            solution = as_solution(question.id, question.problem, question.steps)
+            solution = as_solution(question.id, question.problem, question.steps, question.context)
         except GenprmError as error:
             raise refusal(str(error)) from None
         with admitted(1):

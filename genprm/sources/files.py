@@ -83,13 +83,13 @@ def _encoding(path: Path, head: bytes) -> str:
     readings = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=3.0, preemptive_behaviour=False)
     if not readings:
         raise GenprmError(f"The encoding of {path} cannot be told. {_NAME_IT}")
-    # Other text is hardly ever valid UTF-8. Among the readings that look clean enough, the commonest wins.
+    # Other text is hardly ever valid UTF-8. On a short Western file, any alphabet looks as clean as the right one.
     ranks = [
-        (name != "utf_8", int(reading.chaos / _CLEAN), _ENCODINGS.index(name))
+        (name != "utf_8", name != "cp1252" or reading.chaos > _CLEAN, reading.chaos, _ENCODINGS.index(name))
         for reading in readings
         for name in reading.could_be_from_charset
     ]
-    encoding = _ENCODINGS[min(ranks)[2]]
+    encoding = _ENCODINGS[min(ranks)[-1]]
     if not encoding.startswith("utf"):
         progress.warn(f"{path} is not UTF-8, and is read as {encoding}. Is that a wrong guess? {_NAME_IT}")
     return encoding

@@ -175,9 +175,13 @@ def _question_numbering(source: str, column: str, first_errors: Counter[int]) ->
 
 def graded(solution: Solution, grader: Grader) -> Solution:
     """A `correct` column wins. An unfinished solution stays unknown, which is not the same as wrong."""
-    if solution.correct is not None or solution.answer is None or not solution.steps or solution.unfinished:
+    if solution.correct is not None or not solution.steps or solution.unfinished:
         return solution
-    return replace(solution, correct=grader(re.sub(r"<<[^<>]*>>", "", solution.text), solution.answer))
+    if grader.sees_rows:  # it gets the text as it is: in code, << and >> are operators
+        return replace(solution, correct=grader(solution.text, solution.answer, solution))
+    if solution.answer is None:
+        return solution
+    return replace(solution, correct=grader(re.sub(r"<<[^<>]*>>", "", solution.text), solution.answer, solution))
 
 
 def read_solutions(sources: Sequence[str], reading: Reading) -> Iterator[Solution]:

@@ -9,7 +9,7 @@ from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
 from genprm.records import Critique, Solution, digest
 from genprm.report.calls import calls_of, critique_key
-from genprm.report.page import Entry, render_page
+from genprm.report.page import TRAINING, Entry, render_page
 from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
 
@@ -62,7 +62,7 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
                     calls = evaluation.path / role / f"calls-{file_name}"
                     groups[f"The {role} on {short_name(name)}"] = _with_calls(entries, calls)
     entries = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
-    groups["The teacher on the training set"] = _with_calls(entries, run.teacher.path / "calls.jsonl")
+    groups[TRAINING] = _with_calls(entries, run.teacher.path / "calls.jsonl")
     facts = {
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,

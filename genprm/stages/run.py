@@ -84,7 +84,15 @@ class Run:
     @property
     def filter(self) -> StageFolder:
         settings = self.recipe.filter.essence()
-        return self._folder("filter", filter=settings, critiques=self._output(self.teacher), seed=self.recipe.seed)
+        corrections = self._where_set("filter", corrections=[file_hash(path) for path in self.corrections])
+        critiques = self._output(self.teacher)
+        return self._folder("filter", filter=settings, critiques=critiques, seed=self.recipe.seed, **corrections)
+
+    @property
+    def corrections(self) -> list[Path]:
+        """Oldest first. A browser numbers the second download, as in "corrections (1).jsonl"."""
+        files = [*self.out.glob("corrections*.jsonl"), *self.out.glob("corrections*.csv")]
+        return sorted(files, key=lambda path: (path.stat().st_mtime_ns, path.name))
 
     @property
     def sft(self) -> StageFolder:

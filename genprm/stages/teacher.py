@@ -1,11 +1,13 @@
 """teacher: critique each training solution, then filter the critiques."""
 
-from collections.abc import Generator, Iterable
+import json
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from itertools import chain, islice
 
 from genprm import models, progress
+from genprm.corrections import Corrections
 from genprm.errors import Stopped
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
 from genprm.judges.base import Recorded
@@ -18,11 +20,12 @@ _TRIAL = 12  # solutions that a language model critiques before the rest are sen
 
 
 def make_teacher(run: Run) -> None:
+    corrections = Corrections(run.corrections)  # a bad one is found before the teacher is paid
     if not run.teacher.done:
         with closing(_critiques(run)) as pairs:
-            _filter(run, pairs)
+            _filter(run, pairs, corrections)
     elif not run.filter.done:
-        _filter(run, pairs_in(run.teacher.path / "critiques.jsonl"))
+        _filter(run, pairs_in(run.teacher.path / "critiques.jsonl"), corrections)
     else:
         verify(run.filter)
 
@@ -31,6 +34,11 @@ def show_teacher(run: Run) -> None:
     funnel, consulted = run.filter.manifest["funnel"], run.data.manifest["counts"]["labels_consulted"]
     show_funnel(funnel)
     progress.note(f"Labels consulted: {consulted}. Labels kept: {funnel['labels_kept']}.")
+    corrections = run.filter.manifest.get("corrections", {})
+    if corrections.get("used"):
+        progress.note(f"Corrections used in place of the teacher's verdicts: {corrections['used']}.")
+    for place in corrections.get("unmatched", []):
+        progress.warn(f"{place}: this correction matches no training solution, and is not used.")
     progress.note(f"Rejects, with their reasons: {run.filter.path / 'rejected.jsonl'}")
     if run.teacher.manifest["usage"]["requests"]:
         progress.note("`genprm show --row ID`, with the same recipe and settings, prints a row's prompts and replies.")
@@ -85,18 +93,29 @@ def _require_readable(first: list[Recorded], share: float) -> None:
     )
 
 
-def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]]) -> None:
-    funnel = Funnel()
-    drops = run.task.drops(funnel.watch(pairs), run.recipe.filter, run.recipe.seed)
+def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: Corrections) -> None:
+    funnel, rewritten = Funnel(), {}
+
+    def corrected() -> Iterator[tuple[Solution, Critique]]:
+        for number, (solution, taught) in enumerate(pairs):
+            critique = corrections.applied(solution, taught)
+            if critique is not taught:
+                rewritten[number] = json.dumps(pair_row(solution, critique)) + "\n"
+            yield solution, critique
+
+    drops = run.task.drops(funnel.watch(corrected()), run.recipe.filter, run.recipe.seed)
     folder = run.filter
     with (
         (run.teacher.path / "critiques.jsonl").open(encoding="utf-8", newline="\n") as lines,
         replacing(folder.path / "kept.jsonl") as kept,
         replacing(folder.path / "rejected.jsonl") as rejected,
     ):
-        for line, drop in zip(lines, drops, strict=True):  # copied as text: parsing them again would double the time
+        # Copied as text: parsing them again would double the time.
+        for number, (stored, drop) in enumerate(zip(lines, drops, strict=True)):
+            line = rewritten.get(number, stored)
             if drop:
                 rejected.write(f'{{"reason": "{drop}", {line[1:]}')
             else:
                 kept.write(line)
-    folder.finish(output={"kept": models.file_hash(folder.path / "kept.jsonl")}, funnel=funnel.summary(drops))
+    output = {"kept": models.file_hash(folder.path / "kept.jsonl")}
+    folder.finish(output=output, funnel=funnel.summary(drops), corrections=corrections.summary())

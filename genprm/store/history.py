@@ -1,0 +1,58 @@
+"""The settings that a run's folder has been used with, in `recipes/`. The last are the run's own."""
+
+from pathlib import Path
+
+from genprm.errors import GenprmError
+from genprm.recipes import bundled
+from genprm.records import Json
+from genprm.settings import RECIPE_VERSION, Recipe
+from genprm.store.folders import read_versioned, write_json
+
+
+def recipe_files(out: Path) -> list[Path]:
+    return sorted((out / "recipes").glob("[0-9][0-9][0-9][0-9].json"))
+
+
+def is_run(folder: Path) -> bool:
+    return bool(recipe_files(folder)) or any(folder.glob("data/*/manifest.json"))
+
+
+def locate_recipe(name: str) -> tuple[str, Path]:
+    """For a RECIPE: the file or bundled name to read, and the run's folder unless the user names another."""
+    path = Path(name)
+    if path.suffix == ".json" and path.parent.name == "recipes":
+        return name, path.parent.parent
+    if name in {file.stem for file in bundled("pipelines").rglob("*.toml")} or not is_run(path):
+        return name, Path("data/runs") / path.stem
+    if not recipe_files(path):
+        raise GenprmError(
+            f"{name} is from a release that did not store a run's settings. Run one stage with its recipe, its "
+            f"overrides and --out {name}; nothing is made again, and from then on the folder's name is enough."
+        )
+    return str(recipe_files(path)[-1]), path
+
+
+def last_settings(out: Path) -> Json | None:
+    files = recipe_files(out)
+    return read_versioned(files[-1], RECIPE_VERSION) if files else None
+
+
+def remember(out: Path, recipe: Recipe) -> list[str]:
+    """Every value is written, defaults too, since those may change. Returns how they differ from the last ones."""
+    last, settings = last_settings(out), recipe.model_dump(mode="json")
+    if settings != last:
+        number = max((int(file.stem) for file in recipe_files(out)), default=0) + 1
+        write_json(out / "recipes" / f"{number:04}.json", settings)
+    return [f"{name} was {old!r}"[:100] for name, old, _ in differences(last or settings, settings)]
+
+
+def differences(first: Json, second: Json, prefix: str = "") -> list[tuple[str, object, object]]:
+    """Each setting that differs, with its two values."""
+    found = []
+    for name in first | second:
+        one, other = first.get(name), second.get(name)
+        if isinstance(one, dict) and isinstance(other, dict):
+            found += differences(one, other, f"{prefix}{name}.")
+        elif one != other:
+            found.append((f"{prefix}{name}", one, other))
+    return found
