@@ -36,8 +36,9 @@ peers:
 
 install: $(INSTALLED)
 
+# The test models are tiny, so a process a core is faster than threads.
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -37,6 +37,9 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         models.config_file(run.student.name)
     with about("eval"):
         check_model(run.student, recipe.eval)
+    with about("eval.baselines"):
+        for rival in recipe.eval.rivals:
+            check_judge(rival, recipe.eval.for_rivals)
     if "sft" in ahead:
         check_trainer_arguments(recipe.sft)
         if recipe.sft.dtype == "int8":

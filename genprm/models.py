@@ -76,6 +76,17 @@ def has_nvidia_gpu() -> bool:
     return shutil.which("nvidia-smi") is not None and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
+def _why_no_gpu() -> str:
+    import torch
+
+    if torch.version.cuda is None:
+        return "This PyTorch is built without CUDA: install a CUDA build."
+    return (
+        f"This PyTorch is built for CUDA {torch.version.cuda}: see that nvidia-smi shows a GPU, and that version or a "
+        "later one (CUDA 13 needs driver 580). If not, update the driver, or install a PyTorch for your CUDA."
+    )
+
+
 def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
     """Resolve "auto". bfloat16 is four times as fast as float32 on a processor that has it, else far slower."""
     import torch
@@ -90,8 +101,10 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
         return "cpu", "int8"
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if device == "cpu" and has_nvidia_gpu():
+            progress.warn(f"This machine has an NVIDIA GPU, but the model runs on its CPU. {_why_no_gpu()}")
     elif device.startswith("cuda") and not torch.cuda.is_available():
-        raise GenprmError("device is 'cuda', but PyTorch sees no GPU. Leave device out, or install a CUDA build.")
+        raise GenprmError(f"device is 'cuda', but PyTorch sees no GPU. {_why_no_gpu()} Or leave device out.")
     if dtype == "fastest" and device == "cpu" and torch_hooks.has_int8():
         return device, "int8"
     if dtype in ("auto", "fastest"):
@@ -145,6 +158,12 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
     if head:
+        own = [key for key in report["unexpected_keys"] if key.startswith(("score.", "v_head."))]
+        if own:
+            raise GenprmError(
+                f"{name} has a head of its own ('{min(own)}'), which training would replace with zeros. Train from its "
+                "base model; to measure it as it is, name it in eval.baselines."
+            )
         layer = model.score if hasattr(model, "score") else model.classifier
         layer.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
         for weight in layer.parameters() if report["missing_keys"] else ():
@@ -178,10 +197,13 @@ def check_adapter(name: str, adapter: Path) -> None:
         modules = dict(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name)).named_modules())
     with safe_open(adapter / "adapter_model.safetensors", "pt") as weights:
         shapes = {key: weights.get_slice(key).get_shape() for key in list(weights.keys()) if ".lora_A." in key}
-    layers = {key: modules.get(key.removeprefix("base_model.model.").split(".lora_A.")[0]) for key in shapes}
-    # GPT-2's layers call their input width nx.
-    widths = {key: getattr(layer, "in_features", getattr(layer, "nx", 0)) for key, layer in layers.items()}
-    strays = [key for key, shape in shapes.items() if widths[key] != shape[1]]
+    strays = []
+    for key, shape in shapes.items():
+        layer = modules.get(key.removeprefix("base_model.model.").split(".lora_A.")[0].replace(".base_layer", ""))
+        # GPT-2's layers call their input width nx. A mixture's experts and router hold bare weights, and have neither.
+        width = getattr(layer, "in_features", getattr(layer, "nx", shape[1]))
+        if layer is None or width != shape[1]:
+            strays.append(key)
     if strays or not shapes:
         example = f"'{strays[0]}' matches no layer" if strays else "it holds no LoRA weights"
         raise GenprmError(f"The adapter in {adapter} does not fit {name}: {example}. Was it trained on another model?")

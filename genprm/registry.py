@@ -37,6 +37,7 @@ GUESTS = {
     ("format", "plus"): "genprm.methods.responses.formats:Summary",
     ("judge", "head"): "genprm.methods.heads.judge:open_head_judge",
     ("judge", "response"): "genprm.methods.responses.judges:open_response_judge",
+    ("checkpoint", "released"): "genprm.methods.released.judge:opener",
     ("command", "train-policy"): "genprm.methods.policy.command:train_policy",
 }
 

@@ -13,6 +13,7 @@ from genprm import registry
 from genprm.records import STEPS, Json
 
 RECIPE_VERSION = 1
+ROLES = ("untrained", "untrained_direct", "teacher")  # the baselines that a run has of its own
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Size = Annotated[int, Field(ge=0, strict=True)]
@@ -50,6 +51,12 @@ def _one_of(names: list[str]) -> AfterValidator:
         return name
 
     return AfterValidator(check)
+
+
+def _role_or_spec(name: str) -> str:
+    if name not in (*ROLES, "calculator") and not re.search("[:/]", name):
+        raise ValueError(f"it must be one of {', '.join(ROLES)}, or a judge's SPEC (a folder here as ./NAME)")
+    return name
 
 
 def _codec(name: str) -> str:
@@ -277,17 +284,24 @@ class Eval(Judging):
     backend: Literal["auto", "hf", "vllm"] = "auto"
     benchmarks: Names = []
     max_rows: Count | None = None
-    baselines: Annotated[list[Literal["untrained", "untrained_direct", "teacher"]], Listed] = [
-        "untrained",
-        "untrained_direct",
-        "teacher",
-    ]
+    baselines: Annotated[list[Annotated[str, AfterValidator(_role_or_spec)]], Listed] = list(ROLES)
     aggregate: Literal["min", "last", "mean", "product"] = "min"
     target_fpr: Share | None = None
     tune_threshold: bool = False
     sets: Names = []
     scale_votes: list[Count] = []
     scale_rechecks: list[Count] = []
+
+    @property
+    def rivals(self) -> list[str]:
+        """The baselines that are judges from elsewhere."""
+        return [name for name in self.baselines if name not in ROLES]
+
+    @property
+    def for_rivals(self) -> Self:
+        """Without what is meant for the student alone."""
+        own: Json = {"votes": 1, "rechecks": 0, "threshold": None, "solve_first": None, "template_args": {}}
+        return self.model_copy(update=own)
 
 
 class Solve(Section):

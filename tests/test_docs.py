@@ -1,7 +1,7 @@
 """Every `sh` and `python` block of the manual runs as it is written, with small models in place of the recipes' own.
 
 A `make` line is expanded by make, and its genprm commands are run. What installs, tests or benchmarks is only expanded,
-and a line that needs a GPU is run with --dry-run.
+and a line that needs a GPU is run with --dry-run. The calculator stands in for the bundled judge.
 """
 
 import re
@@ -32,6 +32,14 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
         Path(name).parent.mkdir()
         write_jsonl(Path(name), sums(34)[-4:])
     write_jsonl(Path("predictions.jsonl"), [{"id": row["id"], "first_error": 0} for row in sums(24)])
+    runs = [
+        {
+            "traj": [{"role": "user", "content": row["problem"]}, {"role": "assistant", "content": row["steps"][0]}],
+            "reward": -row["label"],
+        }
+        for row in sums(30)
+    ]
+    write_jsonl(Path("runs.jsonl"), runs)
     write_jsonl(Path("pairs.jsonl"), [{"prompt": "Q", "chosen": "1", "rejected": "2"}])
     endpoint.answer = lambda body: (sums_policy if body["model"] == "policy" else any_teacher)(body)
     monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
@@ -43,7 +51,12 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
         if name in ("quickstart", "gsm8k"):
             small += ["data.source=problems.jsonl", "policy.model=openai:policy", "policy.seed=0"]
         else:
-            small += [f"policy.model={tiny()}", "data.label_count=12"]
+            small += [f"policy.model={tiny()}", f"data.label_count={'' if 'data.label_count=' in overrides else 12}"]
+        if name == "distil":
+            small += [f"teacher.model={endpoint.spec}", "sft.solve_first=false", "sft.top_layers=1"]
+            small += ["data.source=solutions.jsonl", "eval.benchmarks="]
+        if name.endswith(".json"):  # a run's own settings, which are small already
+            small = []
         small += ["data.validation_problems=4"] * any("validation_problems" in each for each in overrides)
         sources = [each for each in overrides if each.startswith("data.source")]
         return load(name, [*overrides, *small, *sources], plan)
@@ -81,4 +94,5 @@ def test_the_examples_run(cli, shrunk, tiny, page):
                 else:
                     for command in commands_of(words):
                         assert Path(command[0]).name == "genprm"
+                        command = [word.replace("bundled:gsm8k", "calculator") for word in command]
                         cli(*command[1 : command.index(">") if ">" in command else None])

@@ -49,6 +49,8 @@ def _bundled_judge(name: str) -> str:
 
 
 def _plain_url(url: str) -> str:
+    if "api-version=" in url:
+        raise GenprmError("For Azure, use https://RESOURCE.openai.azure.com/openai/v1, which needs no api-version.")
     if "@" in url or "?" in url:
         raise GenprmError("An endpoint's URL is stored with the run, so it may hold no credentials: use api_key_env.")
     if urlsplit(url).scheme not in ("http", "https"):

@@ -49,21 +49,25 @@ class VllmBackend(Backend):
     async def _start(self) -> None:
         from vllm import AsyncEngineArgs
         from vllm.lora.request import LoRARequest
+        from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
 
         known = [field.name for field in fields(AsyncEngineArgs)]
         for name in self.engine.engine_args:
             if name not in known:
                 raise GenprmError(f"vLLM has no engine argument '{name}'. {suggest(name, known)}"[:300])
-        arguments = {"model": self.name, "dtype": self._dtype, "enable_prefix_caching": True}
+        arguments: Json = {"model": self.name, "dtype": self._dtype, "enable_prefix_caching": True}
         arguments |= {"generation_config": "vllm", "disable_log_stats": True}  # sample as the request says
+        arguments["max_model_len"] = -1  # as much of the model's context as the GPU holds
         if self.adapter:
             models.check_adapter(self.name, self.adapter)
             arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(self.adapter)}
             self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()))
         self.encoder = models.load_encoder(self.name, self.engine.template_args)
         try:
-            self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments | self.engine.engine_args))
+            # The context decides the batch limits: with none, they are 128 sequences and 2,048 tokens on any GPU.
+            settled = AsyncEngineArgs(**arguments | self.engine.engine_args)
+            self._llm = AsyncLLM.from_engine_args(settled, usage_context=UsageContext.LLM_CLASS)
         except (RuntimeError, ValueError) as error:
             raise GenprmError(f"vLLM cannot start {self.name}: {first_line(error)} Adjust engine_args.") from error
         self._context = self._llm.model_config.max_model_len

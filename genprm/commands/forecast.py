@@ -26,7 +26,7 @@ from genprm.stages.run import Run
 from genprm.store.folders import solutions_in, write_json
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
-_SOLUTION_TOKENS, _STEPS, _TOKENS_A_STEP = 300, 6, 150
+_SOLUTION_TOKENS, _STEPS, _TOKENS_A_STEP = 300, 6, 500
 _VERDICT_TOKENS, _REASON_TOKENS = 2, 60
 Guess = tuple[Request, int]  # with the likely length of its reply
 Stored = Callable[[Request], Completion | None]

@@ -27,6 +27,17 @@ def trained_folder(spec: Spec) -> Path | None:
     return judge_folder(spec.name) if spec.has_weights else None
 
 
+def guest_opener(spec: Spec) -> Callable[[Judging], Judge] | None:
+    """For a checkpoint that is a judge as it stands, though genprm did not train it."""
+    if not spec.has_weights or trained_folder(spec):
+        return None
+    for name in registry.guest_names("checkpoint"):
+        opener: Callable[[Judging], Judge] | None = registry.guest("checkpoint", name)(spec)
+        if opener:
+            return opener
+    return None
+
+
 def _weights(spec: Spec) -> tuple[Spec, Path | None]:
     """The model to load, and the adapter to put on it."""
     folder = trained_folder(spec)
@@ -81,6 +92,9 @@ def open_judge(
         return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
     if spec.scheme == "labels":
         raise GenprmError("'labels' repeats the answers, so it can be a teacher but no judge.")
+    opener = guest_opener(spec)
+    if opener:
+        return opener(settings)
     card = None
     lender = judge_folder(format_name) if format_name else None
     folder = trained_folder(spec) or lender

@@ -3,7 +3,7 @@
 from genprm.backends.spec import parse_spec
 from genprm.errors import GenprmError
 from genprm.judges.exchange import VOTING_TEMPERATURE
-from genprm.judges.resolve import trained_folder
+from genprm.judges.resolve import guest_opener, trained_folder
 from genprm.records import STEPS
 from genprm.settings import Recipe, Teacher
 
@@ -11,7 +11,7 @@ from genprm.settings import Recipe, Teacher
 def asks_a_language_model(recipe: Recipe) -> bool:
     """About steps, and in our prompts: a trained judge has its own, and so does another task."""
     spec = parse_spec(recipe.teacher.model)
-    return spec.is_model and recipe.data.task == STEPS and not trained_folder(spec)
+    return spec.is_model and recipe.data.task == STEPS and not (trained_folder(spec) or guest_opener(spec))
 
 
 def settled_teacher(recipe: Recipe, first_defaults: bool) -> Teacher:

@@ -130,6 +130,9 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             thought, body = reply.reasoning.strip() or thought, reply.text[start:]
             if self._sandbox and not body.strip() and CODE.search(thought):
                 thought, body = "", thought  # it stopped for its output while thinking
+            if request.stop and reply.finish == "stop" and not body.strip():
+                request = replace(request, stop=())  # it wrote the stop string in its thinking, where it ran no code
+                continue
             thoughts.append(thought)
             failure = failure_of(reply)
             if not self._sandbox or (code := CODE.search(body)) is None:

@@ -15,6 +15,8 @@ MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 
 def _public(name: str) -> str:
     """A hub name as it is; nothing of the trainer's disk or network."""
+    if re.fullmatch(r"\w+(=\d+)?", name):
+        return name
     name = re.sub(r"@.*|(?<=^http)s?://.*", "", name)
     named = re.fullmatch(r"(\w+:)?\w[\w.-]*(/[\w.:-]+)?", name) and not Path(name.rpartition(":")[2]).exists()
     return name if named else Path(name).name
@@ -44,7 +46,8 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
     lines += ["The weights also load with plain peft; `genprm.json` holds the prompts that they were trained with."]
     lines += ["", "## Results", ""]
     for name, result in (metrics or {}).get("sets", {}).items():
-        grid = set_table(_public(name), result)
+        named = {part: {_public(role): own for role, own in roles.items()} for part, roles in result.items()}
+        grid = set_table(_public(name), named)
         rows = [grid["header"], ["---"] * len(grid["header"]), *grid["rows"]]
         lines += [_plain(grid["title"]), "", *(f"| {' | '.join(map(_plain, row))} |" for row in rows), ""]
         lines += [f"{_plain(note)}\n" for note in grid["notes"]]

@@ -13,7 +13,7 @@ from genprm.formats import make_format
 from genprm.judges.base import Judge, Recorded
 from genprm.judges.card import JudgeCard
 from genprm.judges.generative import GenerativeJudge
-from genprm.judges.resolve import judge_from
+from genprm.judges.resolve import judge_from, open_judge
 from genprm.metrics.prmbench import is_prmbench
 from genprm.records import Json, Solution
 from genprm.report.calls import calls_row
@@ -41,7 +41,10 @@ def _roles(run: Run) -> list[str]:
     """The judge, its baselines where they apply, and the judge again with more votes or rechecks."""
     settings, roles = run.recipe.eval, ["judge"]
     for role in settings.baselines:
-        applies = run.recipe.teacher.model != "labels" if role == "teacher" else run.objective.untrained(role)
+        if role == "teacher":
+            applies = run.recipe.teacher.model != "labels"
+        else:
+            applies = role in settings.rivals or run.objective.untrained(role) is not None
         if applies:
             roles.append(role)
     roles += [f"votes={count}" for count in settings.scale_votes]
@@ -50,6 +53,8 @@ def _roles(run: Run) -> list[str]:
 
 
 def _open(run: Run, role: str, threshold: float) -> Judge:
+    if role in run.recipe.eval.rivals:
+        return open_judge(role, run.recipe.eval.for_rivals)
     if role == "teacher":
         teacher, spent = run.open_teacher(teaching=False), run.teacher.manifest["usage"]
         if teacher.client:  # teaching and being measured share one cap
@@ -118,7 +123,8 @@ def make_eval(run: Run) -> None:
                 title = f"Judging {short_name(name)} ({role})"
                 judged = _judge_all(judge, title, solutions, needs_all_steps(run, solutions))
                 measured[name][role] = Measured(solutions, [done[1] for done in judged], settings.aggregate)
-                _store(folder.path / role / run.set_file(name).name, judged)
+                place = f"rival-{settings.rivals.index(role) + 1}" if role in settings.rivals else role
+                _store(folder.path / place / run.set_file(name).name, judged)
         usage[role] = asdict(judge.usage)
     results = {
         name: {

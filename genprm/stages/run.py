@@ -116,6 +116,7 @@ class Run:
             judge=[self._output(self.sft), self.sft.path.name],
             teacher=self._teacher if "teacher" in settings.baselines else None,
             sets=self._output(self.data),
+            **self._where_set("eval", rivals=[parse_spec(name).stamp() for name in settings.rivals]),
         )
 
     def set_file(self, name: str) -> Path:

@@ -89,6 +89,8 @@ class Job:
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
         lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
         model = models.load_model(self.base, "int8" if self._int8 else self.dtype, None, self.device, head)
+        if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
+            lora.exclude_modules = r".*(vision|audio|multi_modal).*"
         if settings.top_layers:
             self._keep_to_top(model, lora, settings.top_layers)
         model = get_peft_model(model, lora)

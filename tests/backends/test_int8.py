@@ -7,10 +7,10 @@ from genprm.backends.engine import int8
 from genprm.backends.spec import open_client, parse_spec
 from genprm.settings import Engine
 
-needs_vnni = pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX-512 VNNI")
+needs_int8 = pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
 
 
-@needs_vnni
+@needs_int8
 @pytest.mark.parametrize("width", [256, 96, 7])
 def test_products_are_close_and_do_not_depend_on_the_batch(width):
     torch.manual_seed(0)
@@ -24,7 +24,7 @@ def test_products_are_close_and_do_not_depend_on_the_batch(width):
     assert torch.allclose(layer(inputs[1, 2:3]), rounded[1, 2:3], atol=1e-5)
 
 
-@needs_vnni
+@needs_int8
 def test_one_huge_channel_leaves_the_others_their_resolution():
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(256, 64, bias=False), torch.randn(8, 256)
@@ -35,7 +35,7 @@ def test_one_huge_channel_leaves_the_others_their_resolution():
     assert (layer(inputs) - exact).norm() / exact.norm() < 0.15  # rounded as they stand, they lose over 0.4
 
 
-@needs_vnni
+@needs_int8
 def test_a_judge_scores_alike_and_has_its_own_cache_key(tiny):
     scores, keys = [], set()
     for dtype in ("float32", "int8"):
@@ -50,8 +50,8 @@ def test_it_is_refused_where_it_cannot_run(tiny, endpoint, monkeypatch):
     for spec, settings in ((endpoint.spec, {}), (f"vllm:{tiny()}", {}), (tiny(), {"device": "cuda"})):
         with pytest.raises(genprm.GenprmError, match="Set dtype=auto"):
             genprm.load_judge(spec, dtype="int8", **settings)
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
-    with pytest.raises(genprm.GenprmError, match=r"VNNI.*Set dtype=auto"):
+    monkeypatch.setattr(torch.cpu, "_is_avx2_supported", lambda: False)
+    with pytest.raises(genprm.GenprmError, match=r"AVX2.*Set dtype=auto"):
         genprm.load_judge(tiny(), dtype="int8")
     assert models.placement("cpu", "fastest") == models.placement("cpu", "auto")
     assert not endpoint.bodies

@@ -1,0 +1,94 @@
+"""Recognise a released judge by its checkpoint, and score solutions with it."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from genprm import models
+from genprm.backends.base import Spec
+from genprm.errors import GenprmError
+from genprm.formats.base import shown
+from genprm.formats.templates import render
+from genprm.judges.base import Judge, Resource
+from genprm.records import Critique, Solution, StepCritique, conclude, digest
+from genprm.settings import Judging
+from genprm.store.cache import Cache
+
+_BY_ARCHITECTURE = {"Qwen2ForProcessRewardModel": "qwen", "Qwen2ForPrmModel": "skywork"}
+
+
+def opener(spec: Spec) -> Callable[[Judging], Judge] | None:
+    if "math-shepherd" in Path(spec.name).name.lower():  # a plain Mistral, which only its name gives away
+        return partial(ReleasedJudge, spec, "shepherd")
+    with suppress(GenprmError, ValueError):  # whatever opens it next says what is wrong with it
+        for architecture in json.loads(models.config_file(spec.name).read_bytes()).get("architectures") or []:
+            if architecture in _BY_ARCHITECTURE:
+                return partial(ReleasedJudge, spec, _BY_ARCHITECTURE[architecture])
+    return None
+
+
+class _Model:
+    """One forward pass a solution, on transformers. Scores are kept in the request cache."""
+
+    def __init__(self, name: str, family: str, settings: Judging) -> None:
+        self._name, self._family = name, family
+        self._device, dtype = models.placement(settings.device, settings.dtype)
+        self._dtype = models.floating(dtype)
+        self._identity = digest("released", models.weights_identity(name, None), self._dtype)
+        self._cache, self._turn = Cache(), asyncio.Lock()
+        self._scorer: Callable[[str, list[str]], list[float] | None] | None = None
+        self._closed = False
+
+    async def start(self) -> None:
+        from genprm.methods.released.scorers import SCORERS
+
+        async with self._turn:
+            if self._scorer is None:
+                self._scorer = await asyncio.to_thread(SCORERS[self._family], self._name, self._device, self._dtype)
+
+    async def close(self) -> None:
+        async with self._turn:
+            self._closed, self._scorer = True, None
+            self._cache.close()
+        models.release_memory()
+
+    async def scores(self, problem: str, steps: list[str]) -> list[float] | None:
+        """None if the text is too long for the model."""
+        if self._closed:
+            raise GenprmError("This judge is closed.")
+        key = self._identity + digest(problem, steps)
+        stored = self._cache.get(key)
+        if stored:
+            return list(stored["scores"])
+        await self.start()
+        async with self._turn:
+            assert self._scorer
+            scores = await asyncio.to_thread(self._scorer, problem, steps)
+            if scores is not None:
+                self._cache.put(key, {"scores": scores})
+        return scores
+
+
+class ReleasedJudge(Judge):
+    def __init__(self, spec: Spec, family: str, settings: Judging) -> None:
+        if spec.scheme == "vllm":
+            raise GenprmError(f"{spec.name} has a head of its own, and runs on transformers. Leave out vllm:.")
+        self._model, self._threshold = _Model(spec.name, family, settings), settings.threshold or 0.5
+
+    @property
+    def engines(self) -> list[Resource]:
+        return [self._model]
+
+    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        scores = await self._model.scores(render("{{ problem }}", solution), [shown(step) for step in solution.steps])
+        if scores is None:
+            return conclude(solution, [], failure=("too_long", "the solution is longer than the model's context"))
+        steps = []
+        for score in scores:
+            steps.append(StepCritique(score >= self._threshold, score, "head"))
+            if not steps[-1].verdict and not all_steps:
+                break
+        return conclude(solution, steps)
