@@ -25,7 +25,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
                 compiled(recipe.chunks.prompt, ("solution_text",))
                 check_model(parse_spec(recipe.chunks.model), recipe.chunks)
     if "teacher" in ahead or "teacher" in recipe.eval.baselines:
-        _ = run.teaching
+        _ = run.teacher_settings
         with about("teacher.prompts"):
             _ = run.teacher_format
         with about("teacher.model"):
@@ -45,7 +45,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         if recipe.sft.dtype == "int8":
             with about("sft"):
                 models.placement("auto", "int8")
-        if run.teaching.explain == "errors" and run.student_format.reasons_first:
+        if run.teacher_settings.explain == "errors" and run.student_format.reasons_first:
             raise GenprmError(
                 f"A '{recipe.sft.format}' student writes a reason before every verdict, and this teacher explains only "
                 "errors. Set teacher.explain=all, or sft.format=dialogue."

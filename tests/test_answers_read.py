@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from genprm.answers.choices import chosen_letters
 from genprm.answers.extract import answer_key
 from genprm.answers.grading import Grader
+from tests.helpers import solution
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +83,23 @@ MATHS = [
     ("2,5", "The answer is 2.5.", True),
     ("0,125", "The answer is 125.", False),
     ("2,5", r"\boxed{5, 2}", True),
+    ("2xy+3", "The final answer is $2xy + 3$. I hope it is correct.", True),
+    ("6", "The answer is $6ab$.", False),
+    ("2, -3", "The answer is x = 2 or x = -3.", True),
+    ("-3", "The answer is x = 2 or x = -3.", False),
+    ("9", "The answer is $9$ when $x = 2$.", True),
+    ("7", "The answer is 7 because 7 * 6 = 42.", True),
+    ("45", "The answer is €45 in total.", True),
+    ("45", "The answer is *45* apples.", True),
+    ("45", "The answer is 45° since the angles are equal.", True),
+    ("18", "<answer>After 3 days she has 18 dollars.</answer>", True),
+    ("9.8", "The acceleration is 9.8 m/s².", True),
+    ("36", r"So the area is $36 \text{ m}^2$.", True),
+    ("20", "The answer is 20 m/s.", True),
+    ("6-5i", r"\boxed{-5i+6}", True),
+    (r"\pi r^2 h", r"\boxed{\pi r^2}", False),
+    ("-3", r"\[ \boxed{2} \quad \text{and} \quad \boxed{-3} \]", False),
+    ("1", "The answer is 1, 2 or 3.", False),
 ]
 
 
@@ -105,6 +123,10 @@ def test_mathematical_answers(grade):
         ("The answer is either A or D.", "AD"),
         ("The answer is (A) trout or (D) crow.", "AD"),
         ("Answer: B/C", "BC"),
+        ("The correct answer is (B) Vitamin C.\nIt prevents scurvy.", "B"),
+        ("The correct answer is B, not A.", "B"),
+        ("Answer: (B) 12 or (C) 14", "BC"),
+        ("Answer: b. whale", "B"),
         ("I do not know.", ""),
     ],
 )
@@ -125,3 +147,7 @@ def test_a_question_may_have_several_right_options():
 @given(st.lists(st.sampled_from([*"12 ./{}$=-(^√π½\n", r"\boxed{", "The answer is ", " or ", "x", "<answer>"])))
 def test_any_text_has_one_answer_with_or_without_an_end_token(parts):
     assert answer_key("".join(parts) + "</s>") == answer_key("".join(parts))
+
+
+def test_a_scale_word_that_the_problem_uses_leaves_the_grade_unknown(grade):
+    assert grade("The answer is 3 million.", "3", solution(problem="How many million are there?")) is None

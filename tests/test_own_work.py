@@ -103,3 +103,11 @@ def test_the_agents_recipe_never_speaks_of_maths(cli, endpoint, tiny, tmp_path):
     cli("data", "agents", "data.test_problems=0", f"teacher.model={endpoint.spec}", f"sft.model={tiny()}")
     assert "Labels kept: 3" in cli("teacher", "data/runs/agents").err
     assert not any(word in str(endpoint.bodies).lower() for word in ("solution", "problem", "student", "solve"))
+
+
+def test_one_question_about_several_documents_is_sampled_for_each(cli, tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "The total?", "context": text} for text in "aab"])
+    plan = cli(
+        "data", f"data.source={source}", "data.test_source=", "data.test_problems=0", "policy.samples=1", "--dry-run"
+    )
+    assert json.loads(plan.out)["policy"]["requests"] == 2

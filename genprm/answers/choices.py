@@ -7,10 +7,11 @@ from genprm.answers.extract import after_last_cue, conclusion, last_box
 _MARKUP = re.compile(r"\\(?:boxed|text|textbf|mathrm|mathbf)\b|\\[()]|[${}*`\"']")
 # A capital is a letter unless it is the article or the pronoun. A small one needs a bracket, or nothing after it.
 _LETTER = re.compile(
-    r"\s*(?:either |both |(?i:options?|choices?|letter) )*(?:[(\[]([A-Za-z])[)\]]|([a-j])(?=\)|[.,]?\s*$|,| or | and )"
-    r"|([B-HJ])\b(?! ?=)|([AI])\b(?! ?=| (?!because|since|as\b|is\b|which|and\b|or\b)[a-z]))\)?"
+    r"\s*(?:either |both |(?i:options?|choices?|letter) )*(?:[(\[]([A-Za-z])[)\]]"
+    r"|([a-j])(?=\)|[.,]?\s*$|,|\. | or | and )"
+    r"|([B-HJ])\b(?! ?=)|([AI])\b(?! ?=| (?!because|since|given|as\b|is\b|which|and\b|or\b)[a-z]))\)?"
 )
-_LINK = re.compile(r"(?: (?!because|since|as\b|not\b)[a-z]+){0,3}?,? \(?(?:or|and)(?: maybe| perhaps)?\b|[,/&]")
+_LINK = re.compile(r"(?: (?!because|since|as\b|not\b)[a-z\d]+){0,3}?,? \(?(?:or|and)(?: maybe| perhaps)?\b|[,/&]")
 
 
 def letters_in(phrase: str) -> set[str]:

@@ -8,7 +8,8 @@ from genprm.thinking import split_thinking, still_thinking
 
 _CUE = re.compile(
     r"^(?:Step \d+:\s*+)?####(?!#)(?=[^\n]*+\s*+\Z|\s*+\$?-?[\d.,]++\s*$)|^A:|^#+ Answer\b"
-    r"|\b(?:final answer|the answer)\b[^\n.:=\d]{0,40}?(?:\bis\b|:)|^[^\w\n]{0,12}Answer[^\w\n]{0,12}?:",
+    r"|\b(?:final answer|the answer|the correct (?:answer|option|choice))\b"
+    r"[^\n.:=\d]{0,40}?(?:\bis\b|:)|^[^\w\n]{0,12}Answer[^\w\n]{0,12}?:",
     re.IGNORECASE | re.MULTILINE,
 )
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*+(\{|(?<= )[^\s$]+)")
@@ -16,7 +17,7 @@ _BRACE = re.compile(r"\\.|[{}]")
 _END_TOKEN = re.compile(r"</s>|<eos>|<end_of_turn>|<[|｜][\w▁]{1,30}[|｜]>")
 _DISPLAY = re.compile(r"\\\[(.*?)\\\]|\$\$(.*?)\$\$", re.DOTALL)
 # What stands between the boxes of "x = [2] or x = [-3]".
-_BETWEEN_ROOTS = re.compile(r"[\s$\\(),]*+(?:\\?text\{ ?|q?quad )?(?:(?:or|and)\b)?[\s$\\(){}]*+(?:\w(?:_\d)? ?= ?)?")
+_BETWEEN_ROOTS = re.compile(r"(?:\\text|\\q?quad|[\s$\\(){},]|or\b|and\b|\w(?:_\d)? ?=)*+")
 _LONGEST = 600  # characters of a stated answer that are read, which keeps the time in proportion to the text
 _MOST_BOXES = 8
 
@@ -59,7 +60,8 @@ def conclusion(text: str) -> str:
     _, opened, tagged = text.rpartition("<answer>")
     if opened and "</answer>" in tagged:
         inside = tagged.partition("</answer>")[0].strip()
-        return inside if "\n" in inside or _CUE.search(inside) else f"Answer: {inside}"
+        is_prose = "\n" in inside or _CUE.search(inside) or re.match(r"[A-Z][a-z]+ [\w ]*\d", inside)
+        return inside if is_prose else f"Answer: {inside}"
     return text
 
 

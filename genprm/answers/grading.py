@@ -72,7 +72,12 @@ class Grader:
             answer = _words(stated_answer(text) or conclusion(text).strip().rpartition("\n")[2])
             return bool(answer) and answer == _words(reference)
         found = final_answer(text)
-        return False if found is None else self._same(found, plain_maths(reference))
+        if found is None:
+            return False
+        number, _, scale = found.rpartition(" ")
+        if row and scale.isalpha() and scale in row.problem and number == reference:
+            return None  # "3 million", where the problem may have asked how many million
+        return self._same(found, plain_maths(reference))
 
     def _same(self, found: str, reference: str) -> bool | None:
         if "".join(found.split()) == "".join(reference.split()):

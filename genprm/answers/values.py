@@ -11,16 +11,23 @@ _GROUP = r"\{(?:[^{}]|\{[^{}]*+\})*+\}"
 _SYMBOL = rf"\\[dt]?frac{_GROUP}{_GROUP}|\\sqrt(?:\[\d\])?{_GROUP}|\\pi\b"
 # One value, with its fraction, root, power, base or scale word.
 _TERM = re.compile(
-    rf"(?:(?<![\w)}}])-)?(?:(?<![\w)]){_NUMBER}|{_SYMBOL})"
+    rf"(?:(?<![\w)}}])-)?(?:(?<![\w)^])(?<!\^\{{){_NUMBER}|{_SYMBOL})"
     rf"(?: \d+/\d+| ?(?:{_SYMBOL})|[\^_](?:-?\d+|{_GROUP})|/(?:\d+|{_SYMBOL})| {_SCALE}| ?\\times ?10(?=\^))*"
 )
 _FORMULA = re.compile(r"\\\((.+?)\\\)|(?<!\\)\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)")
 _POWERED_UNIT = re.compile(r"(?:(?<=[\d}] )m|(?<![A-Za-z\\])(?:[ckm]m|in|ft|yd|mi|[a-z]{3,}))\}?\^\{?[23]\}?")
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!sin|cos|tan|log|ln\b|sqrt|pi\b)[A-Za-z]{2,}")
+# Two letters that touch a number are variables, as in 2xy, unless they are a unit or an ordinal's ending.
+_WORD = re.compile(
+    r"(?<![\\A-Za-z])(?!sin|cos|tan|log|ln\b|sqrt|pi\b)"
+    r"(?:(?<!\d)[A-Za-z]{2}|[A-Za-z]{3}|[ckm]m|[km]g|m[liL]|lb|oz|ft|in|yd|hr|[ap]m|st|nd|rd|th)"
+)
+_LETTER_UNIT = re.compile(r"(?<=\d) [mgshlLNVWJK](?:/[a-z])?(?:\^\{?[23]\}?)?$")
+_DECORATION = re.compile(r"\\?\$|[€£¥₹°]|(?<![\w)])\*(?=\S)|(?<=\S)\*(?![\w(])")
+_REASON = re.compile(r"\b(?:or|and|when|because|since|if|where|for|as|with|so|at)\b")
 _OPERATOR = re.compile(r"[-+*/^<>]|\\(?:times|cdot|div|pm)")
 _ALTERNATIVE = re.compile(
     r"\W{0,2}(?P<unit>(?: [A-Za-z]+){0,2}?),? \(?(?P<link>or|and|to)"
-    r"(?: maybe| perhaps| possibly| else| it (?:is|(?:may|might|could) be))? \W{0,2}?(?=[-\d\\])"
+    r"(?: maybe| perhaps| possibly| else| it (?:is|(?:may|might|could) be))? \W{0,2}?(?:[a-z] ?= ?)?(?=[-\d\\])"
 )
 _SPELLINGS = [
     (re.compile(pattern), replacement)
@@ -68,13 +75,17 @@ def value_in(phrase: str) -> str:
     """The value that a phrase such as "12 apples in 3 bags" gives. Alternatives ("3 or 4") come as a list."""
     phrase = plain_maths(phrase)
     if not _WORD.search(re.sub(r"\\(?:text|mbox|mathrm|begin|end)\{[^{}]*+\}", "", phrase)):
-        return phrase
+        bare = _LETTER_UNIT.sub("", phrase)
+        return phrase if as_number(bare) is None else bare
     clause = re.split(r"\. |[,(] ?(?!or\b)[A-Za-z]{2}", phrase)[0]
     found = _first_value(clause)
     if found is None:
         return phrase
     value, rest = found
-    while re.match(r"[^=]*=", rest) and not _ALTERNATIVE.match(rest):  # "3 bags * 4 = 12"
+    listed = re.match(r"((?:, -?\d+)+),? (?:or|and) (-?\d+)", rest)
+    if listed:
+        return f"{value}{listed[1]}, {listed[2]}"
+    while "=" in rest and not _REASON.search(rest.partition("=")[0]):  # "3 bags * 4 = 12"
         value, rest = _first_value(rest.partition("=")[2]) or (value, "")
     link = _ALTERNATIVE.match(rest)
     other = _first_value(rest[link.end() :]) if link else None
@@ -98,14 +109,15 @@ def _first_value(text: str) -> tuple[str, str] | None:
     formula, term = _FORMULA.search(text), _TERM.search(text)
     if formula and (term is None or formula.start() < term.end()):
         inside = formula[1] or formula[2]
-        if not _WORD.search(re.sub(_GROUP, "", inside)):  # or these are two prices
+        if formula[1] or not re.match(r"[\d,.]+ [A-Za-z]{2}", inside):  # or these are two prices
             return inside.strip().rpartition("=")[2].strip(), text[formula.end() :]
-    text = _POWERED_UNIT.sub("unit", re.sub(r"\\?\$", "", text))
+    text = _POWERED_UNIT.sub("unit", _DECORATION.sub("", text))
     term = _TERM.search(text)
     if term is None:
         return None
     start, end = _expression_around(text, term.start(), term.end())
-    return text[start:end].strip(" ,;:.!?"), text[end:]
+    value = text[start:end].rstrip(" ,;:.!?")
+    return value, text[start + len(value) :]
 
 
 def _expression_around(text: str, start: int, end: int) -> tuple[int, int]:

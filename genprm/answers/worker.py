@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 # math-verify drops a last letter or two as a unit: "9t" would be 9. In braces they stay variables.
-_VARIABLES = re.compile(r"(?:(?<=[\d}])|(?<=[-+] )|(?<=[-+] \d )|(?<=\\pi ))([a-z]|ab|bc|rs|st)$")
+_VARIABLES = re.compile(r"(?:(?<=[\d}])|(?<=[-+] )|(?<=[-+] \d )|(?<=\^\d )|(?<=\\pi ))([a-hj-z]|ab|bc|rs|st)$")
 
 
 def _math() -> Callable[[str, str], bool]:

@@ -31,7 +31,7 @@ def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None
     folder = run.out / "compare"
     trials = {name: Run(recipe, folder) for name, recipe in recipes.items()}
     for trial in trials.values():  # so that a fault in the last is found before the first is paid
-        check_judge(trial.recipe.teacher.model, trial.teaching, trial.teaching.tool)
+        check_judge(trial.recipe.teacher.model, trial.teacher_settings, trial.teacher_settings.tool)
     with exclusive(folder), one_cap():
         solutions = _rows(run, source, rows)
         for trial in trials.values():
@@ -62,7 +62,7 @@ def _rows(run: Run, source: str | None, count: int) -> list[Solution]:
 
 
 def _measure(trial: Run, number: int, solutions: list[Solution]) -> Json:
-    settings = trial.teaching
+    settings = trial.teacher_settings
     pairs: list[tuple[Solution, Critique]] = []
     with (
         trial.open_teacher(teaching=True) as teacher,

@@ -64,7 +64,7 @@ def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Ite
 
 
 def _teacher_requests(run: Run, sets: Iterable[list[Solution]], teaching: bool, stored: Stored) -> Iterator[Guess]:
-    teacher = for_use(run.teaching, teaching)
+    teacher = for_use(run.teacher_settings, teaching)
     style, remote = run.teacher_format, parse_spec(teacher.model).scheme == "openai"
     for solutions in sets:
         all_steps = teacher.all_steps if teaching else needs_all_steps(run, solutions)

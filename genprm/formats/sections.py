@@ -95,11 +95,13 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     stated = next(reversed(_FIRST_ERROR.findall(masked)), None)
     if stated and numbered:  # a stated first error is a verdict on every step that was discussed up to it
         number = int(stated) if stated.isdigit() else -1
-        if not sections and overall:  # in free prose, all were
+        if overall and (not sections or "judg" in overall[0].lower()):  # a closing judgement stands for all of them
             if number == 0 or number > len(steps):
                 return Parsed([], unclear=f"it names step {number} as its first error; there are {len(steps)}")
             prose = text[: overall.start()].strip()
-            found = [Section(None, prose if own == number else "", end=len(text)) for own in range(1, len(steps) + 1)]
+            for index in range(len(steps)):
+                if not found[index].end:
+                    found[index] = Section(None, prose if index + 1 == number else "", len(text), len(text))
         for index, section in enumerate(found[: len(steps) if number < 0 else number]):
             verdict = index + 1 != number
             if section.verdict not in (None, verdict):

@@ -14,6 +14,7 @@ _SIGNS |= {"no": False, "false": False, "✗": False, "✘": False, "❌": False
 _STEP = re.compile(r"(?:step|paragraph)(?:[ _](?:no|number|#))?|#|no|number")
 _VERDICT = re.compile(r"(?:is[ _])?(?:verdict|judge?ment|correct(?:ness)?|valid(?:ity)?|status|result|label|grade)")
 _REASON = re.compile(r"reason|rationale|explanation|analysis|critique|comment|note|why|justification|check")
+_LATEX = re.compile(r'\\(["\\/nrtbfu])|\\')  # models seldom double the backslash of a formula
 _MOST_OBJECTS = 4000  # twice the steps that a solution may have
 
 
@@ -47,10 +48,12 @@ def _row(cells: Json, start: int, end: int) -> Row | None:
         if digits and _STEP.fullmatch(name):
             number = int(digits[1])
         elif _VERDICT.fullmatch(name):
-            verdicts |= {(_WORDS | _SIGNS).get(_bare(part)) for part in word.split() or [""]}
+            said = {(_WORDS | _SIGNS).get(_bare(part)) for part in re.split(r" [-–—(]|[:,;]", word)[0].split()}
+            if None not in said:  # a column "Result" may hold the step's number instead
+                verdicts |= said
         elif _REASON.search(name):
             reasons.append(str(cell).strip())
-    if number is None or len(verdicts) != 1 or None in verdicts:
+    if number is None or len(verdicts) != 1:
         return None
     return Row(number, bool(verdicts.pop()), " ".join(reasons), start, end)
 
@@ -71,6 +74,7 @@ def _objects(text: str) -> Iterator[tuple[Json, int, int]]:
     flat = re.finditer(r'\{\s*+"(?:[^"\\]|\\.)*+"(?:[^{}"]|"(?:[^"\\]|\\.)*+")*+\}', text)
     for found in islice(flat, _MOST_OBJECTS):
         try:
-            yield json.loads(found[0], strict=False), found.start(), found.end()
+            escaped = _LATEX.sub(lambda own: own[0] if own[1] else "\\\\", found[0])
+            yield json.loads(escaped, strict=False), found.start(), found.end()
         except (ValueError, RecursionError):
             continue

@@ -49,7 +49,7 @@ class DialogueJudge(GenerativeJudge[Dialogue]):
             reply = await exchange.send(messages, words=words, max_tokens=1)
             for _, yes, no in reply.odds:
                 if yes + no >= _DECISIVE:
-                    return self._scored(True, yes / (yes + no), "")
+                    return self._scored(yes > no, yes / (yes + no), "")  # the threshold has the last word
         reply = await exchange.finished(messages, words=words)
         step = self._read(reply, text)
         if step is None and self._settings.follow_up:

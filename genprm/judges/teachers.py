@@ -14,10 +14,10 @@ def asks_a_language_model(recipe: Recipe) -> bool:
     return spec.is_model and recipe.data.task == STEPS and not (trained_folder(spec) or guest_opener(spec))
 
 
-def settled_teacher(recipe: Recipe, first_defaults: bool) -> Teacher:
+def settled_teacher(recipe: Recipe, from_first_release: bool) -> Teacher:
     """Whatever the first release did is None here, so that it adds nothing to a fingerprint."""
     teacher = recipe.teacher
-    if first_defaults and not (teacher.ask == "steps" or teacher.solve_first or teacher.follow_up):
+    if from_first_release and not (teacher.ask == "steps" or teacher.solve_first or teacher.follow_up):
         return teacher.model_copy(update={"ask": None, "solve_first": None, "follow_up": None, "min_read": 0.0})
     if not asks_a_language_model(recipe):
         if teacher.ask == "steps":
@@ -29,15 +29,16 @@ def settled_teacher(recipe: Recipe, first_defaults: bool) -> Teacher:
     reason = _why_whole(teacher)
     if teacher.ask == "steps" and reason:
         raise GenprmError(f"teacher.ask=steps cannot be used {reason}. Set teacher.ask=whole, or leave that out.")
-    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason and not first_defaults)
+    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason and not from_first_release)
     if teacher.threshold and not by_steps:
         raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
     solve_first = by_steps if teacher.solve_first is None else teacher.solve_first
-    follow_up = (by_steps or not first_defaults) if teacher.follow_up is None else teacher.follow_up
+    follow_up = (by_steps or not from_first_release) if teacher.follow_up is None else teacher.follow_up
     settled = {
         "ask": "steps" if by_steps else None,
         "solve_first": solve_first or None,
         "follow_up": follow_up or None,
+        # Only a `dialogue` or `direct` student can do without the reasons for right steps.
         "explain": (teacher.explain or "all") if by_steps else None,
     }
     return teacher.model_copy(update=settled)

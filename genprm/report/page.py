@@ -91,7 +91,8 @@ def _charts(metrics: Json | None, loss: Sequence[Sequence[float]]) -> list[Json]
     charts = []
     for name, result in (metrics or {}).get("sets", {}).items():
         name, own = short_name(name), result["judges"]["judge"]
-        if any("=" in role for role in result["judges"]) and own["with_first_error"] + own["with_outcome"]:
+        scaled = any(role.startswith(("votes=", "rechecks=")) for role in result["judges"])
+        if scaled and own["with_first_error"] + own["with_outcome"]:
             charts.append(_scaling_chart(name, result["judges"]))
         if curve := own["best_of_n_curve"]:
             keys = {"judge": "best_of_n", "weighted vote": "weighted_vote", "majority vote": "majority_vote"}

@@ -54,7 +54,10 @@ def is_run(row: Json) -> bool:
         return True
     acted = sum(turn["role"] == "assistant" for turn in turns)
     has_outcome = any(name in row for name in _OUTCOMES)
-    return bool(acted) and ("traj" in row or (has_outcome and (acted > 1 or turns[-1]["role"] == "user")))
+    was_stopped = bool(turns) and "###STOP###" in str(turns[-1]["content"])  # by tau-bench's simulated user
+    return bool(acted) and (
+        "traj" in row or was_stopped or (has_outcome and (acted > 1 or turns[-1]["role"] == "user"))
+    )
 
 
 def run(row: Json) -> Iterator[Json]:
@@ -73,6 +76,8 @@ def run(row: Json) -> Iterator[Json]:
         said = "" if turn["role"] in ("tool", "function_call") else str(text_of(turn["content"]) or "").strip()
         if turn["role"] == "system":
             instructions.append(said)
+        elif turn["role"] == "assistant" and not (request or actions or _calls(turn)):
+            request.append(f"The agent opened with: {said}")
         elif turn["role"] in ("assistant", "function_call"):
             calls = _calls(turn)
             waiting += calls

@@ -25,9 +25,12 @@ REFERENCE = "reference_solution"  # marks steps that came with the problem: ther
 ORIGIN = "\0origin"  # in a plain row: for each column that a layout or the user settled, the file's name for it
 _ATTEMPT = re.compile(
     r"(generated|model|predicted|pred|student|candidate|sampled|llm|policy|assistant)"
-    r"_(solution|response|output|completion|generation|reasoning|text|cot)|generation|attempt"
+    r"_(solution|response|output|completion|generation|reasoning|text|cot)"
 )
-_PERHAPS_AN_ATTEMPT = ("reasoning", "prediction")  # or an explanation, or a bare answer
+_PERHAPS_AN_ATTEMPT = re.compile(  # or an explanation, or a bare answer
+    r"reasoning|prediction|attempt|generation"
+    r"|(model|generated|predicted|student|llm|(gpt|claude|qwen|llama|deepseek|gemini)\w*)_(answer|solution|response)"
+)
 _SHORT_ANSWER = 40  # characters; a longer text under "reference" is a worked solution
 
 
@@ -55,15 +58,16 @@ def names_an_attempt(name: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _by_name(columns: tuple[str, ...]) -> tuple[str, ...]:
-    known = [name for name in COLUMNS["solution"][1:] if name in columns]
-    return (*known, *(name for name in columns if name not in known and names_an_attempt(name)))
+def _by_name(columns: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    sure = [name for name in COLUMNS["solution"][1:] if name in columns]
+    sure += [name for name in columns if name not in sure and names_an_attempt(name)]
+    return sure, [name for name in columns if name not in sure and _PERHAPS_AN_ATTEMPT.fullmatch(name)]
 
 
 def attempts_in(row: Json) -> list[str]:
     """The columns, other than "solution", that may hold what a model wrote."""
-    perhaps = [name for name in _PERHAPS_AN_ATTEMPT if name in row and " " in str(row[name]).strip()]
-    return [*_by_name(tuple(row)), *perhaps]
+    sure, perhaps = _by_name(tuple(row))
+    return sure + [name for name in perhaps if " " in str(row[name]).strip()]
 
 
 class Picker:

@@ -5,7 +5,16 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from genprm.records import FLAGS, OPTION_COLUMNS, Json, Solution, first_false, labels_to, options_text, sorted_columns
+from genprm.records import (
+    FLAGS,
+    OPTION_COLUMNS,
+    Json,
+    Solution,
+    fields_from_columns,
+    first_false,
+    labels_to,
+    options_text,
+)
 from genprm.settings import Reading
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, names_an_attempt
@@ -16,7 +25,7 @@ from genprm.thinking import split_thinking
 Labels = tuple[bool | None, ...] | None
 
 
-def solution_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
+def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     """The record, and the column that gave each of its fields."""
     picker = Picker(row)
     problem, name = _problem(picker), picker.take("id")
@@ -32,7 +41,7 @@ def solution_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]
         raise BadRow(f"it has over {MAX_STEPS:,} steps, which is the limit")
     answer = _answer(picker, reading.grader)
     context = _context(picker, reading.context)
-    fields = sorted_columns(_other_columns(picker.rest))
+    fields = fields_from_columns(_other_columns(picker.rest))
     name = "" if name is None else as_text(name, "id")
     record = Solution(name, problem, steps, answer, correct, labels, first_error, context=context, **fields)
     return record, picker.settled | picker.taken
@@ -133,6 +142,8 @@ def _answer(picker: Picker, grader: str) -> str | None:
         answer = answer[0] if answer else None
     if answer is None:
         return None
+    if isinstance(answer, str) and "####" in answer:  # GSM8K's worked one
+        answer = re.sub(r"(?<=\d),(?=\d{3})", "", answer.rpartition("####")[2])
     return as_answer(answer) if grader == "math" else as_text(answer, "answer")
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from genprm.records import Json
 from genprm.sources import agents, chats, labelled, problem_sets
-from genprm.sources.columns import ORIGIN, attempts_in
+from genprm.sources.columns import COLUMNS, ORIGIN, attempts_in
 from genprm.sources.files import BadRow
 
 
@@ -25,6 +25,8 @@ def _is_math_shepherd(row: Json) -> bool:
 
 def _has_thinking(row: Json) -> bool:
     if not any(isinstance(row.get(name), str) for name in problem_sets.THINKING) or "solution" in row.get(ORIGIN, ()):
+        return False
+    if any(name in row for name in ("first_error", *COLUMNS["step_labels"])):  # they count the reply's steps alone
         return False
     return "message_content" in row or "content" in row or bool(attempts_in(row))
 
@@ -93,6 +95,7 @@ _LAYOUTS = [
     ),
     Layout("Who&When", "history mistake_step", agents.who_and_when),
     Layout("SVAMP", "body question", problem_sets.svamp, {"problem": "body and question"}),
+    Layout("preference", "chosen rejected", chats.chosen_rejected),
     Layout("several responses", _ANY, problem_sets.pool, fits=problem_sets.pool_column),
     Layout("thinking and reply", "|".join(problem_sets.THINKING), problem_sets.thinking_apart, fits=_has_thinking),
     Layout("GSM8K", "answer", problem_sets.gsm8k, fits=lambda row: "####" in str(row["answer"])),
@@ -116,7 +119,6 @@ _LAYOUTS = [
         chats.judgebench,
         {"solution": "response_a and response_b", "preferred": "label"},
     ),
-    Layout("preference", "chosen rejected", chats.chosen_rejected),
     Layout("agent run", _CHAT, agents.run, fits=agents.is_run),
     Layout("verdicts in a chat", _CHAT, chats.verdicts, fits=chats.holds_verdicts),
     Layout("chat", _CHAT, chats.last_exchange, fits=lambda row: set(chats.chat_columns(row)) - {"completion"}),

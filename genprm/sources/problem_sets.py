@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 
 from genprm.answers.extract import last_box, stated_answer
-from genprm.records import Json
+from genprm.records import OPTION_COLUMNS, Json
 from genprm.sources.cells import as_list, as_text, is_blank
-from genprm.sources.columns import COLUMNS, ORIGIN, REFERENCE, attempts_in, listed, moved, names_an_attempt, without
+from genprm.sources.chats import chat_columns, last_exchange
+from genprm.sources.columns import COLUMNS, ORIGIN, REFERENCE, attempts_in, listed, moved, without
 from genprm.sources.files import BadRow
 
 # Collections of problems say where each is from. Two such columns, and no sign of a model, mean worked solutions.
 _CATALOGUE = frozenset({"domain", "difficulty", "url", "year", "contest", "competition", "subfield", "problem_type"})
 _OF_A_MODEL = frozenset({"model", "generator", "model_name", "label", "first_error", *COLUMNS["step_labels"]})
+_OF_THE_PROBLEM = (*COLUMNS["answer"], *COLUMNS["problem"], *OPTION_COLUMNS, "context", "tools")
 THINKING = ("message_thinking", "reasoning_content", "thinking")
 _OUTCOMES = (*COLUMNS["correct"], "score", "scores", "correctness_math_verify", "rewards", "labels")
 
@@ -23,11 +25,13 @@ def svamp(row: Json) -> Iterator[Json]:
 
 
 def gsm8k(row: Json) -> Iterator[Json]:
-    worked = as_text(row["answer"], "answer")
-    answer = re.sub(r"(?<=\d),(?=\d{3})", "", worked.rpartition("####")[2].strip())
-    plain = moved(row, answer="answer") | {"answer": answer}
-    has_own = any(name in row for name in (*COLUMNS["solution"], *COLUMNS["steps"]))
-    yield plain if has_own or any(map(names_an_attempt, row)) else plain | {"solution": worked, REFERENCE: True}
+    plain, attempts = moved(row, answer="answer"), attempts_in(row)
+    if any(name in row for name in ("solution", *COLUMNS["steps"])):
+        yield plain
+    elif attempts:
+        yield moved(plain, solution=attempts[0])
+    else:
+        yield plain | {"solution": row["answer"], REFERENCE: True}
 
 
 def gsm8k_pool(row: Json) -> Iterator[Json]:
@@ -77,6 +81,8 @@ def thinking_apart(row: Json) -> Iterator[Json]:
     trace = next(name for name in THINKING if name in row)
     reply = next(name for name in ("message_content", "content", *attempts_in(row), "solution") if name in row)
     plain = moved(without(row, trace), solution=reply, answer="gtruth_answer")
+    if reply != "solution" and "solution" in row and not any(name in plain for name in COLUMNS["answer"]):
+        plain["answer"] = last_box(str(row["solution"]))
     if not is_blank(row[trace]):
         plain["solution"] = f"<think>\n{as_text(row[trace], trace)}\n</think>\n\n{row[reply] or ''}"
     plain[ORIGIN]["solution"] = f"{trace} and {reply}"
@@ -90,14 +96,17 @@ def pool_column(row: Json) -> str | None:
     if "code" in row and "pred" in row and as_list(row["code"], "code"):  # Qwen2.5-Math's evaluation
         return "code"
     for name in COLUMNS["responses"]:
-        if name in row and as_list(row[name], name):
+        items = as_list(row.get(name), name) or []
+        if items and ("solution" not in row or any(" " in str(item) for item in items)):  # else bare answers
             return name
-    for name in attempts_in(row):
-        items = as_list(row[name], name) or []
-        ends = [isinstance(item, str) and bool(stated_answer(item)) for item in items]
-        if len(items) > 1 and all(ends):
+    for name in attempts_in(row) or ["solution"]:
+        items = as_list(row.get(name), name) or []
+        if len(items) < 2 or (name == "solution" and is_catalogue(row)):
+            continue
+        ends = [stated_answer(item) if isinstance(item, str) else None for item in items]
+        if all(ends):
             return name
-        if sum(ends) > 1 and ends[0]:
+        if len({end for end in ends if end}) > 1 or (ends[0] and any(ends[1:])):
             raise BadRow(f"'{name}' may list steps or whole responses; set columns.steps or columns.responses")
     return None
 
@@ -109,11 +118,11 @@ def pool(row: Json) -> Iterator[Json]:
     shared = without(row, column, "solution", "gt_cot")
     if not any(name in shared for name in COLUMNS["answer"]):
         shared = moved(shared, answer="gt")
-    if isinstance(shared.get("answer"), str) and "####" in shared["answer"]:
-        shared["answer"] = next(gsm8k(shared))["answer"]
+    if chat_columns(shared):
+        shared = without(next(last_exchange(shared)), "solution")
     apart = {}
     for name, value in shared.items():
-        items = as_list(value, name) if name not in (*COLUMNS["answer"], *COLUMNS["problem"], "options") else None
+        items = as_list(value, name) if name not in _OF_THE_PROBLEM else None
         if items is not None and len(items) == len(responses):
             apart[name] = items
     outcomes = [name for name in _OUTCOMES if name in apart and all(item in (0, 1, None) for item in apart[name])]

@@ -14,7 +14,7 @@ from genprm.records import Json, Solution
 from genprm.settings import Reading
 from genprm.sources.chats import CHAT_COLUMNS
 from genprm.sources.columns import COLUMNS, account, moved, without
-from genprm.sources.fields import solution_from
+from genprm.sources.fields import record_from
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.labelled import FROM_ONE, step_number
 from genprm.sources.layouts import plain_rows
@@ -136,7 +136,7 @@ class Reader:
         compares = self.reading.pairs and len(rows) == 2 and "preferred" in rows[0]
         if compares:
             rows = [row | {"steps": [row.get("solution")]} for row in rows]  # a response is not split
-        read = [solution_from(row, self.reading) for row in rows]
+        read = [record_from(row, self.reading) for row in rows]
         solutions, taken = [solution for solution, _ in read], read[0][1]
         if not compares:
             return solutions, taken

@@ -35,6 +35,11 @@ def _of_problem(row: Solution) -> str:
     return digest(problem_key(row.problem))
 
 
+def _of_context(row: Solution) -> str:
+    """One question about two documents is two problems to sample for."""
+    return digest(row.context) if row.context else ""
+
+
 def _draw(row: Solution) -> str:
     """A problem's solutions stay together, for best-of-N. Single steps are drawn across problems, unrated last."""
     if row.rated_step is None:
@@ -143,7 +148,7 @@ class Plan:
                 leaked.add(key)
             elif row.not_for_training:
                 counts["marked_not_for_training"] += 1
-            elif not keys & self._held and (slots[0].sample is None or sampled.add(key) == 1):
+            elif not keys & self._held and (slots[0].sample is None or sampled.add(key + _of_context(row)) == 1):
                 yield from slots
         counts["benchmark_problems_removed"] = len(leaked)
 

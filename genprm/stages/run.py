@@ -79,7 +79,7 @@ class Run:
     @property
     def teacher(self) -> StageFolder:
         solutions = self._output(self.data)["train"]
-        return self._folder("teacher", teacher=self._teacher, solutions=solutions, **self._where_set("teacher"))
+        return self._folder("teacher", teacher=self._teacher_stamp, solutions=solutions, **self._where_set("teacher"))
 
     @property
     def filter(self) -> StageFolder:
@@ -114,7 +114,7 @@ class Run:
             "eval",
             eval=settings.essence(),
             judge=[self._output(self.sft), self.sft.path.name],
-            teacher=self._teacher if "teacher" in settings.baselines else None,
+            teacher=self._teacher_stamp if "teacher" in settings.baselines else None,
             sets=self._output(self.data),
             **self._where_set("eval", rivals=[parse_spec(name).stamp() for name in settings.rivals]),
         )
@@ -143,20 +143,20 @@ class Run:
         return Spec("" if backend == "auto" else backend, spec.name)
 
     @cached_property
-    def teaching(self) -> Teacher:
+    def teacher_settings(self) -> Teacher:
         """The teacher, with the way of asking it settled. A run goes on under the defaults that it began with."""
         top = self.out.parent if self.out.name == "pilot" else self.out
         manifests = [*top.glob("data/*/manifest.json"), *top.glob("pilot/data/*/manifest.json")]
-        first_defaults = any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
-        return settled_teacher(self.recipe, first_defaults)
+        from_first_release = any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
+        return settled_teacher(self.recipe, from_first_release)
 
     @property
     def teacher_format(self) -> Format:
-        return self.task.teacher_format(self.recipe, self.teaching)
+        return self.task.teacher_format(self.recipe, self.teacher_settings)
 
     def open_teacher(self, teaching: bool) -> Judge:
         """To teach, or else to be measured."""
-        return self.task.open_teacher(self.recipe, for_use(self.teaching, teaching), teaching)
+        return self.task.open_teacher(self.recipe, for_use(self.teacher_settings, teaching), teaching)
 
     def _where_set(self, stage: str, **inputs: object) -> Json:
         """What most recipes leave out counts only where it is set. So do the guests' sections."""
@@ -165,8 +165,8 @@ class Run:
         return {name: value for name, value in inputs.items() if value}
 
     @cached_property
-    def _teacher(self) -> Json:
-        teacher = self.teaching
+    def _teacher_stamp(self) -> Json:
+        teacher = self.teacher_settings
         spec = parse_spec(teacher.model)
         prompts = self.teacher_format.prompts.model_dump()
         replayed = source_stamp(spec.name) if spec.scheme == "replay" else None

@@ -54,7 +54,7 @@ def show_teacher(run: Run) -> None:
 
 def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
     """Yields each as it is written, so that the filters work while the teacher does."""
-    settings, folder = run.teaching, run.teacher
+    settings, folder = run.teacher_settings, run.teacher
     count = run.data.manifest["sets"]["train"]["solutions"]
     solutions = solutions_in(run.data.path / "train.jsonl")
     with (
@@ -86,10 +86,11 @@ def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
 def _require_readable(first: list[Recorded], share: float) -> None:
     """A request that failed says nothing about the teacher, so it does not count."""
     unread = [done for done in first if done[1].status in ("unparsed", "incomplete", "truncated")]
-    if len(first) - len(unread) >= share * len(first):
+    answered = sum(critique.status != "error" for _, critique, _ in first)
+    if answered - len(unread) >= share * answered:
         return
     solution, critique, calls = unread[0]
-    reply = calls[-2 if "follow-up" in critique.detail else -1].reply
+    reply = calls[-2 if "follow-up" in critique.detail and len(calls) > 1 else -1].reply
     text = reply.text or reply.reasoning
     raise Stopped(
         f"Stopped early: {len(unread)} of the teacher's first {len(first)} critiques could not be read. "
@@ -109,6 +110,7 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: C
                 rewritten[number] = json.dumps(pair_row(solution, critique)) + "\n"
             yield solution, critique
 
+    # This drains `pairs`, which finishes the teacher's folder. Only then does the filter's have a name.
     drops = run.task.drops(funnel.watch(corrected()), run.recipe.filter, run.recipe.seed)
     folder = run.filter
     with (

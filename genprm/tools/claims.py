@@ -77,8 +77,9 @@ _ROUNDING = {"remainder", "remaining", "left", "rounded", "round", "rounds", "ap
 _CONVERSIONS = {"cents": (100,), "minutes": (60,), "hours": (60,), "inches": (12,), "feet": (12,), "seconds": (60,)}
 # A single letter may be a variable. But where every term has the same one, the sum holds or fails without it.
 _SUM_IN_ONE_UNIT = re.compile(
-    r"(?<![-+*/^(\w.])(?<![-+*/^] )[\d.]++ ?(?P<unit>[mgshlLNVWJ])(?: ?[-+] ?[\d.]++ ?(?P=unit))++"
-    r" ?= ?-?[\d.]++ ?(?P=unit)\b(?! ?[-+*/^=])"
+    r"(?P<larger>\d ?[a-z]{1,3} )?"  # as in "1 kg 200 g"
+    r"(?<![-+*/^(\w.])(?<![-+*/^] )[\d.]++ *+(?P<unit>[mgshlLNVWJ])(?: *+[-+] *+[\d.]++ *+(?P=unit))++"
+    r" *+= *+-?[\d.]++ *+(?P=unit)\b(?! *+[-+*/^=])"
 )
 _HUNDREDTHS = re.compile(r"%|\*100(?!\d)")
 Token = tuple[str, str]
@@ -90,7 +91,7 @@ def find_claims(step: str) -> list[str]:
         return []
     for pattern, replacement in _REWRITES:
         step = pattern.sub(replacement, step)
-    step = _SUM_IN_ONE_UNIT.sub(lambda found: found[0].replace(found["unit"], ""), step)
+    step = _SUM_IN_ONE_UNIT.sub(lambda own: own[0] if own["larger"] else own[0].replace(own["unit"], ""), step)
     if _CLOCK.search(step):
         return []
     segments: list[list[Token]] = [[]]

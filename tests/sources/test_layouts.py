@@ -66,6 +66,9 @@ RIGHT, WRONG = "2 + 2 = 4\nThe answer is 4.", "2 + 2 = 5\nThe answer is 5."
         {"answer": 4, "responses": [RIGHT, WRONG]},
         {"answer": 4, "output": [RIGHT, WRONG]},
         {"answer": "So.\n#### 4", "solution": "worked", "generations": json.dumps([RIGHT, WRONG])},
+        {"answer": 4, "solution": [RIGHT, WRONG]},
+        {"answer": "So.\n#### 4", "chosen": RIGHT, "rejected": WRONG},
+        {"answer": 4, "prompt": turns("p"), "responses": [RIGHT, WRONG]},
         {"gt": "4", "code": [RIGHT, WRONG], "pred": ["4", "5"]},
         {"completions": [RIGHT, WRONG], "correctness_math_verify": [True, False]},
         {"answer": 4, "response_A": RIGHT, "response_B": WRONG, "label": "A>B"},
@@ -81,7 +84,8 @@ def test_a_pool_gives_a_record_for_each_response(read, columns):
     [
         {"gt_cot": RIGHT, "solution": RIGHT, "reasoning": WRONG},
         {"url": "u", "year": 2001, "solution": RIGHT, "model_response": WRONG},
-        {"generated_solution": WRONG},
+        {"generated_solution": WRONG, "attempt": 2},
+        {"answer": "So.\n#### 4", "model_answer": WRONG},
         {"reasoning_content": "It may be \\boxed{4}.", "content": WRONG},
     ],
 )
@@ -118,7 +122,9 @@ def test_one_line_says_what_was_taken(cli, tmp_path):
     assert "2 solutions could not be graded" in result.err
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("Сколько яблок у Маши?", "cp1251"), ("3 × 4 ÷ 2 = ½", "cp1252")])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Сколько яблок у Маши?", "cp1251"), ("What is 3 × 4 ÷ 2 plus ½ of a pie?", "cp1252")]
+)
 def test_another_encoding_is_named_and_can_be_overruled(cli, tmp_path, text, encoding):
     (tmp_path / "a.csv").write_bytes(f"problem\n{text}\n".encode(encoding))
     result = cli("convert", "a.csv")
@@ -191,3 +197,13 @@ def test_public_runs_load_whole(name, count, right, errors):
     rows = list(Reader([public_data(name)], Reading()))
     assert (len(rows), sum(row.correct is True for row in rows)) == (count, right)
     assert sum(row.first_error not in (None, -1) for row in rows) == errors
+
+
+def test_what_belongs_to_the_problem_is_not_dealt_out_to_its_responses(read):
+    records = read({"problem": "p", "choices": ["x", "y"], "context": ["c", "d"], "responses": [RIGHT, WRONG]})
+    assert [(row.problem, row.context) for row in records] == [("p\n(A) x\n(B) y", {"context": "c\n\nd"})] * 2
+
+
+def test_a_dialogue_may_open_with_the_agent_and_end_with_a_stop_word(read):
+    (record,) = read({"messages": turns("", "Hello.", "Cancel 55.", "Done.", "###STOP###")[1:]})
+    assert record.problem.endswith("Hello.\n\nCancel 55.") and record.steps[0].startswith("Done.")

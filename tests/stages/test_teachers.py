@@ -61,7 +61,7 @@ def test_a_new_run_asks_step_by_step_after_solving_and_the_student_sees_no_such_
 )
 def test_settings_that_need_the_whole_solution_get_it(settings):
     run = Run(load_recipe("smoke", ["teacher.model=openai:m", *settings]), Path("run"))
-    assert (run.teacher_format.name, run.teaching.solve_first) == ("thinkprm", None)
+    assert (run.teacher_format.name, run.teacher_settings.solve_first) == ("thinkprm", None)
 
 
 @pytest.fixture

@@ -88,6 +88,8 @@ def test_the_bundled_problems_are_what_the_generator_writes_and_share_no_templat
     [
         ("That is 250g - 75g = 185g.", ["250-75=185"]),
         ("So 1.5 L + 2 L + 1 L = 4.5 L of milk.", ["1.5+2+1=4.5"]),
+        (r"$5 \text{ g} + 3 \text{ g} = 9 \text{ g}$", ["5+3=9"]),
+        ("1 kg 200 g + 300 g = 1500 g", []),
         ("So 2 m + 30 s = 150 s.", []),
         ("Then 3x + 2x = 10x gives x = 0.", []),
         ("Then 5 + 3m + 4m = 12m.", []),
