@@ -18,7 +18,7 @@ from genprm.stages.run import Run
 from genprm.stages.sft import make_sft, show_sft
 from genprm.stages.teacher import make_teacher, show_teacher
 from genprm.store.folders import exclusive
-from genprm.store.history import recipe_files, remember
+from genprm.store.history import remember
 
 MAKE = {"data": make_data, "teacher": make_teacher, "sft": make_sft, "eval": make_eval}
 _SHOW = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": show_eval}
@@ -31,28 +31,29 @@ def run_stages(run: Run, stages: Sequence[str]) -> None:
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
 
     def show(stage: str) -> None:
+        remember(run.out, run.recipe)
         _SHOW[stage](run)
         if stage != "data":
             write_report(run, unless_current=True)
 
     with exclusive(run.out):
-        changed = remember(run.out, run.recipe)
-        if changed:
-            earlier = recipe_files(run.out)[-2]
-            progress.note(f"Other settings than last time: {'; '.join(changed[:6])}. To go back, name {earlier}.")
-        make_stages(run, stages, show)
+        make_stages(run, stages, show, remembered=True)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")
 
 
-def make_stages(run: Run, stages: Sequence[str], then: Callable[[str], None] = lambda stage: None) -> None:
-    """Fill the stages' own folders. Nothing at the top of the run's folder changes."""
+def make_stages(
+    run: Run, stages: Sequence[str], then: Callable[[str], None] = lambda stage: None, remembered: bool = False
+) -> None:
+    """Fill the stages' own folders. Unless the settings are to be `remembered`, nothing else in the run changes."""
     checked = False
     for stage in stages:
         has_work = not getattr(run, stage).done
         if has_work and not checked:
             check_ahead(run, stage, stages)
             checked = True
+        if remembered and run.data.exists:  # before long work, so that an interrupted run knows its settings
+            remember(run.out, run.recipe)
         if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
             in_child(MAKE[stage], run, stage)  # to free the GPU for the next; training has its own processes anyway
         elif has_work or stage == "teacher":  # whose filters have a folder of their own

@@ -43,6 +43,11 @@ def verify(folder: StageFolder) -> None:
             )
 
 
+def _present(**inputs: object) -> Json:
+    """What most runs lack counts toward a fingerprint only where it is there."""
+    return {name: value for name, value in inputs.items() if value}
+
+
 @lru_cache(maxsize=256)
 def _hash(path: Path, size: int, changed: int) -> str:
     return file_hash(path)
@@ -84,7 +89,7 @@ class Run:
     @property
     def filter(self) -> StageFolder:
         settings = self.recipe.filter.essence()
-        corrections = self._where_set("filter", corrections=[file_hash(path) for path in self.corrections])
+        corrections = _present(corrections=[file_hash(path) for path in self.corrections])
         critiques = self._output(self.teacher)
         return self._folder("filter", filter=settings, critiques=critiques, seed=self.recipe.seed, **corrections)
 
@@ -116,7 +121,7 @@ class Run:
             judge=[self._output(self.sft), self.sft.path.name],
             teacher=self._teacher_stamp if "teacher" in settings.baselines else None,
             sets=self._output(self.data),
-            **self._where_set("eval", rivals=[parse_spec(name).stamp() for name in settings.rivals]),
+            **_present(rivals=[parse_spec(name).stamp() for name in settings.rivals]),
         )
 
     def set_file(self, name: str) -> Path:
@@ -159,10 +164,10 @@ class Run:
         return self.task.open_teacher(self.recipe, for_use(self.teacher_settings, teaching), teaching)
 
     def _where_set(self, stage: str, **inputs: object) -> Json:
-        """What most recipes leave out counts only where it is set. So do the guests' sections."""
+        """With what the guests' sections add."""
         for section in self.recipe.guests:
             inputs |= section.stamp(stage, self.recipe)
-        return {name: value for name, value in inputs.items() if value}
+        return _present(**inputs)
 
     @cached_property
     def _teacher_stamp(self) -> Json:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from genprm import progress
 from genprm.errors import GenprmError
 from genprm.recipes import bundled
 from genprm.records import Json
@@ -37,13 +38,15 @@ def last_settings(out: Path) -> Json | None:
     return read_versioned(files[-1], RECIPE_VERSION) if files else None
 
 
-def remember(out: Path, recipe: Recipe) -> list[str]:
-    """Every value is written, defaults too, since those may change. Returns how they differ from the last ones."""
-    last, settings = last_settings(out), recipe.model_dump(mode="json")
-    if settings != last:
-        number = max((int(file.stem) for file in recipe_files(out)), default=0) + 1
-        write_json(out / "recipes" / f"{number:04}.json", settings)
-    return [f"{name} was {old!r}"[:100] for name, old, _ in differences(last or settings, settings)]
+def remember(out: Path, recipe: Recipe) -> None:
+    """Every value is written, defaults too, since those may change."""
+    files, last, settings = recipe_files(out), last_settings(out), recipe.model_dump(mode="json")
+    if settings == last:
+        return
+    write_json(out / "recipes" / f"{int(files[-1].stem) + 1 if files else 1:04}.json", settings)
+    changed = [f"{name} was {old!r}"[:100] for name, old, _ in differences(last or settings, settings)]
+    if changed:
+        progress.note(f"Other settings than last time: {'; '.join(changed[:6])}. To go back, name {files[-1]}.")
 
 
 def differences(first: Json, second: Json, prefix: str = "") -> list[tuple[str, object, object]]:

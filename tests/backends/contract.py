@@ -47,7 +47,7 @@ class Contract:
         assert reply.prompt_tokens > 10
         assert 1 < reply.completion_tokens < 60
         assert "<|im_end|>" not in reply.text
-        assert client.is_stored(request)
+        assert client.stored(request) == reply
 
     def test_a_cut_off_reply_says_so(self, client):
         (reply,) = ask(client, Request(FRANCE, 3, temperature=0))

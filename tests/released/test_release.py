@@ -55,7 +55,8 @@ def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, monkeypatc
 
 @pytest.mark.parametrize("name", ["compact", "prism", "grm", "plus"])
 def test_a_judge_loads_and_judges_new_rows(unpacked, name):
+    context = {"history": "Be brief."} if name == "plus" else None
     with genprm.load_judge(name, max_tokens=2) as judge:
-        critique = judge.critique("What is 2 + 2?", ["It is 4.", "It is 5."])
+        critique = judge.critique("What is 2 + 2?", ["It is 4.", "It is 5."], context=context)
     assert len(critique.steps) == 2 and critique.status in ("ok", "truncated", "unparsed")
     assert critique.tokens or critique.score

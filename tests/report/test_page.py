@@ -30,7 +30,7 @@ def show(tmp_path):
                 funnel.summary(entry[2] for entry in entries),
                 [[1, 0.9], [2, 0.1]],
                 metrics,
-                {name: entries},
+                {name: [(*entry, []) for entry in entries]},
             )
             (tmp_path / "report.html").write_text(html)
             page.goto((tmp_path / "report.html").as_uri())

@@ -95,6 +95,7 @@ def test_ctrl_c_stores_the_replies_in_flight(teach, cli, endpoint):
     process = start(words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: len(endpoint.bodies) == 64, process)
     process.send_signal(signal.SIGINT)
+    assert "teacher.timeout was" in process.stderr.readline()
     assert "Waiting for 64 replies" in process.stderr.readline()
     interrupted.set()
     error = process.communicate()[1]

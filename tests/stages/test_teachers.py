@@ -216,9 +216,10 @@ def test_a_teachers_threshold_decides_its_verdicts_and_which_reason_is_asked_for
 
     endpoint.answer = answer
     tries = ["--try", "teacher.threshold=0.5", "--try", "teacher.threshold=0.8"]
-    lenient, strict = json.loads(cli("compare", *taught, "--rows", 10, *tries).out)["teachers"]
-    assert (lenient["f1"], strict["f1"]) == (0, 1)
-    assert "no effect on those" in teach(cli, *taught, "teacher.threshold=0.8").err
+    compared = cli("compare", *taught, "--rows", 10, *tries)
+    lenient, strict = json.loads(compared.out)["teachers"]
+    assert (lenient["f1"], strict["f1"]) == (0, 1) and "no effect on those" in compared.err
+    teach(cli, *taught, "teacher.threshold=0.8")
     flagged = [row["critique"] for row in stored("filter/*/kept.jsonl") if not row["solution"]["correct"]]
     assert flagged and all("one too large" in critique["feedback"] for critique in flagged)
     assert json.loads(cli("teacher", *taught, "teacher.threshold=0.8", "--dry-run").out)["teacher"]["requests"] == 0
