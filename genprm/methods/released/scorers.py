@@ -103,7 +103,7 @@ class Shepherd(Scorer):
     weights = AutoModelForCausalLM
 
     def read(self, problem: str, steps: list[str]) -> tuple[list[int], list[list[int]]]:
-        text, ends = problem, []
+        text, ends = problem, list[int]()
         for number, step in enumerate(steps, 1):
             text += ("\n" if ends else " ") + f"Step {number}: {step} ки"
             ends.append(len(text) - 1)
