@@ -66,7 +66,7 @@ def main(target, options):
 
     words = Path(tempfile.mkdtemp()) / "words"
     words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word.encode()) + '"\n' for word in WORDS))
-    atheris.Setup([sys.argv[0], f"-dict={words}", "-max_len=300", *options], one)
+    atheris.Setup([sys.argv[0], f"-dict={words}", "-max_len=300", "-len_control=0", *options], one)
     atheris.Fuzz()
 
 

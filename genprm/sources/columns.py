@@ -120,5 +120,5 @@ def account(taken: dict[str, str], columns: Collection[str]) -> str:
     if "context" in taken:
         fields["context"] = taken["context"]
     used = {name for source in taken.values() for name in (source, *re.findall(r"\w+", source))}
-    unused = ", ".join(name for name in columns if name not in used) or "none"
+    unused = ", ".join(name for name in columns if name not in used and name != "extra") or "none"
     return ", ".join(f"{field} = {source or 'none'}" for field, source in fields.items()) + f"; unused: {unused[:300]}"
