@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from genprm import loop, models, progress
 from genprm.backends.spec import check_model, open_client, parse_spec
-from genprm.errors import GenprmError, about
+from genprm.errors import GenprmError, about, suggest
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import check_judge
 from genprm.settings import Teacher
@@ -37,6 +37,10 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         models.config_file(run.student.name)
     with about("eval"):
         check_model(run.student, recipe.eval)
+    for name in recipe.eval.sets:
+        known = ["test", "validation", *recipe.eval.benchmarks]
+        if name.removeprefix("./") not in known and name not in known:
+            raise GenprmError(f"eval.sets: there is no set '{name}'. {suggest(name, known)}")
     with about("eval.baselines"):
         for rival in recipe.eval.rivals:
             check_judge(rival, recipe.eval.for_rivals)

@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -67,12 +67,13 @@ def _run(words: list[str] | None, out: Path | None, default: str = "quickstart",
     return Run(recipe, out or folder)
 
 
-def _reading(columns: list[str] | None, context: list[str] | None = None, **settings: object) -> "Reading":
+def _reading(given: dict[str, Any]) -> "Reading":
+    """From a command's arguments, whichever of them say how to read a file."""
     from genprm.recipes import settle
     from genprm.settings import Reading
 
-    mapping = dict(column.partition("=")[::2] for column in columns or [])
-    return settle(Reading, {"columns": mapping, "context": context or [], **settings})
+    settings = {name: value for name, value in given.items() if name in Reading.model_fields and value is not None}
+    return settle(Reading, settings | {"columns": dict(pair.partition("=")[::2] for pair in given["column"] or [])})
 
 
 def _add_stage(name: str) -> None:
@@ -249,8 +250,7 @@ def convert(
     """Print the records as understood, as JSON Lines."""
     from genprm.commands.on_files import convert_files
 
-    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
-    convert_files(files, _reading(column, context, grader=grader, **reading))
+    convert_files(files, _reading(locals()))
 
 
 @app.command()
@@ -270,8 +270,7 @@ def judge(
     """Print a critique for each solution: JSON Lines, or readable on a terminal."""
     from genprm.commands.on_files import judge_file
 
-    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
-    judge_file(file, _reading(column, context, **reading), spec, format_name, settings or [], all_steps)
+    judge_file(file, _reading(locals()), spec, format_name, settings or [], all_steps)
 
 
 @app.command()
@@ -292,8 +291,7 @@ def score(
     """Print metrics as JSON."""
     from genprm.commands.on_files import score_file
 
-    reading = {"splitter": splitter, "skip_bad_rows": skip_bad_rows, "encoding": encoding, "max_steps": max_steps}
-    score_file(file, _reading(column, context, grader=grader, **reading), critiques, versus, aggregate, threshold)
+    score_file(file, _reading(locals()), critiques, versus, aggregate, threshold)
 
 
 def main() -> None:

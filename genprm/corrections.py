@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from genprm.errors import GenprmError
-from genprm.records import CORRECTED, STEPS, Critique, Solution, StepCritique, conclude, labels_to
+from genprm.records import CORRECTED, Critique, Solution, StepCritique, conclude, labels_to
 from genprm.sources.cells import as_index, as_text, is_blank
 from genprm.sources.files import BadRow
 from genprm.sources.reader import source_rows
@@ -28,7 +28,7 @@ class Corrections:
 
     def applied(self, solution: Solution, critique: Critique) -> Critique:
         correction = self._by_id.get(solution.id)
-        if correction is None or correction.key not in ("", solution.key) or solution.task != STEPS:
+        if correction is None or correction.key not in ("", solution.key):
             return critique
         if not -1 <= correction.first_error < len(solution.steps):
             raise GenprmError(f"{correction.place}: '{solution.id}' has {len(solution.steps)} steps, counted from 0.")

@@ -213,7 +213,7 @@ def conclude(
         return Critique(solution.id, failure[0], None, None, padded, reasoning, failure[1], tokens)
     score = min(step.score for step in padded if step.score is not None)
     feedback = ""
-    if first_error is not None and first_error >= 0 and solution.task == STEPS:
+    if first_error is not None and first_error >= 0:
         quoted, reason = solution.steps[first_error], padded[first_error].rationale
         feedback = f'Step {first_error + 1} is wrong: "{quoted}"\n{reason}'.strip()
     return Critique(solution.id, "ok", first_error, score, padded, reasoning, tokens=tokens, feedback=feedback)

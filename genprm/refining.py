@@ -1,4 +1,4 @@
-"""The data stage's optional passes over the solutions that it has written: chunks, step labels and pairs."""
+"""The data stage's optional passes over the solutions that it has written: chunks and step labels."""
 
 from collections import Counter
 from collections.abc import Callable, Coroutine
@@ -13,9 +13,9 @@ from genprm.backends.spec import checked_client
 from genprm.chunks import regrouped
 from genprm.errors import GenprmError
 from genprm.labels import Labeller
-from genprm.records import STEPS, Json, Solution
+from genprm.records import Json, Solution
 from genprm.settings import Recipe
-from genprm.store.folders import solutions_in, write_rows, writing_rows
+from genprm.store.folders import solutions_in, writing_rows
 from genprm.tasks import task_named
 
 
@@ -41,13 +41,7 @@ def refine(recipe: Recipe, folder: Path, sets: Json) -> Json:
             labeller = Labeller(client, grader, recipe.policy, recipe.labels)
             _rewrite(folder, sets["train"], "Step labels", client, labeller)
         facts["labels"] = dict(labeller.counts, usage=asdict(client.usage))
-    if recipe.data.task != STEPS:
-        for name, own in sets.items():
-            rows = task_named(recipe.data.task).rows(solutions_in(folder / own["file"]), recipe.seed, name == "train")
-            if not rows:
-                raise GenprmError(f"'{name}' has no pair: give chosen and rejected, or right and wrong solutions.")
-            write_rows(folder / own["file"], map(Solution.to_dict, rows))
-            own |= {"solutions": len(rows), "right": 0, "wrong": 0, "ungraded": len(rows)}
+    task_named(recipe.data.task).regroup(folder, sets, recipe.seed)
     return facts
 
 

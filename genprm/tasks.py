@@ -1,16 +1,18 @@
 """What a judge is asked about a row. The main task is here; a guest may bring another, as a subclass."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import ClassVar
 
 from genprm import registry
+from genprm.backends.spec import parse_spec
 from genprm.filters import Drop, Pairs, reasons
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
 from genprm.judges.given import LabelJudge
-from genprm.judges.resolve import open_judge
+from genprm.judges.resolve import guest_opener, open_judge, trained_folder
 from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Figure, Problems
 from genprm.metrics.first_error import first_error_figures, outcome_figures
@@ -22,11 +24,16 @@ from genprm.settings import Filter, Recipe, Teacher
 
 class Task:
     question = "which step of a solution is wrong"
+    has_steps = True  # whether a critique has a first error to audit, correct, score or export
     figure_names: ClassVar[dict[str, str]] = {}  # a guest's figures as people read them, its headline first
 
-    def rows(self, solutions: Iterable[Solution], seed: int, training: bool) -> list[Solution]:
-        """The rows to ask about, from a split's graded solutions."""
-        return list(solutions)
+    def regroup(self, folder: Path, sets: Json, seed: int) -> None:
+        """Rewrite the data stage's files, and their counts in `sets`, if a row is anything but one solution."""
+
+    def takes_turns(self, recipe: Recipe) -> bool:
+        """Whether the teacher is a language model that can be asked in either of our ways."""
+        spec = parse_spec(recipe.teacher.model)
+        return spec.is_model and not (trained_folder(spec) or guest_opener(spec))  # those bring their own prompts
 
     def teacher_format(self, recipe: Recipe, teacher: Teacher) -> Format:
         return make_format("dialogue" if teacher.ask == "steps" else "thinkprm", teacher.prompts, teacher.tool)

@@ -12,7 +12,7 @@ from genprm.evaluation.tables import percent
 from genprm.formats import check_prompts
 from genprm.judges.exchange import FOLLOWED_UP
 from genprm.judges.resolve import check_judge
-from genprm.judges.teachers import asks_a_language_model, way_of
+from genprm.judges.teachers import way_of
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import calls_row
 from genprm.settings import Recipe
@@ -79,7 +79,7 @@ def _measure(trial: Run, number: int, solutions: list[Solution]) -> Json:
     usage, kept = teacher.usage, summary["critiques_kept"]
     return {
         "model": settings.model,
-        "way": way_of(settings) if asks_a_language_model(trial.recipe) else None,
+        "way": way_of(settings) if trial.task.takes_turns(trial.recipe) else None,
         "read": summary["statuses"].get("ok", 0) / len(pairs),
         "followed_up": sum(critique.detail == FOLLOWED_UP for critique in critiques),
         "kept": kept / len(pairs),

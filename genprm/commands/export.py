@@ -8,7 +8,7 @@ from genprm import models
 from genprm.errors import GenprmError, suggest
 from genprm.formats import make_format
 from genprm.judges.card import JudgeCard, judge_folder
-from genprm.records import STEPS, Json
+from genprm.records import Json
 from genprm.report.calls import replies_in
 from genprm.stages.run import Run, verify
 from genprm.store.folders import pairs_in, write_rows
@@ -29,8 +29,8 @@ def export_run(run: Run, what: str, target: Path | None) -> Path:
     else:
         if not run.filter.exists:
             raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
-        if what == "stepwise" and run.recipe.data.task != STEPS:
-            raise GenprmError("This run compares whole responses, so it has no step labels. Use --what chat.")
+        if what == "stepwise" and not run.task.has_steps:
+            raise GenprmError(f"This run asks {run.task.question}, so it has no step labels. Use --what chat.")
         verify(run.filter)
         write_rows(target, _rows(run, what))
     return target

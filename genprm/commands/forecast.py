@@ -18,7 +18,7 @@ from genprm.judges.exchange import answer_of, request_for
 from genprm.judges.teachers import for_use
 from genprm.pipeline import run_stages
 from genprm.policy import policy_request
-from genprm.records import STEPS, Json, Message, Solution
+from genprm.records import Json, Message, Solution
 from genprm.settings import Generation, Teacher
 from genprm.sources.splits import Plan
 from genprm.stages.eval import needs_all_steps
@@ -131,9 +131,9 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
             wanted = ((slot.row, slot.sample) for own in slots.values() for slot in own if slot.sample is not None)
             requests = ((policy_request(recipe.policy, *job, remote), _SOLUTION_TOKENS) for job in wanted)
             rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: requests)
-    if recipe.labels.rule != "none" or recipe.chunks.model or recipe.data.task != STEPS:
+    if recipe.labels.rule != "none" or recipe.chunks.model or not run.task.has_steps:
         progress.warn("Rollouts, chunking and comparisons are not counted here. --pilot measures what they cost.")
-    if parse_spec(recipe.teacher.model).is_model and recipe.data.task == STEPS:
+    if parse_spec(recipe.teacher.model).is_model and run.task.has_steps:
         if "teacher" in stages:
             rows["teacher"] = _estimate(
                 recipe.teacher.model, recipe.teacher, partial(_teacher_requests, run, [sets["train"]], True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from genprm import progress
 from genprm.filters import Drop
-from genprm.records import STEPS, Critique, Json, Solution
+from genprm.records import Critique, Json, Solution
 from genprm.tasks import task_named
 
 _OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
@@ -53,8 +53,9 @@ class Funnel:
         for solution, critique in pairs:
             verdict, audit = "failed", None
             if critique.status == "ok":
-                verdict = task_named(solution.task).verdict(critique)
-                if solution.task == STEPS and solution.first_error is not None:
+                task = task_named(solution.task)
+                verdict = task.verdict(critique)
+                if task.has_steps and solution.first_error is not None:
                     audit = critique.first_error == solution.first_error
             kind = _Kind(f"{_OUTCOMES[solution.correct]} {verdict}", critique.status, audit, solution.id != last)
             self._rows.append(self._kinds.setdefault(kind, len(self._kinds)))

@@ -7,7 +7,7 @@ from statistics import fmean
 from genprm.errors import GenprmError, suggest
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.passes import macro_f1, matched_false_positive_rate, scored_solutions, scored_steps, threshold_curve
-from genprm.records import STEPS, Critique, Json, Solution, digest
+from genprm.records import Critique, Json, Solution, digest
 from genprm.tasks import guest_figures, task_named
 
 MANY_FAILURES = 0.02
@@ -32,8 +32,9 @@ class Measured:
     def __init__(self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str = "min") -> None:
         self.problems = problems = Problems(solutions)
         self.rows = digest([solution.key for solution in solutions])
-        self.figures, curve = task_named(solutions[0].task).figures(problems, solutions, critiques, aggregate)
-        judged = (solutions, critiques) if solutions[0].task == STEPS else ([], [])
+        task = task_named(solutions[0].task)
+        self.figures, curve = task.figures(problems, solutions, critiques, aggregate)
+        judged = (solutions, critiques) if task.has_steps else ([], [])
         self._steps = steps = scored_steps(*judged)
         if len(steps.row) and solutions[0].rated_step is not None:
             self.figures["step_macro_f1"] = macro_f1(problems, steps)

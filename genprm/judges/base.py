@@ -9,7 +9,7 @@ from genprm import loop
 from genprm.backends.client import Client, Usage
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
-from genprm.records import STEPS, Critique, Solution
+from genprm.records import STEPS, Critique, Solution, StepCritique, conclude
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 Steps = str | Sequence[str]
@@ -144,3 +144,15 @@ def as_solution(name: str, problem: str, steps: Steps, context: Context = None) 
     if len(parts) > MAX_STEPS:
         raise GenprmError(f"The solution has over {MAX_STEPS:,} steps, which is the limit.")
     return Solution(name, problem, parts, context=as_context(context))
+
+
+def from_scores(solution: Solution, scores: Iterable[float] | None, threshold: float, all_steps: bool) -> Critique:
+    """For a judge that scores all steps in one pass. It has no scores for a solution that is too long."""
+    if scores is None:
+        return conclude(solution, [], failure=("too_long", "the solution is longer than the model's context"))
+    steps = []
+    for score in scores:
+        steps.append(StepCritique(score >= threshold, score, "head"))
+        if score < threshold and not all_steps:
+            break
+    return conclude(solution, steps)

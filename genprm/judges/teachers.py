@@ -1,25 +1,15 @@
 """How a run's teacher is asked, where its recipe leaves that open."""
 
-from genprm.backends.spec import parse_spec
 from genprm.errors import GenprmError
 from genprm.judges.exchange import VOTING_TEMPERATURE
-from genprm.judges.resolve import guest_opener, trained_folder
-from genprm.records import STEPS
-from genprm.settings import Recipe, Teacher
+from genprm.settings import Teacher
 
 
-def asks_a_language_model(recipe: Recipe) -> bool:
-    """About steps, and in our prompts: a trained judge has its own, and so does another task."""
-    spec = parse_spec(recipe.teacher.model)
-    return spec.is_model and recipe.data.task == STEPS and not (trained_folder(spec) or guest_opener(spec))
-
-
-def settled_teacher(recipe: Recipe, from_first_release: bool) -> Teacher:
+def settled_teacher(teacher: Teacher, takes_turns: bool, from_first_release: bool) -> Teacher:
     """Whatever the first release did is None here, so that it adds nothing to a fingerprint."""
-    teacher = recipe.teacher
     if from_first_release and not (teacher.ask == "steps" or teacher.solve_first or teacher.follow_up):
         return teacher.model_copy(update={"ask": None, "solve_first": None, "follow_up": None, "min_read": 0.0})
-    if not asks_a_language_model(recipe):
+    if not takes_turns:
         if teacher.ask == "steps":
             raise GenprmError(
                 f"teacher.ask=steps is for a language model that judges steps, not for '{teacher.model}' in this "

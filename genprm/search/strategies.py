@@ -11,8 +11,9 @@ from genprm.backends.client import Client
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
 from genprm.policy import policy_request, solution_from
-from genprm.records import STEPS, Critique, Message, Solution, say
+from genprm.records import Critique, Message, Solution, say
 from genprm.settings import Policy, Solve
+from genprm.tasks import task_named
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Attempt:
 
     def _pick(self, candidates: Sequence[Solution], ranks: Sequence[float], best: int) -> Solution:
         """The top score, or the best solution among those whose final answer has the highest sum of scores."""
-        if self.settings.pick == "score" or self.judge.task != STEPS:
+        if self.settings.pick == "score" or not task_named(self.judge.task).has_steps:
             return candidates[best]
         camps: dict[str | None, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):

@@ -12,7 +12,7 @@ from genprm.backends.spec import checked_client
 from genprm.errors import GenprmError
 from genprm.formats import check_prompts
 from genprm.policy import policy_request, solution_from
-from genprm.records import STEPS, Json, Solution
+from genprm.records import Json, Solution
 from genprm.refining import refine, show_passes
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, piloted
@@ -35,7 +35,7 @@ def show_data(run: Run) -> None:
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
     train = manifest["sets"]["train"]
-    if train["right"] == train["solutions"] and not manifest["usage"] and run.recipe.data.task == STEPS:
+    if train["right"] == train["solutions"] and not manifest["usage"]:
         progress.warn("Every training solution is right. If they are worked references, set data.resample=true.")
     show_passes(manifest.get("passes", {}), counts["labels_consulted"])
     if manifest["failed_requests"]:

@@ -153,7 +153,7 @@ class Run:
         top = self.out.parent if self.out.name == "pilot" else self.out
         manifests = [*top.glob("data/*/manifest.json"), *top.glob("pilot/data/*/manifest.json")]
         from_first_release = any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
-        return settled_teacher(self.recipe, from_first_release)
+        return settled_teacher(self.recipe.teacher, self.task.takes_turns(self.recipe), from_first_release)
 
     @property
     def teacher_format(self) -> Format:

@@ -12,7 +12,6 @@ from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
-from genprm.records import STEPS
 from genprm.report.publishing import check_room, publish
 from genprm.stages.run import Run
 from genprm.store.folders import pairs_in, read_rows, replacing, write_rows
@@ -102,8 +101,8 @@ def _require_enough(run: Run, maker: RowMaker) -> None:
     settings, left = run.recipe.filter, ""
     if maker.rows < settings.min_kept:
         left = f"fewer than filter.min_kept ({settings.min_kept})"
-    elif len(maker.findings) == 1 and not settings.allow_one_verdict and run.recipe.data.task == STEPS:
-        left = f"and all of them are {'flagged' if True in maker.findings else 'passed'}"
+    elif len(maker.findings) == 1 and not settings.allow_one_verdict:
+        left = f"and all of them are {min(maker.findings)}"
     if left and not run.pilot:
         raise GenprmError(
             f"Only {maker.rows} of {maker.rows + maker.too_long} training rows fit sft.max_length "

@@ -105,7 +105,7 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: C
 
     def corrected() -> Iterator[tuple[Solution, Critique]]:
         for number, (solution, taught) in enumerate(pairs):
-            critique = corrections.applied(solution, taught)
+            critique = corrections.applied(solution, taught) if run.task.has_steps else taught
             if critique is not taught:
                 rewritten[number] = json.dumps(pair_row(solution, critique)) + "\n"
             yield solution, critique

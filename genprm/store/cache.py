@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -40,29 +41,25 @@ class Cache:
                 """)
 
     def get(self, key: str) -> Json | None:
-        with self._explained():
-            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        row = self._execute("SELECT reply FROM replies WHERE key = ?", key)
         return json.loads(row[0]) if row else None
 
     def put(self, key: str, reply: Json) -> None:
-        with self._explained():
-            self._db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
+        self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", key, json.dumps(reply))
 
     def wasted(self, key: str) -> tuple[int, int] | None:
         """The prompt and completion tokens that were billed for a request's unusable replies."""
-        with self._explained():
-            row = self._db.execute("SELECT prompt, completion FROM wasted WHERE key = ?", (key,)).fetchone()
-        return (row[0], row[1]) if row else None
+        return self._execute("SELECT prompt, completion FROM wasted WHERE key = ?", key)
 
     def add_wasted(self, key: str, prompt: int, completion: int) -> None:
-        adding = "ON CONFLICT(key) DO UPDATE SET prompt = prompt + ?, completion = completion + ?"
-        with self._explained():
-            self._db.execute(f"INSERT INTO wasted VALUES (?, ?, ?) {adding}", (key, *[prompt, completion] * 2))
+        sums = "prompt = prompt + excluded.prompt, completion = completion + excluded.completion"
+        self._execute(
+            f"INSERT INTO wasted VALUES (?, ?, ?) ON CONFLICT(key) DO UPDATE SET {sums}", key, prompt, completion
+        )
 
     def batch_of(self, key: str) -> str | None:
         """The id of the provider's input file that a request was sent in."""
-        with self._explained():
-            row = self._db.execute("SELECT batch FROM batched WHERE key = ?", (key,)).fetchone()
+        row = self._execute("SELECT batch FROM batched WHERE key = ?", key)
         return row[0] if row else None
 
     def set_batch(self, keys: Sequence[str], batch: str | None) -> None:
@@ -72,11 +69,14 @@ class Cache:
             self._db.executemany("INSERT INTO batched VALUES (?, ?)", [(key, batch) for key in keys if batch])
 
     def forget_batch(self, batch: str) -> None:
-        with self._explained():
-            self._db.execute("DELETE FROM batched WHERE batch = ?", (batch,))
+        self._execute("DELETE FROM batched WHERE batch = ?", batch)
 
     def close(self) -> None:
         self._db.close()
+
+    def _execute(self, statement: str, *values: object) -> tuple[Any, ...] | None:
+        with self._explained():
+            return self._db.execute(statement, values).fetchone()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from itertools import groupby
 from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
 from genprm.records import Critique, Json, Message, Solution, problem_key
+from genprm.tasks import task_named
 from genprm.tokens import IGNORE, Encoder
 
 
@@ -25,7 +26,7 @@ class RowMaker:
     longest_reply: int = 0
     problems: set[str] = field(default_factory=set)
     labelled: set[str] = field(default_factory=set)  # the solutions that the rows come from
-    findings: set[bool] = field(default_factory=set)  # whether their critiques found an error
+    findings: set[str] = field(default_factory=set)  # their critiques' verdicts, such as "flagged"
     # By the prompt that asks for one. They are trained on too, so that judging does not wear the solving away.
     own_solutions: dict[str, str] = field(default_factory=dict)
 
@@ -36,7 +37,7 @@ class RowMaker:
                 runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
-                self.findings.add(bool(critique.found_error))
+                self.findings.add(task_named(solution.task).verdict(critique))
                 yield row
 
     def _row(self, solution: Solution, critique: Critique) -> Json:

@@ -72,7 +72,7 @@ def test_a_run_that_compares_responses_exports_no_step_labels(cli, tiny):
     for stage in ("data", "teacher"):
         cli(stage, "plus", f"sft.model={tiny()}", "data.label_count=8")
     words = ["plus", f"sft.model={tiny()}", "data.label_count=8", "--what", "stepwise"]
-    assert "compares whole responses" in cli("export", *words, code=2).err
+    assert "no step labels" in cli("export", *words, code=2).err
 
 
 def test_a_trainer_whose_parent_is_gone_ends_before_it_reads_its_job(tmp_path):

@@ -8,10 +8,10 @@ from pathlib import Path
 from genprm import models
 from genprm.backends.base import Spec
 from genprm.errors import GenprmError
-from genprm.judges.base import Judge, Resource
+from genprm.judges.base import Judge, Resource, from_scores
 from genprm.judges.card import JudgeCard
 from genprm.methods.heads.marked import Marked
-from genprm.records import Critique, Message, Solution, StepCritique, conclude, digest
+from genprm.records import Critique, Message, Solution, digest
 from genprm.settings import Engine, Judging
 from genprm.store.cache import Cache
 
@@ -119,14 +119,7 @@ class HeadJudge(Judge):
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         logits = await self._head.logits(self._format.ask(solution))
-        if logits is None:
-            return conclude(solution, [], failure=("too_long", "the solution is longer than the model's context"))
-        steps = []
-        for score in map(sigmoid, logits):
-            steps.append(StepCritique(score >= self._threshold, score, "head"))
-            if not steps[-1].verdict and not all_steps:
-                break
-        return conclude(solution, steps)
+        return from_scores(solution, logits and map(sigmoid, logits), self._threshold, all_steps)
 
 
 def open_head_judge(model: Spec, adapter: Path | None, style: Marked, settings: Judging, card: JudgeCard) -> Judge:

@@ -12,8 +12,8 @@ from genprm.backends.base import Spec
 from genprm.errors import GenprmError
 from genprm.formats.base import shown
 from genprm.formats.templates import render
-from genprm.judges.base import Judge, Resource
-from genprm.records import Critique, Solution, StepCritique, conclude, digest
+from genprm.judges.base import Judge, Resource, from_scores
+from genprm.records import Critique, Solution, digest
 from genprm.settings import Judging
 from genprm.store.cache import Cache
 
@@ -84,11 +84,4 @@ class ReleasedJudge(Judge):
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         scores = await self._model.scores(render("{{ problem }}", solution), [shown(step) for step in solution.steps])
-        if scores is None:
-            return conclude(solution, [], failure=("too_long", "the solution is longer than the model's context"))
-        steps = []
-        for score in scores:
-            steps.append(StepCritique(score >= self._threshold, score, "head"))
-            if not steps[-1].verdict and not all_steps:
-                break
-        return conclude(solution, steps)
+        return from_scores(solution, scores, self._threshold, all_steps)

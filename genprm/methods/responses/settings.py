@@ -21,6 +21,8 @@ class Responses(GuestSection):
                 raise ValueError("data.pairs needs a responses.method")
         elif recipe.sft.objective not in ("generative", "grpo"):
             raise ValueError("responses.method trains no step head")
+        elif recipe.sft.solve_first:
+            raise ValueError("sft.solve_first is for a judge of steps")
         elif not recipe.data.pairs:
             raise ValueError("responses.method needs data.pairs=true")
         elif self.method == "plus" and recipe.teacher.model != "labels":

@@ -1,10 +1,13 @@
 """A comparison is a `Solution` whose steps are whole responses, so it passes through the stages of the main job."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 from genprm import filters
 from genprm.backends.spec import open_client, parse_spec
+from genprm.errors import GenprmError
 from genprm.filters import Drop, Pairs
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
@@ -18,12 +21,13 @@ from genprm.methods.responses.settings import Responses
 from genprm.metrics.bootstrap import Figure, Problems
 from genprm.records import STEPS, Critique, Json, Solution, digest
 from genprm.settings import Filter, Recipe, Teacher
+from genprm.store.folders import solutions_in, write_rows
 from genprm.tasks import Task
 
 
 class _GivenPreference(LabelJudge):
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        return await super().assess(solution, True)
+        return replace(await super().assess(solution, True), feedback="")
 
 
 def _has_a_winner(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
@@ -43,14 +47,23 @@ def _not_too_easy(solution: Solution, critique: Critique, settings: Filter) -> D
 
 class Comparison(Task):
     question = "which response to a prompt is better"
+    has_steps = False
     figure_names: ClassVar[dict[str, str]] = {
         "preference_accuracy": "Better response picked",
         "first_position_rate": "First response picked",
         "order_consistency": "Same pick in both orders",
     }
 
-    def rows(self, solutions: Iterable[Solution], seed: int, training: bool) -> list[Solution]:
-        return comparisons(solutions, seed, both_orders=not training)
+    def regroup(self, folder: Path, sets: Json, seed: int) -> None:
+        for name, own in sets.items():
+            rows = comparisons(solutions_in(folder / own["file"]), seed, both_orders=name != "train")
+            if not rows:
+                raise GenprmError(f"'{name}' has no pair: give chosen and rejected, or right and wrong solutions.")
+            write_rows(folder / own["file"], map(Solution.to_dict, rows))
+            own |= {"solutions": len(rows), "right": 0, "wrong": 0, "ungraded": len(rows)}
+
+    def takes_turns(self, recipe: Recipe) -> bool:
+        return False
 
     def teacher_format(self, recipe: Recipe, teacher: Teacher) -> Format:
         return method_format(recipe, teacher.prompts, teacher.tool)
