@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint $(PINS) --editable
 ARGUMENTS = '$(RECIPE)' $(if $(TEACHER),'teacher.model=$(TEACHER)') $(SET) $(if $(OUT),--out '$(OUT)')
 
-.PHONY: all try data teacher sft eval report ablate bench peers install test lint engines pins
+.PHONY: all try data teacher sft eval report ablate bench gpu-check peers install test lint engines pins
 .NOTPARALLEL:
 
 all: $(INSTALLED)
@@ -29,6 +29,12 @@ ablate: $(INSTALLED)
 bench: $(INSTALLED) $(VENV)/.dev
 	@$(VENV)/bin/genprm run quickstart >&2
 	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)')
+
+# It looks for a GPU before it installs gigabytes of vLLM.
+gpu-check:
+	@nvidia-smi -L >&2 2>/dev/null || { echo "There is no NVIDIA GPU here, so there is nothing to check." >&2; exit 2; }
+	@$(MAKE) --no-print-directory install EXTRAS=vllm,qlora VENV=.venv-vllm
+	@.venv-vllm/bin/python -m benchmarks.gpu_check
 
 peers:
 	PYTHON=$(PYTHON) benchmarks/peers.sh
@@ -53,7 +59,7 @@ engines: all
 # Needs uv. Run it after changing the dependencies.
 pins:
 	uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev -o requirements/base.txt
-	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml --extra vllm --extra ray --extra sandbox -o requirements/vllm.txt
+	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml --extra vllm --extra qlora --extra ray --extra sandbox -o requirements/vllm.txt
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("genprm needs Python 3.11 or later: make PYTHON=python3.12")'

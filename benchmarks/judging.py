@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,17 @@ from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skip
 from genprm import loop, models, progress
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
+from genprm.backends.vllm_engine import lora_rank
 from genprm.commands.export import merge_judge
+from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge
 from genprm.records import Solution, first_false
 from genprm.settings import Engine, Judging, Reading
 from genprm.sources.reader import Reader
 from genprm.store.folders import read_rows, writing_rows
 
-_VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
-_VLLM_ON_CPU |= {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{(os.cpu_count() or 1) - 1}"}
+VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
+VLLM_ON_CPU |= {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{(os.cpu_count() or 1) - 1}"}
 
 
 def rows_of(run: Path, source: str | None, count: int) -> list[Solution]:
@@ -70,7 +73,8 @@ def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
                 prompt = backend.encoder.prompt(request.messages)
                 write({"prompt": prompt, "written": written, "stop": request.stop, "limit": request.max_tokens})
     errors = [first_false([step.verdict for step in critique.steps]) for critique in critiques]
-    return {"seconds": seconds, "first_errors": errors, "written": sum(written for _, written in calls)}
+    found = {"first_errors": errors, "first_scores": [critique.steps[0].score for critique in critiques]}
+    return found | {"seconds": seconds, "written": sum(written for _, written in calls)}
 
 
 def ours(job: Json) -> Json:
@@ -88,14 +92,29 @@ def vllm(job: Json) -> Json:
 def raw_vllm(job: Json) -> Json:
     """The requests that our vLLM path sent, all at once, with no judge between them."""
     from vllm import LLM, SamplingParams
+    from vllm.lora.request import LoRARequest
 
-    engine = LLM(job["model"], dtype=models.placement()[1], enable_prefix_caching=True, **_vllm_arguments())
-    engine.generate("To warm up.", SamplingParams(max_tokens=8), use_tqdm=False)
+    folder, arguments, lora = Path(job["model"]), _vllm_arguments(), None
+    card = JudgeCard.read(folder)
+    if not card.merged:
+        arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(folder)}
+        lora = LoRARequest("judge", 1, str(folder))
+    weights = str(folder) if card.merged else card.base_model
+    engine = LLM(weights, dtype=models.placement()[1], enable_prefix_caching=True, **arguments)
+    generate = partial(engine.generate, use_tqdm=False, lora_request=lora)
+    generate("To warm up.", SamplingParams(max_tokens=8))
     calls = list(read_rows(Path(job["rows"]).with_name("vllm.jsonl")))
     settings = [SamplingParams(temperature=0, max_tokens=call["limit"], stop=call["stop"]) for call in calls]
     began = time.perf_counter()
-    engine.generate([{"prompt_token_ids": call["prompt"]} for call in calls], settings, use_tqdm=False)
+    generate([{"prompt_token_ids": call["prompt"]} for call in calls], settings)
     return {"seconds": time.perf_counter() - began}
+
+
+def python_with_vllm() -> Path | None:
+    if find_spec("vllm"):
+        return Path(sys.executable)
+    python = ROOT / ".venv-engines/bin/python"  # a build for the CPU, from `make peers`
+    return python if python.exists() and models.placement()[0] == "cpu" else None
 
 
 def prepare(options: Options) -> tuple[list[Solution], Json]:
@@ -139,10 +158,10 @@ def measure(options: Options) -> list[Row]:
             same / len(pairs) >= 0.98,
         ),
     ]
-    on_cpu, python = models.placement()[0] == "cpu", Path(sys.executable)
-    if not find_spec("vllm") and not (on_cpu and (python := ROOT / ".venv-engines/bin/python").exists()):
+    on_cpu, python = models.placement()[0] == "cpu", python_with_vllm()
+    if python is None:
         return [*rows, skipped("vLLM", "run `make peers`" if on_cpu else "add EXTRAS=vllm", "1x")]
-    engine = side("judging", "vllm", job, python, _VLLM_ON_CPU)
+    engine = side("judging", "vllm", job, python, VLLM_ON_CPU)
     if on_cpu:
         lead = engine["seconds"] / own["seconds"]
         return [

@@ -88,13 +88,15 @@ def _add_stage(name: str) -> None:
         from genprm import pipeline
         from genprm.checks import STAGES
         from genprm.commands import forecast
+        from genprm.commands.pilot import pilot as run_pilot
 
         stages = STAGES if name == "run" else (name,)
         if dry_run:
             forecast.dry_run(run, stages)
         elif pilot:
-            forecast.pilot(run, STAGES[: STAGES.index(stages[-1]) + 1], pilot)
+            run_pilot(run, STAGES[: STAGES.index(stages[-1]) + 1], pilot)
         else:
+            forecast.announce(run, stages)
             pipeline.run_stages(run, stages)
 
 

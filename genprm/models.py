@@ -133,11 +133,14 @@ def load_encoder(name: str, template_args: Json | None = None) -> Encoder:
     return Encoder(tokenizer, template_args)
 
 
-def load_model(name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False) -> Any:
+def load_model(
+    name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False, rounding: Any = None
+) -> Any:
     """Load a causal language model, with the adapter, if any, merged into its weights.
 
     With `head` it gives one number for each token, in float32. A new head starts at 0, which is a score of one half.
     A model that is to run in int8 is not widened to float32 yet: for 3B parameters that would take 12 GB.
+    `rounding` is a quantization config of transformers.
     """
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
@@ -153,7 +156,7 @@ def load_model(name: str, dtype: str, adapter: Path | None = None, device: str =
         config = AutoConfig.from_pretrained(name)
         config.update(options)
         model, report = kind.from_pretrained(
-            name, config=config, dtype=dtype, device_map=device, output_loading_info=True
+            name, config=config, dtype=dtype, device_map=device, output_loading_info=True, quantization_config=rounding
         )
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error

@@ -1,6 +1,6 @@
-"""The data stage's optional passes over the solutions that it has written: chunks and step labels."""
+"""The data stage's optional passes over its solutions: a choice of problems, chunks, step labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +13,7 @@ from genprm.backends.spec import checked_client
 from genprm.chunks import regrouped
 from genprm.errors import GenprmError
 from genprm.labels import Labeller
-from genprm.records import Json, Solution
+from genprm.records import Json, Solution, problem_key
 from genprm.settings import Recipe
 from genprm.store.folders import solutions_in, writing_rows
 from genprm.tasks import task_named
@@ -22,6 +22,8 @@ from genprm.tasks import task_named
 def refine(recipe: Recipe, folder: Path, sets: Json) -> Json:
     """Rewrites the sets' files in `folder`, and returns each pass's counts."""
     facts = {}
+    if recipe.data.mixed_only:
+        _keep_mixed(folder, sets["train"])
     if recipe.chunks.model:
         counts: Counter[str] = Counter()
 
@@ -43,6 +45,27 @@ def refine(recipe: Recipe, folder: Path, sets: Json) -> Json:
         facts["labels"] = dict(labeller.counts, usage=asdict(client.usage))
     task_named(recipe.data.task).regroup(folder, sets, recipe.seed)
     return facts
+
+
+def _keep_mixed(folder: Path, own: Json) -> None:
+    """GenPRM's choice: where the policy always solves a problem, or never does, no step makes a difference."""
+    path, problems = folder / own["file"], defaultdict[bool | None, set[str]](set)
+    for solution in solutions_in(path):
+        problems[solution.correct].add(problem_key(solution.problem))
+    mixed, outcomes = problems[True] & problems[False], Counter[bool | None]()
+    if not mixed:
+        raise GenprmError("data.mixed_only: no problem has a right and a wrong solution. Raise policy.samples.")
+    with writing_rows(path) as write:
+        for solution in solutions_in(path):
+            if problem_key(solution.problem) in mixed:
+                outcomes[solution.correct] += 1
+                write(solution.to_dict())
+    own |= {
+        "solutions": outcomes.total(),
+        "right": outcomes[True],
+        "wrong": outcomes[False],
+        "ungraded": outcomes[None],
+    }
 
 
 def show_passes(passes: Json, total: int) -> None:

@@ -161,6 +161,8 @@ class Judging(Generation):
     solve_first: bool | None = None
     follow_up: bool | None = None
     explain: Literal["none", "errors", "all"] | None = None
+    score: Literal["lowest", "closing"] | None = None
+    same_turn: bool = False
 
     @model_validator(mode="after")
     def _has_scores(self) -> Self:
@@ -207,6 +209,7 @@ class Data(Reading):
     test_samples: Count = 4
     resample: bool = False
     balance: bool = False
+    mixed_only: bool = False
 
 
 class Example(Section):
@@ -270,10 +273,22 @@ class Sft(Section):
     verdict_weight: Positive = 1.0
     solve_first: bool = False
     template_args: Json = {}
+    qlora: bool = False
+    fsdp: bool = False
     processes: Count | None = None
     trainer: Json = {}
 
-    operational = frozenset({"processes", "micro_batch_size"})
+    operational = frozenset({"processes", "micro_batch_size", "fsdp"})
+
+    @model_validator(mode="after")
+    def _saves_memory_in_one_way(self) -> Self:
+        if self.qlora and self.dtype == "int8":
+            raise ValueError("qlora and dtype=int8 both round the frozen weights: choose one")
+        if self.fsdp and (self.qlora or self.dtype == "int8"):
+            raise ValueError("fsdp spreads unrounded weights: leave out qlora and dtype=int8, or leave out fsdp")
+        if self.fsdp and self.objective != "generative":
+            raise ValueError("fsdp needs objective=generative")
+        return self
 
     @property
     def judging_dtype(self) -> Literal["auto", "fastest"]:
@@ -301,7 +316,7 @@ class Eval(Judging):
     def for_rivals(self) -> Self:
         """Without what is meant for the student alone."""
         own: Json = {"votes": 1, "rechecks": 0, "threshold": None, "solve_first": None, "template_args": {}}
-        return self.model_copy(update=own)
+        return self.model_copy(update=own | {"score": None, "same_turn": False})
 
 
 class Solve(Section):
@@ -392,6 +407,10 @@ class Recipe(Section):
             raise ValueError("sft.solve_first needs sft.format=dialogue and the generative objective")
         if (evaluation.rechecks or evaluation.scale_rechecks) and sft.format != "thinkprm":
             raise ValueError("rechecks need sft.format=thinkprm")
+        if evaluation.score == "closing" and (sft.format != "thinkprm" or evaluation.aggregate != "min"):
+            raise ValueError("eval.score=closing needs sft.format=thinkprm, and no eval.aggregate")
+        if self.teacher.same_turn and self.teacher.tool != "python":
+            raise ValueError("teacher.same_turn needs teacher.tool=python")
         if sum(map(bool, (evaluation.threshold, evaluation.tune_threshold, evaluation.target_fpr))) > 1:
             raise ValueError("choose eval.tune_threshold or eval.target_fpr, or set eval.threshold")
         for name in ("tune_threshold", "target_fpr"):

@@ -34,7 +34,9 @@ class Encoder:
                 raise GenprmError(f"{tokenizer.name_or_path} has neither a chat template nor an end-of-text token.")
             tokenizer.chat_template = _PLAIN_TURNS
         self.tokenizer = tokenizer
-        self._variables = template_args or {}
+        self._variables = dict(template_args or {})
+        # With this off, a reply opens as an earlier one does, without what the template adds only for the last.
+        self._generation_prompt = self._variables.pop("add_generation_prompt", True)
         # transformers passes a template only plain data, so its clock cannot be swapped. The calls to it are.
         self._template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
         self._lock = (
@@ -130,6 +132,8 @@ class Encoder:
             return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not control_tokens))
 
     def _render(self, roles: tuple[str, ...], reply: bool) -> list[str]:
+        if reply and not self._generation_prompt:
+            return self._frame((*roles, "assistant"), False)[:-1]
         turns = [{"role": role, "content": _SLOT} for role in roles]
         problem = f"The chat template of {self.tokenizer.name_or_path} cannot hold the turns {', '.join(roles)}"
         try:

@@ -55,3 +55,15 @@ def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: boo
 def keep_to_one_gpu(arguments: Any) -> None:
     """Left alone, a Trainer in one process spreads over all GPUs, and so grows the batch."""
     arguments._n_gpu = min(1, arguments.n_gpu)
+
+
+def shard_on_cpus(trainer: Any) -> None:
+    """accelerate turns FSDP on for accelerators only, though torch shards over CPU processes just the same."""
+    from accelerate import DistributedType, FullyShardedDataParallelPlugin
+
+    state = trainer.accelerator.state
+    state.distributed_type = DistributedType.FSDP
+    state.fsdp_plugin = FullyShardedDataParallelPlugin(**trainer.args.fsdp_plugin_args)
+    if state.mixed_precision != "no":
+        state.fsdp_plugin.set_mixed_precision(state.mixed_precision)
+    trainer.is_fsdp_enabled = True

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import genprm
+from benchmarks import gpu_check
 from genprm import models, rewards
 from tests.helpers import SMOL
 
@@ -60,3 +61,19 @@ def test_every_adapted_weight_is_trained_and_fits(cli, small_run, trains_here, f
     adapter = load_file("run/judge/adapter_model.safetensors")
     assert all(weight.any() for name, weight in adapter.items() if "lora_B" in name)
     assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["failed"] == 0
+
+
+def test_the_gpu_check_says_when_there_is_none(monkeypatch):
+    monkeypatch.setattr(models, "placement", lambda: ("cpu", "float32"))
+    monkeypatch.setattr("sys.argv", ["gpu_check"])
+    with pytest.raises(genprm.GenprmError, match="no GPU"):
+        gpu_check.main()
+
+
+def test_the_gpu_checks_steps_run_on_a_cpu(tiny, trains_here, tmp_path, monkeypatch):
+    """Its steps on vLLM are among the tests of `make engines`. Here they fail, and that must be said."""
+    monkeypatch.setattr(gpu_check, "python_with_vllm", lambda: None)
+    small = [f"sft.model={tiny()}", "sft.format=direct", "data.label_count=12", "sft.epochs=2", "data.test_problems=2"]
+    steps = gpu_check.check(tmp_path, small)["steps"]
+    assert [own["ok"] for own in steps.values()] == [True] * 3 + [False] * 3
+    assert steps["judge on vLLM"]["error"] == "vLLM is not installed"

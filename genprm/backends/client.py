@@ -35,6 +35,10 @@ class Usage:
     cost: float | None = None
 
 
+def price_of(engine: Engine, prompt_tokens: float, completion_tokens: float) -> float:
+    return (prompt_tokens * (engine.price_input or 0) + completion_tokens * (engine.price_output or 0)) / 1e6
+
+
 class Client:
     def __init__(self, backend: Backend, engine: Engine) -> None:
         self.backend, self.engine = backend, engine
@@ -158,8 +162,7 @@ class Client:
             self._ledger.close()
 
     def price(self, prompt_tokens: float, completion_tokens: float) -> float:
-        dollars = prompt_tokens * (self.engine.price_input or 0) + completion_tokens * (self.engine.price_output or 0)
-        return dollars * self.backend.price_factor / 1e6
+        return price_of(self.engine, prompt_tokens, completion_tokens) * self.backend.price_factor
 
     def bill(self, share_done: float) -> str:
         """For the progress line."""

@@ -1,34 +1,38 @@
-"""What a run will cost: counted with --dry-run, or measured on a few problems with --pilot."""
+"""What a run will ask of its models, counted without sending anything: with --dry-run, and before a large run."""
 
 import json
-import resource
-import sys
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from typing import TypeVar
 
 from genprm import loop, progress
 from genprm.backends.base import Completion, Request
+from genprm.backends.client import price_of
 from genprm.backends.spec import open_client, parse_spec
-from genprm.evaluation.funnel import shortfall
+from genprm.checks import STAGES
 from genprm.formats.dialogue import SPELLINGS, Dialogue
 from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
 from genprm.judges.exchange import answer_of, request_for
 from genprm.judges.teachers import for_use
-from genprm.pipeline import run_stages
 from genprm.policy import policy_request
-from genprm.records import Json, Message, Solution
+from genprm.records import Message, Solution, say
 from genprm.settings import Generation, Teacher
 from genprm.sources.splits import Plan
 from genprm.stages.eval import needs_all_steps
 from genprm.stages.run import Run
-from genprm.store.folders import solutions_in, write_json
+from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
 _SOLUTION_TOKENS, _STEPS, _TOKENS_A_STEP = 300, 6, 500
 _VERDICT_TOKENS, _REASON_TOKENS = 2, 60
-Guess = tuple[Request, int]  # with the likely length of its reply
+_LARGE = 2000  # critiques, which take a large teacher hours
+_SAMPLE = 300  # solutions of a set, from which a large run is forecast
+T = TypeVar("T")
+Guess = tuple[Request, int, int]  # with the likely length of its reply, and how many requests it stands for
 Stored = Callable[[Request], Completion | None]
 
 
@@ -47,26 +51,29 @@ def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Ite
     spec, total = parse_spec(model), _Estimate()
     client = open_client(spec, settings) if spec.scheme == "openai" else None
     stored: Stored = client.stored if client else lambda request: None
-    for request, guess in requests(stored):
+    for request, guess, count in requests(stored):
         if stored(request):
-            total.stored += 1
+            total.stored += count
             continue
-        total.requests += 1
-        total.prompt_tokens += request.estimated_tokens
-        total.completion_tokens += min(guess, settings.max_tokens or guess)
+        total.requests += count
+        total.prompt_tokens += count * request.estimated_tokens
+        total.completion_tokens += count * min(guess, settings.max_tokens or guess)
+    if settings.price_input is not None:
+        price = client.price if client else partial(price_of, settings)
+        total.cost = price(total.prompt_tokens, total.completion_tokens)
+        if settings.max_tokens:
+            total.max_cost = price(total.prompt_tokens, total.requests * settings.max_tokens)
     if client:
-        if settings.price_input is not None:
-            total.cost = client.price(total.prompt_tokens, total.completion_tokens)
-            if settings.max_tokens:
-                total.max_cost = client.price(total.prompt_tokens, total.requests * settings.max_tokens)
         loop.wait(client.close())
     return total
 
 
-def _teacher_requests(run: Run, sets: Iterable[list[Solution]], teaching: bool, stored: Stored) -> Iterator[Guess]:
+def _teacher_requests(
+    run: Run, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
+) -> Iterator[Guess]:
     teacher = for_use(run.teacher_settings, teaching)
     style, remote = run.teacher_format, parse_spec(teacher.model).scheme == "openai"
-    for solutions in sets:
+    for solutions, stride in sets:
         all_steps = teacher.all_steps if teaching else needs_all_steps(run, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
             request = partial(request_for, style, teacher, remote, sample=sample)
@@ -79,11 +86,12 @@ def _teacher_requests(run: Run, sets: Iterable[list[Solution]], teaching: bool, 
                     own = answer_of(reply) if reply else "x" * round(3.5 * _SOLUTION_TOKENS)
                     if solving.key not in solved:
                         solved.add(solving.key)
-                        yield solving, _SOLUTION_TOKENS
+                        yield solving, _SOLUTION_TOKENS, stride
                 if isinstance(style, Dialogue):
-                    yield from _turns(style, teacher, request, solution, own, all_steps, stored)
+                    for asked, guess in _turns(style, teacher, request, solution, own, all_steps, stored):
+                        yield asked, guess, stride
                 elif isinstance(style, WholeFormat):
-                    yield request(style.ask(solution, all_steps, own)), _TOKENS_A_STEP * len(solution.steps)
+                    yield request(style.ask(solution, all_steps, own)), _TOKENS_A_STEP * len(solution.steps), stride
 
 
 def _turns(
@@ -94,7 +102,7 @@ def _turns(
     own: str | None,
     all_steps: bool,
     stored: Stored,
-) -> Iterator[Guess]:
+) -> Iterator[tuple[Request, int]]:
     """A step with no stored verdict is taken to pass, which makes for the most requests."""
     messages: list[Message] = []
     for index in range(len(solution.steps)):
@@ -114,108 +122,87 @@ def _turns(
             return
 
 
-def dry_run(run: Run, stages: Sequence[str]) -> None:
-    """Sends nothing, loads no model and needs no key."""
-    recipe, rows = run.recipe, {}
+def _spread(rows: Iterable[T], count: int, most: int | None) -> tuple[list[T], int]:
+    """At most `most` rows, evenly spaced, and how many rows each stands for."""
+    stride = -(-count // most) if most and count else 1
+    return list(islice(rows, 0, None, stride)), stride
+
+
+def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tuple[int, dict[str, _Estimate]]:
+    """The number of training solutions, and what each model will be asked. With `most`, from a sample of each set."""
+    recipe, rows, sets = run.recipe, {}, {}
     if run.data.exists:
-        sets = {name: list(solutions_in(run.set_file(name))) for name in run.data.manifest["sets"]}
+        sizes = {name: own["solutions"] for name, own in run.data.manifest["sets"].items()}
+        sets = {name: _spread(solutions_in(run.set_file(name)), size, most) for name, size in sizes.items()}
     else:
-        plan = Plan(recipe)
-        slots = {"train": list(plan.train()), **plan.sets}
+        plan, remote = Plan(recipe), parse_spec(recipe.policy.model).scheme == "openai"
+        sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
         step = "x" * round(3.5 * min(_SOLUTION_TOKENS, recipe.policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
-        sets = {
-            name: [replace(s.row, steps=s.row.steps or (step,) * _STEPS) for s in own] for name, own in slots.items()
-        }
-        if plan.samples and "data" in stages:
-            remote = parse_spec(recipe.policy.model).scheme == "openai"
-            wanted = ((slot.row, slot.sample) for own in slots.values() for slot in own if slot.sample is not None)
-            requests = ((policy_request(recipe.policy, *job, remote), _SOLUTION_TOKENS) for job in wanted)
-            rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: requests)
-    if recipe.labels.rule != "none" or recipe.chunks.model or not run.task.has_steps:
-        progress.warn("Rollouts, chunking and comparisons are not counted here. --pilot measures what they cost.")
-    if parse_spec(recipe.teacher.model).is_model and run.task.has_steps:
-        if "teacher" in stages:
-            rows["teacher"] = _estimate(
-                recipe.teacher.model, recipe.teacher, partial(_teacher_requests, run, [sets["train"]], True)
+        samples: list[Guess] = []
+        for name, own in {"train": plan.train(), **plan.sets}.items():
+            slots, stride = _spread(own, sizes[name], most)
+            sets[name] = [replace(slot.row, steps=slot.row.steps or (step,) * _STEPS) for slot in slots], stride
+            for slot in slots:
+                if slot.sample is not None:
+                    samples.append(
+                        (policy_request(recipe.policy, slot.row, slot.sample, remote), _SOLUTION_TOKENS, stride)
+                    )
+        if samples and "data" in stages:
+            rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: samples)
+        if recipe.labels.rule != "none" and "data" in stages:
+            rows["rollouts"] = _estimate(
+                recipe.policy.model, recipe.policy, lambda stored: _rollouts(run, *sets["train"])
             )
+    if parse_spec(recipe.teacher.model).is_model and run.task.has_steps:
+        asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
+        if "teacher" in stages:
+            rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
         if "eval" in stages and "teacher" in recipe.eval.baselines:
             held = [own for name, own in sets.items() if name not in ("train", "validation")]
-            rows["teacher in eval"] = _estimate(
-                recipe.teacher.model, recipe.teacher, partial(_teacher_requests, run, held, False)
-            )
+            rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
+    return sizes["train"], rows
+
+
+def _rollouts(run: Run, solutions: list[Solution], stride: int) -> Iterator[Guess]:
+    """At most: from the start, and after every step but the last. A search stops at the first bad step."""
+    for solution in solutions:
+        if solution.step_labels is None:
+            request = policy_request(run.recipe.policy, solution, 0, False)
+            half = say("assistant", solution.text[: len(solution.text) // 2])
+            count = stride * run.recipe.labels.rollouts * len(solution.steps)
+            yield replace(request, messages=(*request.messages, half)), _SOLUTION_TOKENS // 2, count
+
+
+def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:
     header = ["", "requests", "already stored", "prompt tokens", "reply tokens", "cost", "at max_tokens"]
-    lines = [
-        [
-            name,
-            row.requests,
-            row.stored,
-            row.prompt_tokens,
-            row.completion_tokens,
-            progress.money(row.cost),
-            progress.money(row.max_cost),
-        ]
-        for name, row in rows.items()
-    ]
-    progress.table(f"Dry run on {len(sets['train'])} training solutions: nothing was sent", header, lines)
+    lines = []
+    for name, row in rows.items():
+        counts = (f"{count:,}" for count in (row.requests, row.stored, row.prompt_tokens, row.completion_tokens))
+        lines.append([name, *counts, progress.money(row.cost), progress.money(row.max_cost)])
+    progress.table(title, header, lines)
     progress.note(
         "Tokens are estimates (reasoning, follow-ups and tool calls take more): --pilot measures "
-        "them. A cost needs price_input and price_output."
+        "them, and the time. A cost needs price_input and price_output."
     )
+    if run.recipe.chunks.model or not run.task.has_steps:
+        progress.warn("Chunking and comparisons are not counted here. --pilot measures what they cost.")
+
+
+def dry_run(run: Run, stages: Sequence[str]) -> None:
+    """Sends nothing, loads no model and needs no key."""
+    solutions, rows = _estimates(run, stages)
+    _show(f"Dry run on {solutions} training solutions: nothing was sent", run, rows)
     print(json.dumps({name: vars(row) for name, row in rows.items()}))
 
 
-def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
-    """The pilot's rows are rows of the full run, so its replies are in the cache when that starts."""
-    small = Run(run.recipe, run.out / "pilot", problems)
-    run_stages(small, [stage for stage in stages if stage in ("data", "teacher")])
-    funnel = small.filter.manifest["funnel"] if "teacher" in stages else None
-    later = [stage for stage in stages if stage in ("sft", "eval")]
-    if later and funnel and funnel["critiques_kept"]:
-        run_stages(small, later)
-    elif funnel and not funnel["critiques_kept"]:
-        progress.warn(shortfall(funnel, 1) or "")
-        later = []
-    report: Json = {"version": 1, "stages": {}}
-    for stage in [stage for stage in stages if stage in ("data", "teacher", *later)]:
-        report["stages"][stage] = _projection(small, stage)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    report["peak_memory_gb"] = peak / (1e9 if sys.platform == "darwin" else 1e6)
-    report["yield"] = funnel and funnel["critiques_kept"] / sum(funnel["rows"]["critiques"].values())
-    rows = [
-        [
-            name,
-            row["requests"],
-            row["cut_off"],
-            progress.money(row["cost"]),
-            progress.money(row["full_cost"]),
-            progress.clock(row["full_seconds"]),
-        ]
-        for name, row in report["stages"].items()
-    ]
-    progress.table(f"Pilot on {problems} problems", ["", "requests", "cut off", "cost", "full cost", "full time"], rows)
-    kept = "" if funnel is None else f"The filters kept {report['yield']:.0%} of the critiques. "
-    gpu = max(row["gpu_memory_gb"] or 0 for row in report["stages"].values())
-    on_gpu = f", and {gpu:.1f} GB on the GPU in training" if gpu else ""
-    progress.note(f"{kept}Peak memory: {report['peak_memory_gb']:.1f} GB{on_gpu}.")
-    progress.note("Times are scaled from the pilot, whose batches are not full, so they err on the long side.")
-    write_json(small.out / "pilot.json", report)
-    print(json.dumps(report))
-
-
-def _projection(small: Run, stage: str) -> Json:
-    sets = small.data.manifest["sets"]
-    names = {"data": list(sets), "eval": [name for name in sets if name != "train"]}.get(stage, ["train"])
-    scale = sum(sets[name]["planned"] for name in names) / sum(sets[name]["solutions"] for name in names)
-    manifest = getattr(small, stage).manifest
-    usage = manifest.get("usage") or {}
-    usages = list(usage.values()) if stage == "eval" else [usage]
-    usages += [own["usage"] for own in manifest.get("passes", {}).values()]
-    costs = [each["cost"] for each in usages if each.get("cost") is not None]
-    return {
-        "requests": sum(each.get("requests", 0) for each in usages),
-        "cut_off": sum(each.get("cut_off", 0) for each in usages),
-        "cost": sum(costs) if costs else None,
-        "full_cost": scale * sum(costs) if costs else None,
-        "full_seconds": scale * manifest["seconds"],
-        "gpu_memory_gb": manifest.get("gpu_memory_gb"),
-    }
+def announce(run: Run, stages: Sequence[str]) -> None:
+    """Before a language model is asked for thousands of critiques, say what lies ahead."""
+    teacher, most = run.recipe.teacher, run.recipe.data.label_count or math.inf
+    if not parse_spec(teacher.model).is_model or most * teacher.samples < _LARGE:
+        return
+    if run.data.exists and (run.teacher.done or "teacher" not in stages):
+        return
+    if stages[0] in ("data", "teacher"):
+        solutions, rows = _estimates(run, STAGES[STAGES.index(stages[0]) :], _SAMPLE)
+        if solutions * teacher.samples >= _LARGE:
+            _show(f"Ahead: about {solutions * teacher.samples:,} critiques. Ctrl-C loses nothing", run, rows)

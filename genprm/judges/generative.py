@@ -4,6 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Generic, TypeVar
 
 from genprm import progress
@@ -34,12 +35,16 @@ class GenerativeJudge(Judge, Generic[F]):
             return await self._once(solution, all_steps, sample)
         votes: list[Critique] = []
         while len(votes) < count:
-            more = count if all_steps else still_needed(solution, votes, count, self._threshold)
+            more = (
+                count
+                if all_steps or self._settings.score == "closing"
+                else still_needed(solution, votes, count, self._threshold)
+            )
             if not more:
                 break
             numbers = range(sample * count + len(votes), sample * count + len(votes) + more)
             votes += await asyncio.gather(*(self._once(solution, all_steps, number) for number in numbers))
-        return average(solution, votes, self._threshold, all_steps)
+        return self._average(solution, votes, all_steps)
 
     async def contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
         """Successive halving: each round doubles the votes, and casts them on the better half only."""
@@ -53,7 +58,7 @@ class GenerativeJudge(Judge, Generic[F]):
             own += await asyncio.gather(*(self._once(candidate, False, k) for k in range(len(own), count)))
 
         def result(candidate: Solution) -> Critique:
-            return replace(average(candidate, votes[candidate.key], self._threshold, False), id=candidate.id)
+            return replace(self._average(candidate, votes[candidate.key], False), id=candidate.id)
 
         while True:
             await asyncio.gather(*map(cast, field))
@@ -61,6 +66,12 @@ class GenerativeJudge(Judge, Generic[F]):
             if count == self._settings.votes or len(field) == 1:
                 return candidates.index(field[0]), list(map(result, candidates))
             field, count = field[: max(2, len(field) // 2)], min(2 * count, self._settings.votes)
+
+    def _average(self, solution: Solution, votes: Sequence[Critique], all_steps: bool) -> Critique:
+        critique = average(solution, votes, self._threshold, all_steps)
+        if self._settings.score == "closing" and critique.status == "ok":
+            return replace(critique, score=fmean(vote.score for vote in votes if vote.score is not None))
+        return critique
 
     @abstractmethod
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...

@@ -14,12 +14,14 @@ from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.judges.dialogue import DialogueJudge
 from genprm.judges.replay import ReplayJudge
+from genprm.judges.same_turn import SameTurnJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
 from genprm.settings import Judging, Prompts, ToolName
 from genprm.sources.locate import files_of
 from genprm.tools.sandbox import find_sandbox
 
+Opener = Callable[[Judging, ToolName], Judge]
 _JUDGES: dict[str, Callable[..., Judge]] = {"whole": WholeJudge, "stepwise": StepJudge, "dialogue": DialogueJudge}
 
 
@@ -27,12 +29,12 @@ def trained_folder(spec: Spec) -> Path | None:
     return judge_folder(spec.name) if spec.has_weights else None
 
 
-def guest_opener(spec: Spec) -> Callable[[Judging], Judge] | None:
+def guest_opener(spec: Spec, format_name: str | None = None) -> Opener | None:
     """For a checkpoint that is a judge as it stands, though genprm did not train it."""
     if not spec.has_weights or trained_folder(spec):
         return None
     for name in registry.guest_names("checkpoint"):
-        opener: Callable[[Judging], Judge] | None = registry.guest("checkpoint", name)(spec)
+        opener: Opener | None = registry.guest("checkpoint", name)(spec, format_name)
         if opener:
             return opener
     return None
@@ -92,9 +94,9 @@ def open_judge(
         return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
     if spec.scheme == "labels":
         raise GenprmError("'labels' repeats the answers, so it can be a teacher but no judge.")
-    opener = guest_opener(spec)
+    opener = guest_opener(spec, format_name)
     if opener:
-        return opener(settings)
+        return opener(settings, tool)
     card = None
     lender = judge_folder(format_name) if format_name else None
     folder = trained_folder(spec) or lender
@@ -120,9 +122,14 @@ def judge_from(
         raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
     if settings.solve_first and style.judge not in ("whole", "dialogue"):
         raise GenprmError(f"solve_first needs the format 'dialogue' or 'thinkprm', not '{style.name}'.")
+    if settings.score == "closing" and (style.judge != "whole" or style.tool != "none"):
+        raise GenprmError("score=closing needs the format 'thinkprm', with no tool.")
+    if settings.same_turn and (style.judge, style.tool) != ("whole", "python"):
+        raise GenprmError("same_turn needs the format 'thinkprm', with tool=python.")
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
     if style.judge in _JUDGES:
-        return _JUDGES[style.judge](open_client(model, settings, adapter), style, settings)
+        kind = SameTurnJudge if settings.same_turn else _JUDGES[style.judge]
+        return kind(open_client(model, settings, adapter), style, settings)
     judge: Judge = registry.guest("judge", style.judge)(model, adapter, style, settings, card)
     return judge

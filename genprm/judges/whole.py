@@ -10,14 +10,14 @@ from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.formats.follow_up import question, with_answer
 from genprm.formats.sections import Parsed, parse_critique
-from genprm.formats.whole import CODE, WholeFormat, rechecking
+from genprm.formats.whole import CODE, QUESTION, WholeFormat, rechecking
 from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 from genprm.thinking import split_thinking
 from genprm.tools.sandbox import Sandbox
 
-_CALLS_A_STEP = 3
+CALLS_A_STEP = 3
 _CODE_AND_OUTPUT = re.compile(
     CODE.pattern + r"(?:\s*(?:</verify>\s*)?\W*(?:Code )?Output\W*?```\w*\n(.*?)```)?", re.DOTALL | re.I
 )
@@ -95,7 +95,27 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             again, more = await self._ask(solution, all_steps, replace(request, messages=(*request.messages, begun)))
             critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
             said = begun.text + more
+        if self._settings.score == "closing" and critique.status == "ok":
+            return await self._closed(exchange, solution, messages, said, critique)
         return critique
+
+    async def _closed(
+        self, exchange: Exchange, solution: Solution, messages: list[Message], said: str, critique: Critique
+    ) -> Critique:
+        """ThinkPRM's score: the closing question is written for the model, and its Yes is weighed against its No."""
+        if not await self.client.can_prefill():
+            raise GenprmError("score=closing needs a model that continues a reply, such as a local one.")
+        before = said.rpartition(QUESTION)[0] or f"{said.rstrip()}\n"
+        begun = say("assistant", before + QUESTION)
+        try:
+            reply = await exchange.send([*messages, begun], max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
+        except Failed as failed:
+            return conclude(solution, [], failure=(failed.status, failed.detail), tokens=critique.tokens)
+        score = self._probability(reply, reply.odds[0][0]) if reply.odds else None
+        if score is None:
+            failure = "the closing question got no probabilities for Yes and No"
+            return conclude(solution, [], failure=("unparsed", failure), tokens=critique.tokens)
+        return replace(critique, score=score, tokens=critique.tokens + 1)
 
     async def _follow_up(
         self,
@@ -137,8 +157,8 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             failure = failure_of(reply)
             if not self._sandbox or (code := CODE.search(body)) is None:
                 break
-            if len(checks) == _CALLS_A_STEP * len(solution.steps):
-                failure = "truncated", f"it ran code more than {_CALLS_A_STEP} times a step"
+            if len(checks) == CALLS_A_STEP * len(solution.steps):
+                failure = "truncated", f"it ran code more than {CALLS_A_STEP} times a step"
                 break
             # What it wrote after the code was written blind, so it is thrown away and written again.
             check = await self._sandbox.check(code[1].strip(), [check for _, check in checks])

@@ -68,7 +68,7 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
         settings = settings.model_copy(update={name: int(count)} if count else {})
         return judge_from(model, folder, make_format(card.format, card.prompts, card.tool), settings, card)
     if role == "untrained_direct":
-        settings = settings.model_copy(update={"votes": 1, "rechecks": 0, "solve_first": False})
+        settings = settings.model_copy(update={"votes": 1, "rechecks": 0, "solve_first": False, "score": None})
     style = run.objective.untrained(role)
     assert style
     baseline = judge_from(model, None, style, settings)

@@ -17,7 +17,6 @@ from genprm.stages.run import Run, verify
 from genprm.store.folders import pair_row, pairs_in, replacing, solutions_in, writing_rows
 
 _TRIAL = 12  # solutions that a language model critiques before the rest are sent
-_LARGE = 2000  # critiques, which take a large teacher hours
 
 
 def make_teacher(run: Run) -> None:
@@ -63,11 +62,6 @@ def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
         writing_rows(folder.path / "critiques.jsonl") as write,
         writing_rows(folder.path / "calls.jsonl") as write_calls,
     ):
-        if teacher.client and count * settings.samples >= _LARGE:
-            progress.note(
-                f"{count * settings.samples:,} critiques by {settings.model} lie ahead. Ctrl-C loses nothing; "
-                "--dry-run counts their tokens and cost, and --pilot 10 measures them."
-            )
         first: list[Recorded] = []
         if settings.min_read and count > _TRIAL and not settings.batch_api:
             first = list(teacher.stream(islice(solutions, _TRIAL), settings.all_steps, advance, settings.samples))

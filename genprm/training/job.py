@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
-from transformers.pytorch_utils import Conv1D
 
 from genprm import host, models, progress, torch_hooks
-from genprm.backends.engine import int8
 from genprm.errors import GenprmError
 from genprm.recipes import FullRecipe
 from genprm.records import Json
 from genprm.store.folders import read_rows, write_json
+from genprm.tokens import IGNORE
+from genprm.training import memory
+from genprm.training.student import new_student
 
 _CHECKPOINT_SECONDS = 60
-_KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hidden state
 
 
 class Watch(TrainerCallback):
@@ -63,6 +62,10 @@ def _tokens_in(row: Json) -> int:
     return sum(len(ids) for name, ids in row.items() if isinstance(ids, list) and name != "labels")
 
 
+def _trained_in(row: Json) -> int:
+    return sum(label != IGNORE for label in row.get("labels", ()))
+
+
 class Job:
     def __init__(self, folder: Path) -> None:
         given = json.loads((folder / "job.json").read_text())
@@ -72,7 +75,8 @@ class Job:
         self.settings = self.recipe.sft
         self.device, dtype = models.placement("auto", self.settings.dtype)
         self.dtype = models.floating(dtype)
-        self._int8 = dtype == "int8" and bool(self.settings.top_layers)
+        self.shards = self.settings.fsdp and self.plan[0] > 1
+        self._int8 = dtype == "int8" and bool(self.settings.top_layers) and not (self.settings.qlora or self.shards)
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
         host.own_process()
@@ -83,42 +87,24 @@ class Job:
         return list(read_rows(path)) if path.exists() else []
 
     def new_model(self, head: bool = False) -> Any:
-        """The base model with a fresh adapter, and with `head` a scalar head in place of the language one."""
-        settings, kind = self.settings, "TOKEN_CLS" if head else "CAUSAL_LM"
-        targets = "all-linear" if settings.target_modules == ["all-linear"] else settings.target_modules
-        lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type=kind)
-        lora.modules_to_save = ["score", "classifier"] if head else None  # or "all-linear" would take the head too
-        model = models.load_model(self.base, "int8" if self._int8 else self.dtype, None, self.device, head)
-        if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
-            lora.exclude_modules = r".*(vision|audio|multi_modal).*"
-        if settings.top_layers:
-            self._keep_to_top(model, lora, settings.top_layers)
-        model = get_peft_model(model, lora)
-        if self.device == "cuda" and settings.trainer.get("gradient_checkpointing", not self._has_room(model)):
+        """The base model with a fresh adapter, once it is known to fit."""
+        settings, (processes, rows_a_pass, _) = self.settings, self.plan
+        rows, dtype = self.rows("rows"), "int8" if self._int8 else self.dtype
+        tokens = rows_a_pass * max(map(_tokens_in, rows), default=settings.max_length)
+        trained = 0 if head else rows_a_pass * max(map(_trained_in, rows), default=0)
+        need = memory.estimate(self.base, settings, dtype, tokens, trained, processes if self.shards else 1)
+        room = memory.capacity(self.device, processes)
+        # Activations are kept while they fit this job's share of what the weights leave, and else computed twice.
+        spare = (room - need.weights) / max(4, int(os.environ.get("GENPRM_JOBS", 1)))
+        recomputes = settings.trainer.get("gradient_checkpointing", self.device == "cuda" and need.kept > spare)
+        if self.leads:
+            memory.check_fit(self.base, settings, need, recomputes, room, self.device == "cuda")
+        self.facts["estimated_memory_gb"] = need.total(recomputes) / 1e9
+        # FSDP moves each layer to its GPU as it shards it, so the whole model is never there.
+        model = new_student(self.base, settings, dtype, "cpu" if self.shards else self.device, head)
+        if recomputes:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return model
-
-    def _keep_to_top(self, model: Any, lora: LoraConfig, count: int) -> None:
-        """No gradient passes below the lowest adapter, so the layers there run forward only, and may run in int8."""
-        depth = model.config.get_text_config().num_hidden_layers
-        stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
-        name, layers = next(own for own in stacks if len(own[1]) == depth)
-        lowest = max(0, depth - count)
-        if lora.target_modules == "all-linear":  # which peft cannot keep to some layers
-            linear = (own for own, layer in layers[-1].named_modules() if isinstance(layer, torch.nn.Linear | Conv1D))
-            lora.target_modules = {own.rpartition(".")[2] for own in linear}
-        lora.layers_to_transform, lora.layers_pattern = list(range(lowest, depth)), name.rpartition(".")[2]
-        if self._int8:
-            int8.quantize(layers[:lowest])
-            int8.widen(model)
-
-    def _has_room(self, model: Any) -> bool:
-        """Whether the longest pass's activations fit this job's share of the GPU, and need not be computed twice."""
-        lengths = (_tokens_in(row) for row in self.rows("rows"))
-        config, tokens = model.config.get_text_config(), self.plan[1] * max(lengths, default=self.settings.max_length)
-        needed = tokens * config.hidden_size * config.num_hidden_layers * _KEPT_A_NUMBER * model.dtype.itemsize
-        shares = max(4, int(os.environ.get("GENPRM_JOBS", 1)))
-        return bool(needed < torch.cuda.get_device_properties().total_memory / shares)
 
     def arguments(self, phase: str, changes: Json, kind: Any = TrainingArguments) -> Any:
         defaults = {
@@ -142,6 +128,8 @@ class Job:
             "disable_tqdm": True,
             "seed": self.recipe.seed,
         }
+        if self.shards:  # a whole state would gather the frozen weights too, at every checkpoint
+            defaults |= {"fsdp": True, "fsdp_config": {"state_dict_type": "SHARDED_STATE_DICT"}}
         arguments = kind(**defaults | changes)
         torch_hooks.keep_to_one_gpu(arguments)
         return arguments
@@ -160,8 +148,11 @@ class Job:
         return log
 
     def save(self, model: Any, place: str) -> None:
+        weights = None
+        if self.shards:  # every process takes part in gathering
+            weights = {name: own.full_tensor() for name, own in model.named_parameters() if own.requires_grad}
         if self.leads:
-            model.save_pretrained(self.folder / place, selected_adapters=["default"])
+            model.save_pretrained(self.folder / place, selected_adapters=["default"], state_dict=weights)
             (self.folder / place / "README.md").unlink(missing_ok=True)  # peft's blank form
 
     def finish(self) -> None:

@@ -4,10 +4,11 @@ import dataclasses
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from genprm import models
-from genprm.errors import GenprmError, Stopped, first_line, suggest
+from genprm import models, progress
+from genprm.errors import GenprmError, Stopped, first_line, missing_extra, suggest
 from genprm.settings import Sft
 from genprm.store.folders import write_json
 from genprm.training.objective import Objective
@@ -29,6 +30,8 @@ def batch_plan(batch_size: int, micro_batch_size: int, devices: int) -> tuple[in
 
 
 def check_trainer_arguments(settings: Sft) -> None:
+    if settings.qlora and not find_spec("bitsandbytes"):
+        raise missing_extra("qlora")
     if not settings.trainer:
         return
     from transformers import TrainingArguments
@@ -67,6 +70,8 @@ def launch(folder: Path, base: str, objective: Objective, place: str = "judge") 
 
         devices = objective.recipe.sft.processes or max(1, torch.cuda.device_count())
     processes = write_job(folder, base, objective, place, devices)
+    if objective.recipe.sft.fsdp and processes == 1:
+        progress.warn("sft.fsdp has no effect on one process. It needs several GPUs, whose count divides batch_size.")
     (folder / "failure.txt").unlink(missing_ok=True)
     ranks = ["-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
     ranks += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
-from genprm import models
+from genprm import models, torch_hooks
 from genprm.backends.engine.blocks import bears_rounding
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
@@ -51,6 +51,11 @@ class SummingTrainer(Trainer):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(data_collator=collate, **arguments)
         self.model_accepts_loss_kwargs = True
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        if self.args.fsdp and self.args.use_cpu:
+            torch_hooks.shard_on_cpus(self)
 
     def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
         raise NotImplementedError

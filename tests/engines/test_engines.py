@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import genprm
+from benchmarks import gpu_check
 from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, opened
 from tests.engines.to_gguf import write_gguf
@@ -69,3 +70,8 @@ def test_a_trained_adapter_gives_the_same_verdicts_on_transformers_and_vllm():
     same = sum(ours == theirs for ours, theirs in zip(*verdicts, strict=True))
     print(f"\nThe same status and first error on {same} of {len(rows)} solutions.")
     assert same >= 97
+
+
+def test_every_step_of_the_gpu_check_runs_on_a_cpu(tmp_path):
+    steps = gpu_check.check(tmp_path, [f"sft.model={SMOL}", "sft.dtype=auto"])["steps"]
+    assert all(own["ok"] for own in steps.values()), steps

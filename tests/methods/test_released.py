@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import genprm
 from genprm import models
+from genprm.methods.released import genprm_model, thinkprm_model
 
 PROBLEM, STEPS = "What is 2 + 3?", ["Add them.\n2 + 3 = 6", "So 6."]
 
@@ -79,6 +81,58 @@ def test_math_shepherd(tiny):
         text += piece
         wanted.append(model(torch.tensor([tokenizer.encode(text)])).logits[0, -1, signs].softmax(-1)[0].item())
     assert scores(folder) == pytest.approx(wanted, abs=1e-5)
+
+
+def scripted(base, name, *chains, leaning):
+    """A checkpoint that writes the next token of a chain, and after the token `leaning` wavers between two.
+
+    Each of those tokens has a direction of its own. The random layers stay, so the wavering depends on all the prompt.
+    """
+    tokenizer, model = AutoTokenizer.from_pretrained(base), AutoModelForCausalLM.from_pretrained(base)
+    follows = {}
+    for chain in chains:
+        ids = [token for piece in chain for token in tokenizer.encode(piece)]
+        follows |= {token: [after] for token, after in pairwise(ids)}
+    follows[tokenizer.encode(leaning[0])[-1]] = [tokenizer.encode(word)[0] for word in leaning[1:]]
+    with torch.no_grad():
+        model.lm_head.weight[:, : len(follows)] = 0
+        for direction, (token, afters) in enumerate(follows.items()):
+            model.model.embed_tokens.weight[token] = 40 * torch.eye(32)[direction]
+            model.lm_head.weight[afters, direction] = 5
+    model.save_pretrained(name)
+    tokenizer.save_pretrained(name)
+
+    def formula(text):
+        logits = model(torch.tensor([tokenizer.encode(text)])).logits[0, -1]
+        return logits[follows[tokenizer.encode(leaning[0])[-1]]].softmax(-1)[0].item()
+
+    return name, formula
+
+
+def test_genprm(tiny):
+    chains = [[":", " Fine", "</", "analy", "ze", ">"]]
+    folder, formula = scripted(tiny("qwen2", True), "GenPRM-7B", *chains, leaning=["{", "Yes", "No"])
+    text, wanted = f"<|im_start|>system\n{genprm_model._PROMPTS.system}<|im_end|>\n", []
+    for number, asked in enumerate([f"Question: {PROBLEM}\n\n{STEPS[0]}", STEPS[1]], 1):
+        text += f"<|im_start|>user\n{asked}<|im_end|>\n<|im_start|>assistant\n"
+        text += genprm_model._ANALYSIS.format(number=number) + " Fine</analyze>\n<output>\n**Judgement**: $\\boxed{"
+        wanted.append(formula(text))
+        text += f"{'Yes' if wanted[-1] >= 0.5 else 'No'}}}$\n</output>\n<|im_end|>\n"
+    assert scores(folder) == pytest.approx(wanted, abs=1e-5) and abs(wanted[0] - wanted[1]) > 1e-3
+
+
+def test_thinkprm(tiny):
+    chain = ["\n", "Step", " ", "1", ":", " \\", "boxed", "{", "incorrect", "}", "<|im_end|>"]
+    folder, formula = scripted(tiny("qwen2", True), "ThinkPRM-1.5B", chain, leaning=["?", " Yes", " No"])
+    with genprm.load_judge(folder, dtype="float32") as judge:
+        critique = judge.critique(PROBLEM, STEPS)
+    opening, *_, closing = thinkprm_model._PROMPTS.first.splitlines()
+    steps = f"Step 1: {STEPS[0]}\nStep 2: {STEPS[1]}"
+    wanted = formula(
+        f"<|im_start|>user\n{opening}\n\n[Math Problem]\n\n{PROBLEM}\n\n[Solution]\n\n{steps}\n\n{closing}<|im_end|>\n"
+        "<|im_start|>assistant\n<think>\nStep 1: \\boxed{incorrect}\n</think>\nIs the solution correct?"
+    )
+    assert (critique.first_error, critique.score) == (0, pytest.approx(wanted, abs=1e-5))
 
 
 def test_a_missing_head_is_an_error(tiny):

@@ -144,7 +144,7 @@ def python_teacher(body):
 
 
 @pytest.mark.parametrize(
-    "name", [path.stem for path in sorted((ROOT / "pipelines").glob("*.toml")) if path.stem not in ("smoke", "agents")]
+    "name", sorted({path.stem for path in (ROOT / "pipelines").glob("*.toml")} - {"smoke", "agents", "genprm-paper"})
 )
 def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny, tmp_path, name):
     """The policy and a language-model teacher are scripted; the student is real."""

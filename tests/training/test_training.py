@@ -4,11 +4,13 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
+from transformers import AutoConfig
 
 from genprm import models
+from genprm.errors import GenprmError
 from genprm.records import say
 from genprm.settings import Recipe, Sft
-from genprm.training import job, worker
+from genprm.training import job, memory, worker
 from genprm.training.launch import batch_plan, launch, write_job
 from genprm.training.objective import Objective
 from genprm.training.trainer import collate
@@ -100,6 +102,47 @@ def test_two_ranks_train_at_the_same_global_batch(prepare):
     launch(spread, settings.model, Objective(Recipe(sft=settings)))
     assert json.loads((spread / "job.json").read_text())["plan"] == [2, 2, 1]
     assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
+
+
+def test_two_processes_under_fsdp_give_one_processes_adapter_and_resume(prepare):
+    alone, (spread, settings, _) = prepare("alone")[0], prepare("spread", processes=2, fsdp=True)
+    worker.train(alone)
+    wanted = load_file(alone / "judge/adapter_model.safetensors")
+    for _ in range(2):  # the second time from the last checkpoint alone
+        launch(spread, settings.model, Objective(Recipe(sft=settings)))
+        adapter = spread / "judge/adapter_model.safetensors"
+        torch.testing.assert_close(load_file(adapter), wanted, atol=1e-4, rtol=1e-3)
+        adapter.unlink()
+    assert len(list(spread.glob("checkpoints/rows/*/pytorch_model_fsdp_0/*.distcp"))) == 2
+
+
+@pytest.mark.parametrize("top_layers", [None, 1])
+def test_qlora_trains_on_4_bits_and_its_adapter_helps_the_whole_model(prepare, tiny, top_layers):
+    folder, _, rows = prepare("job", qlora=True, epochs=8, top_layers=top_layers)
+    student = job.Job(folder).new_model()
+    assert {weight.dtype for name, weight in student.named_parameters() if "base_layer" in name} == {torch.uint8}
+    worker.train(folder)
+    plain, tuned = (models.load_model(tiny(), "float32", adapter) for adapter in (None, folder / "judge"))
+    assert tuned(**collate(rows)).loss.item() < plain(**collate(rows)).loss.item() - 0.1
+
+
+def test_a_student_that_will_not_fit_is_told_what_to_change(tmp_path, capfd):
+    sizes = {"hidden_size": 5120, "intermediate_size": 27648, "num_hidden_layers": 64, "vocab_size": 152064}
+    AutoConfig.for_model("qwen2", num_attention_heads=40, num_key_value_heads=8, **sizes).save_pretrained("32b")
+    whole, rounded = (memory.estimate("32b", Sft(qlora=each), "bfloat16", 16384, 4096) for each in (False, True))
+    assert (round(whole.weights / 1e9), round(rounded.weights / 1e9)) == (66, 19)  # 32.8 billion parameters
+    assert memory.estimate("32b", Sft(), "bfloat16", 16384, 4096, shards=4).weights == whole.weights / 4
+    with pytest.raises(GenprmError, match=r"65\.5 GB, and the GPU has 24\.0 GB: set sft.qlora=true.*sft.fsdp=true"):
+        memory.check_fit("32b", Sft(), whole, True, 24e9, on_gpu=True)
+    memory.check_fit("32b", Sft(qlora=True), rounded, True, 24e9, on_gpu=True)
+    assert "sft.micro_batch_size=1" in capfd.readouterr().err
+
+
+def test_the_estimate_comes_before_the_weights(prepare, monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda *_: 1e6)
+    monkeypatch.setattr(models, "load_model", None)
+    with pytest.raises(GenprmError, match="qlora=true"):
+        worker.train(prepare("job")[0])
 
 
 def test_trainer_arguments_pass_through(prepare):

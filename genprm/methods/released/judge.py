@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,14 +14,20 @@ from genprm.errors import GenprmError
 from genprm.formats.base import shown
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, Resource, from_scores
+from genprm.judges.resolve import Opener
+from genprm.methods.released.genprm_model import open_genprm
+from genprm.methods.released.thinkprm_model import open_thinkprm
 from genprm.records import Critique, Solution, digest
-from genprm.settings import Judging
+from genprm.settings import Judging, ToolName
 from genprm.store.cache import Cache
 
 _BY_ARCHITECTURE = {"Qwen2ForProcessRewardModel": "qwen", "Qwen2ForPrmModel": "skywork"}
 
 
-def opener(spec: Spec) -> Callable[[Judging], Judge] | None:
+def opener(spec: Spec, format_name: str | None) -> Opener | None:
+    writer = re.search(r"(genprm|thinkprm)-\d[\d.]*b\b", Path(spec.name).name.lower())
+    if writer and not format_name:  # plain language models, so a format of ours may be asked for in their own's place
+        return partial(open_genprm if writer[1] == "genprm" else open_thinkprm, spec)
     if "math-shepherd" in Path(spec.name).name.lower():  # a plain Mistral, which only its name gives away
         return partial(ReleasedJudge, spec, "shepherd")
     with suppress(GenprmError, ValueError):  # whatever opens it next says what is wrong with it
@@ -73,7 +80,7 @@ class _Model:
 
 
 class ReleasedJudge(Judge):
-    def __init__(self, spec: Spec, family: str, settings: Judging) -> None:
+    def __init__(self, spec: Spec, family: str, settings: Judging, tool: ToolName) -> None:
         if spec.scheme == "vllm":
             raise GenprmError(f"{spec.name} has a head of its own, and runs on transformers. Leave out vllm:.")
         self._model, self._threshold = _Model(spec.name, family, settings), settings.threshold or 0.5

@@ -1,0 +1,78 @@
+"""GenPRM's own models. Each part of a turn is begun for the model: an analysis, a check in Python, a boxed verdict."""
+
+from dataclasses import replace
+
+from genprm.backends.base import Spec
+from genprm.backends.spec import open_client
+from genprm.formats.stepwise import GenPrm
+from genprm.judges.base import Judge
+from genprm.judges.exchange import Exchange, Failed
+from genprm.judges.generative import GenerativeJudge
+from genprm.judges.same_turn import Turn
+from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
+from genprm.settings import Judging, Prompts, ToolName
+
+_PROMPTS = Prompts(
+    system="As a maths teacher, go through the solution a paragraph at a time, and critique each paragraph.",
+    first="Question: {{ problem }}\n\n{{ step }}",
+    next="{{ step }}",
+)
+_ANALYSIS = "<analyze>\nLet's examine Paragraph {number}, one claim after another:"
+_CHECK = "<verify>\nLet's look for a mistake with Python:\n```python\n"
+_VERDICT = "<output>\n**Judgement**: $\\boxed{"
+_ROUNDS = 3  # of code, in one step
+_SAMPLING = {"temperature": 0.6, "top_p": 0.95, "top_k": 20}  # its authors'
+
+
+class GenPrmModel(GenerativeJudge[GenPrm]):
+    reuses_prefixes = True
+
+    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
+        exchange = Exchange(self.client, self._format, self._settings, sample)
+        messages: list[Message] = []
+        steps: list[StepCritique] = []
+        for index in range(len(solution.steps)):
+            messages += self._format.ask(solution, index)
+            turn = Turn(exchange, list(messages), _ANALYSIS.format(number=index + 1))
+            try:
+                steps.append(await self._step(turn, [check for step in steps for check in step.checks]))
+            except Failed as failed:
+                return failed.at_step(solution, steps, exchange.tokens)
+            if not steps[-1].verdict and not all_steps:
+                break
+            messages.append(say("assistant", turn.text))
+        return conclude(solution, steps, tokens=exchange.tokens)
+
+    async def _step(self, turn: Turn, earlier: list[Check]) -> StepCritique:
+        opening = turn.text
+        await turn.write("</analyze>")
+        rationale = turn.text.removeprefix(opening).strip()
+        turn.text = analysed = f"{turn.text}</analyze>\n"
+        if self._sandbox:
+            turn.text += _CHECK
+            try:
+                await turn.write_and_run(self._sandbox, _ROUNDS, earlier, "</verify>")
+                turn.text += "</verify>\n"
+            except Failed as failed:
+                if failed.status != "truncated":
+                    raise
+                turn.text, turn.checks = analysed, []  # as its authors do, with a check that runs on
+        turn.text += _VERDICT
+        asked = [*turn.messages, say("assistant", turn.text)]
+        reply = await turn.exchange.send(asked, max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
+        score = self._probability(reply, reply.odds[0][0]) if reply.odds else None
+        if score is None or reply.text not in ("Yes", "No"):
+            raise Failed("unparsed", f"its box begins with {reply.text!r}, not with Yes or No")
+        step = self._scored(reply.text == "Yes", score, rationale)
+        turn.text += f"{'Yes' if step.verdict else 'No'}}}$\n</output>\n"
+        return replace(step, checks=tuple(turn.checks))
+
+
+def open_genprm(spec: Spec, settings: Judging, tool: ToolName) -> Judge:
+    """Without tool=python it goes from the analysis straight to the verdict."""
+    own = {name: value for name, value in _SAMPLING.items() if getattr(settings, name) is None}
+    # It was trained on replies that open like earlier turns, with no <think> from the template.
+    turns = {"add_generation_prompt": False} | settings.template_args
+    settings = settings.model_copy(update={**own, "template_args": turns})
+    style = GenPrm(_PROMPTS, "python" if tool == "python" else "none")
+    return GenPrmModel(open_client(spec, settings), style, settings)

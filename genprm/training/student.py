@@ -1,0 +1,55 @@
+"""The base model with a fresh adapter: whole, in 4 bits, or with its lower layers in int8."""
+
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import BitsAndBytesConfig
+from transformers.pytorch_utils import Conv1D
+
+from genprm import models
+from genprm.backends.engine import int8
+from genprm.settings import Sft
+
+_HEADS = ["score", "classifier"]
+
+
+def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -> Any:
+    """With `head`, a scalar head takes the place of the language one."""
+    targets = "all-linear" if settings.target_modules == ["all-linear"] else settings.target_modules
+    lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets)
+    lora.task_type = "TOKEN_CLS" if head else "CAUSAL_LM"
+    lora.modules_to_save = _HEADS if head else None  # or "all-linear" would take the head too
+    model = models.load_model(base, dtype, None, device, head, _four_bits(dtype) if settings.qlora else None)
+    if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
+        lora.exclude_modules = r".*(vision|audio|multi_modal).*"
+    if settings.top_layers:
+        frozen = _keep_to_top(model, lora, settings.top_layers)
+        if dtype == "int8":  # no gradient passes below the lowest adapter, so the layers there run forward only
+            int8.quantize(frozen)
+            int8.widen(model)
+    return get_peft_model(model, lora)
+
+
+def _four_bits(dtype: str) -> BitsAndBytesConfig:
+    """QLoRA's own choices: NF4, with the scales rounded too."""
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=["lm_head", "embed_out", *_HEADS],
+    )
+
+
+def _keep_to_top(model: Any, lora: LoraConfig, count: int) -> Any:
+    """Returns the layers below."""
+    depth = model.config.get_text_config().num_hidden_layers
+    stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
+    name, layers = next(own for own in stacks if len(own[1]) == depth)
+    lowest = max(0, depth - count)
+    if lora.target_modules == "all-linear":  # which peft cannot keep to some layers
+        linear = (own for own, layer in layers[-1].named_modules() if isinstance(layer, torch.nn.Linear | Conv1D))
+        lora.target_modules = {own.rpartition(".")[2] for own in linear}
+    lora.layers_to_transform, lora.layers_pattern = list(range(lowest, depth)), name.rpartition(".")[2]
+    return layers[:lowest]
