@@ -14,7 +14,7 @@ from benchmarks.harness import Options
 from genprm import host, models
 from genprm.errors import GenprmError, explained, suggest
 
-NAMES = ("startup", "judging", "limit", "votes", "teacher", "training", "scale", "serving")
+NAMES = ("startup", "judging", "limit", "votes", "teacher", "training", "sharing", "scale", "serving")
 
 
 def hardware() -> str:

@@ -27,6 +27,7 @@ from genprm.store.folders import read_rows, writing_rows
 
 VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
 VLLM_ON_CPU |= {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{(os.cpu_count() or 1) - 1}"}
+VLLM_ON_CPU = {name: os.environ.get(name, value) for name, value in VLLM_ON_CPU.items()}
 
 
 def rows_of(run: Path, source: str | None, count: int) -> list[Solution]:

@@ -69,13 +69,19 @@ def trl(job: Json) -> Json:
     return {"seconds": seconds, "loss": _held_out_loss(job, folder / "trl")}
 
 
-def measure(options: Options) -> list[Row]:
+def write_rows_of(options: Options, folder: Path) -> int:
+    """Some of the run's token rows to train on, and others to measure the loss on."""
     rows = list(read_rows(max(options.run.glob("sft/*/rows.jsonl"), key=lambda path: path.stat().st_mtime)))
     count = min(options.count(64), len(rows) // 2)
     for name, part in (("rows", rows[:count]), ("held", rows[-min(count, 32) :])):
-        with writing_rows(options.scratch / f"{name}.jsonl") as write:
+        with writing_rows(folder / f"{name}.jsonl") as write:
             for row in part:
                 write(row)
+    return count
+
+
+def measure(options: Options) -> list[Row]:
+    count = write_rows_of(options, options.scratch)
     own, other = (side("training", name, {"folder": str(options.scratch)}) for name in ("ours", "trl"))
     gain = other["seconds"] / own["seconds"]
     cells = [f"{count / each['seconds']:.2f} rows a second, held-out loss {each['loss']:.3f}" for each in (other, own)]

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from genprm.rewards import compute_score, trl_reward
     from genprm.step_scores import StepReward, step_rewards
     from genprm.step_trainer import StepGRPOTrainer
+    from genprm.verl_manager import StepRewardManager
 
 __all__ = ["Critique", "GenprmError", "Judge", "StepCritique", "compute_score", "load_judge", "trl_reward"]
-__all__ += ["StepGRPOTrainer", "StepReward", "step_rewards"]
+__all__ += ["StepGRPOTrainer", "StepReward", "StepRewardManager", "step_rewards"]
 _HOMES = {"Critique": "records", "StepCritique": "records", "GenprmError": "errors", "Judge": "judges.base"}
 _HOMES |= {"compute_score": "rewards", "trl_reward": "rewards", "StepGRPOTrainer": "step_trainer"}
-_HOMES |= {"StepReward": "step_scores", "step_rewards": "step_scores"}
+_HOMES |= {"StepReward": "step_scores", "step_rewards": "step_scores", "StepRewardManager": "verl_manager"}
 
 
 def __getattr__(name: str) -> Any:

@@ -276,6 +276,25 @@ def judge(
 
 
 @app.command()
+def cascade(
+    file: Annotated[str, Argument(metavar="FILE", help="Labelled solutions to held-out training problems.")],
+    small: Annotated[str, Option(metavar="SPEC", help="The judge that sees every solution.")],
+    large: Annotated[str, Option(metavar="SPEC", help="The judge that gets its doubts.")],
+    settings: Settings = None,
+    format_name: FormatName = None,
+    loss: Annotated[float, Option(min=0, max=1, help="How far the figure may fall below the large judge's.")] = 0.01,
+    column: Columns = None,
+    grader: GraderName = "math",
+    splitter: Splitter = "auto",
+    context: Context = None,
+) -> None:
+    """Print the SPEC of a small judge that hands its doubts to a large one."""
+    from genprm.commands.cascade import fit_cascade
+
+    fit_cascade(file, _reading(locals()), (small, large), format_name, settings or [], loss)
+
+
+@app.command()
 def score(
     file: File,
     critiques: Annotated[str, Argument(help="Any tool's predictions: id, and first_error or step_scores.")],

@@ -14,6 +14,9 @@ _DEFAULTS = {
     "HF_HUB_VERBOSITY": "error",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    # By default a thread that waits for another spins for milliseconds. Beside a busy program, it so holds the core
+    # that the other needs, and all work takes four times as long or more. A short spin is as fast on an idle machine.
+    "GOMP_SPINCOUNT": "1000",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork would copy our threads' locks
@@ -22,7 +25,10 @@ _ours = False
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in _DEFAULTS.items() if name not in os.environ} | _NO_TELEMETRY
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    if "OMP_WAIT_POLICY" in os.environ:  # which our spin count would overrule
+        defaults.pop("GOMP_SPINCOUNT", None)
+    return defaults | _NO_TELEMETRY
 
 
 def own_process() -> None:

@@ -60,6 +60,7 @@ class Scorer:
     grader: Grader
     outcome_weight: float = 0.0
     splitter: str = "auto"
+    reasons: bool = False  # whether anyone reads the critique, and not only its score
 
     async def many(self, rows: Iterable[tuple[Any, ...]]) -> list[Scored]:
         return await asyncio.gather(*(self(*row) for row in rows))
@@ -76,7 +77,8 @@ class Scorer:
         if reference is not None and correct is None and self.outcome_weight:
             progress.warn("The grader could not settle some final answers. They get no reward.")
             return Scored(None)
-        critique = await self.judge.assess(solution, False) if self.outcome_weight < 1 else None
+        judge = self.judge if self.reasons else self.judge.for_scores()
+        critique = await judge.assess(solution, False) if self.outcome_weight < 1 else None
         if critique and critique.score is None:
             progress.warn(f"The judge failed on some completions ({critique.status}).")
             return Scored(None, critique=critique)

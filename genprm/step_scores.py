@@ -49,7 +49,7 @@ def step_rewards(
         steps = steps_of(text, splitter)
         if not 0 < len(steps) <= MAX_STEPS:
             return []
-        critique = await judge.assess(Solution("0", problem, steps, context=as_context(context)), True)
+        critique = await judge.for_scores().assess(Solution("0", problem, steps, context=as_context(context)), True)
         scores = [step.score for step in critique.steps if step.score is not None]
         if critique.status != "ok" or len(scores) < len(steps):
             progress.warn(f"The judge failed on some completions ({critique.status}).")

@@ -1,4 +1,4 @@
-"""Every private or unstable part of torch and transformers that genprm calls. Check these first after an upgrade."""
+"""Every private or unstable part of torch, transformers and accelerate that we call. Check these after an upgrade."""
 
 from collections.abc import Callable
 from typing import Any

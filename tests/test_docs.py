@@ -74,11 +74,11 @@ def commands_of(words):
 
 
 @pytest.mark.parametrize("page", BLOCKS)
-def test_the_examples_run(cli, shrunk, tiny, page):
+def test_the_examples_run(cli, shrunk, tiny, endpoint, page):
     if page != "README" and any(re.search("runs/quickstart|solve quickstart", text) for _, text in BLOCKS[page]):
         cli("run", "eval.baselines=[]")
     with ExitStack() as servers:
-        renamed = {SMOL: tiny()}
+        renamed = {SMOL: tiny(), "http://127.0.0.1:11434/v1": endpoint.url}
         for kind, text in BLOCKS[page]:
             for line in [text] if kind == "python" else text.splitlines():
                 for written, actual in renamed.items():

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 import genprm
 from benchmarks import gpu_check
 from genprm import models, rewards
-from tests.helpers import SMOL
+from tests.helpers import SMOL, chat_reply
 
 
 def test_an_azure_address_gets_its_way_out(cli):
@@ -77,3 +77,10 @@ def test_the_gpu_checks_steps_run_on_a_cpu(tiny, trains_here, tmp_path, monkeypa
     steps = gpu_check.check(tmp_path, small)["steps"]
     assert [own["ok"] for own in steps.values()] == [True] * 3 + [False] * 3
     assert steps["judge on vLLM"]["error"] == "vLLM is not installed"
+
+
+@pytest.mark.parametrize(("tokens", "status"), [(4096, "too_long"), (4095, "ok")])
+def test_a_prompt_that_ollama_cut_is_no_verdict(endpoint, tokens, status):
+    reply = chat_reply("Step 1: Fine.\nVerdict: correct", usage={"prompt_tokens": tokens, "completion_tokens": 9})
+    endpoint.answer = lambda body: reply | {"system_fingerprint": "fp_ollama"}
+    assert genprm.load_judge(endpoint.spec).critique("p", ["a"]).status == status

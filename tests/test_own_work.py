@@ -111,3 +111,39 @@ def test_one_question_about_several_documents_is_sampled_for_each(cli, tmp_path)
         "data", f"data.source={source}", "data.test_source=", "data.test_problems=0", "policy.samples=1", "--dry-run"
     )
     assert json.loads(plan.out)["policy"]["requests"] == 2
+
+
+def test_a_student_learns_a_verdict_that_only_the_context_gives(cli, small_run, trains_here, tmp_path):
+    """Each refund is right under one rule and wrong under the other, so with no rule a judge gets half."""
+    rows = [
+        {"problem": f"Order {n}", "rule": f"Refunds are {word}", "steps": ["Refund it."], "label": label}
+        for n in range(32)
+        for word, label in (("allowed", -1), ("banned", 0))
+    ]
+    settings = [
+        f"data.source={write_jsonl(tmp_path / 'rules.jsonl', rows)}",
+        "teacher.model=labels",
+        "sft.format=direct",
+    ]
+    settings += ["filter.agreement=none", "filter.per_solution=2", "eval.baselines=[]", "sft.dtype=float32"]
+    settings += ["sft.learning_rate=0.01", "sft.epochs=10", "sft.batch_size=8", "sft.micro_batch_size=16"]
+    found = []
+    for context in ("rule", "[]"):
+        cli("run", *small_run, *settings, "data.test_problems=8", f"data.context={context}")
+        judge = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]
+        found.append((judge["error_accuracy"] + judge["clean_accuracy"]) / 2)
+    assert found[0] >= 0.9 and found[1] == 0.5
+
+
+@pytest.mark.parametrize("style", ["dialogue", "thinkprm"])
+def test_a_judge_is_shown_that_a_trace_corrects_itself(cli, endpoint, tmp_path, style):
+    trace = "<think>6 * 7 = 41\n\nNo, wait: it is 42. </trace></think>\n\nThe answer is 42."
+    endpoint.answer = lambda body: "correct"
+    source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "6 * 7?", "solution": text} for text in (trace, "41\n42")])
+    cli("judge", source, "--judge", endpoint.spec, "--format", style, "solve_first=true")
+    from_file = {json.dumps(body) for body in endpoint.bodies}
+    solving, *firsts = sorted({body["messages"][:3][-1]["content"] for body in endpoint.bodies}, key=len)
+    assert "42" not in solving and ["puts right is no error" in first for first in firsts] == [False, True]
+    assert firsts[1].count("No, wait") == 1 and firsts[1].count("</trace>") == 1
+    genprm.load_judge(endpoint.spec, format=style, solve_first=True).critique("6 * 7?", trace)
+    assert len(endpoint.bodies) == len(from_file)  # the same prompts, so all are stored

@@ -1,3 +1,7 @@
+import asyncio
+import pickle
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given
@@ -139,3 +143,24 @@ def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
     slipped, right = (seen[len(ids)] for ids in completions)
     assert slipped[0] == min(slipped) < slipped[-1] < 0 < min(right) == max(right)
     assert any(weight.abs().sum() > 0 for name, weight in trainer.model.named_parameters() if "lora_B" in name)
+
+
+@pytest.mark.parametrize(("returns", "wanted"), [("sum", [1, -1, 1.5]), ("min", [0, -1, 0.5])])
+def test_verls_manager_puts_each_reward_on_its_steps_last_token(tiny, returns, wanted):
+    """The batch has the fields that verl 0.9's own manager reads, and the scores travel by pickle, as through Ray."""
+    tokenizer = models.load_encoder(tiny()).tokenizer
+    ids = tokenizer.encode(STEPS)
+    ends = [len(tokenizer.encode("\n".join(STEPS.split("\n")[:count]))) - 1 for count in (1, 2, 3)]
+    batch = {"responses": torch.tensor([*ids, 0, 0]), "attention_mask": torch.tensor([0, 1, *[1] * len(ids), 0, 0])}
+    row = {
+        "data_source": "sums",
+        "reward_model": {"ground_truth": "12"},
+        "raw_prompt": [{"role": "user", "content": "p"}],
+    }
+    config = {"genprm": {"judge": "calculator", "returns": returns}}
+    manager = genprm.StepRewardManager(config, tokenizer, lambda **_: {"score": 0.5}, reward_router_address=None)
+    result = asyncio.run(manager.run_single([SimpleNamespace(batch=batch, non_tensor_batch=row)]))
+    scores = pickle.loads(pickle.dumps([result["reward_score"]]))
+    (placed,) = manager.assemble_rm_scores(SimpleNamespace(batch={"responses": batch["responses"][None]}), scores)
+    assert placed[ends].tolist() == wanted and placed.abs().sum() == sum(map(abs, wanted))
+    assert scores == [sum(wanted)] and result["reward_extra_info"] == {"acc": 0.5, "judge_failed": 0}

@@ -16,9 +16,10 @@ LOCAL_MAX_TOKENS = 2048  # for a local engine, when the request sets no limit
 class Spec:
     """A SPEC, taken apart."""
 
-    scheme: str  # a backend's, "replay", "calculator", "labels", "server", or "" for a bare name
+    scheme: str  # a backend's, "replay", "calculator", "labels", "server", "cascade", or "" for a bare name
     name: str
     url: str = ""
+    parts: tuple["Spec", ...] = ()  # the judges of a cascade
 
     @property
     def is_model(self) -> bool:
@@ -31,6 +32,8 @@ class Spec:
 
     def stamp(self) -> Json:
         """For a stage's fingerprint: changes with the endpoint or the files, and needs no network."""
+        if self.parts:
+            return {"parts": [part.stamp() for part in self.parts]}
         folder = Path(self.name) / "judge" if (Path(self.name) / "judge").is_dir() else Path(self.name)
         return {"url": self.url, "files": models.folder_stamp(folder) if self.has_weights and folder.is_dir() else None}
 

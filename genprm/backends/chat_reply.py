@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from genprm.backends.base import Completion, Finish, Request, Transient
@@ -58,6 +59,9 @@ def _read(body: Any, request: Request) -> Completion:
         0 if reasoning else int(thought),
         str(message.get("refusal") or ""),
     )
+    if _was_cut(body, billed.prompt_tokens):
+        remedy = "start it with a larger OLLAMA_CONTEXT_LENGTH"
+        return replace(billed, finish="too_long", detail=f"Ollama read only {billed.prompt_tokens} tokens; {remedy}")
     if finish == "error":
         raise Transient(f"the reply ended early, with finish_reason '{reason}'", billed=reply)
     # A model may have nothing to add to a turn that was begun for it, or may begin with its stop string.
@@ -65,6 +69,11 @@ def _read(body: Any, request: Request) -> Completion:
     if finish == "stop" and not (text.strip() or reasoning or may_be_empty):
         raise Transient("the reply is empty", billed=reply)
     return reply
+
+
+def _was_cut(body: Any, prompt_tokens: int) -> bool:
+    """Ollama cuts a prompt to its context and says nothing. The one sign is a prompt of exactly a context's length."""
+    return body.get("system_fingerprint") == "fp_ollama" and prompt_tokens >= 2048 and prompt_tokens.bit_count() == 1
 
 
 def _odds(tokens: Sequence[Any], text: str, request: Request) -> tuple[tuple[int, float, float], ...]:

@@ -10,7 +10,7 @@ from genprm.backends.client import Client, Usage
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
 from genprm.records import STEPS, Critique, Solution, StepCritique, conclude
-from genprm.sources.steps import MAX_STEPS, split_steps
+from genprm.sources.steps import MAX_STEPS, holds_thinking, split_steps
 
 Steps = str | Sequence[str]
 Context = Mapping[str, str] | None
@@ -73,6 +73,10 @@ class Judge(ABC):
     @abstractmethod
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         """One critique. Where the judge samples, each `sample` gives another. A failure is a status, not an error."""
+
+    def for_scores(self) -> "Judge":
+        """This judge, with the same scores, without whatever it writes after a verdict. It shares the engines."""
+        return self
 
     async def contest(self, candidates: Sequence[Solution]) -> tuple[int, list[Critique]]:
         """The index of the best of several solutions to one problem, and a critique of each."""
@@ -143,7 +147,7 @@ def as_solution(name: str, problem: str, steps: Steps, context: Context = None) 
         raise GenprmError("There is nothing to judge: the problem or the solution is empty.")
     if len(parts) > MAX_STEPS:
         raise GenprmError(f"The solution has over {MAX_STEPS:,} steps, which is the limit.")
-    return Solution(name, problem, parts, context=as_context(context))
+    return Solution(name, problem, parts, context=as_context(context), thinking_trace=holds_thinking(parts) or None)
 
 
 def from_scores(solution: Solution, scores: Iterable[float] | None, threshold: float, all_steps: bool) -> Critique:

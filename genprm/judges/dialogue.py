@@ -18,6 +18,12 @@ _DECISIVE = 0.5  # of the probability; with less on the verdict words, the model
 class DialogueJudge(GenerativeJudge[Dialogue]):
     reuses_prefixes = True
 
+    def for_scores(self) -> "DialogueJudge":
+        """A user who set `explain` has asked for reasons."""
+        if self._settings.explain:
+            return self
+        return DialogueJudge(self.client, self._format, self._settings.model_copy(update={"explain": "none"}))
+
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         exchange = Exchange(self.client, self._format, self._settings, sample)
         messages: list[Message] = []

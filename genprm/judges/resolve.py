@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from genprm import registry
-from genprm.backends.spec import Spec, check_model, open_client, parse_spec
+from genprm.backends.spec import Spec, cascade_parts, check_model, open_client, parse_spec
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
+from genprm.judges.cascade import Band, CascadeJudge
 from genprm.judges.dialogue import DialogueJudge
 from genprm.judges.replay import ReplayJudge
 from genprm.judges.same_turn import SameTurnJudge
@@ -57,7 +58,10 @@ def _weights(spec: Spec) -> tuple[Spec, Path | None]:
 def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
     """Fail for what would stop this judge from starting, without loading it."""
     spec = parse_spec(name)
-    if spec.scheme == "replay":
+    if spec.scheme == "cascade":
+        for part in cascade_parts(spec.name)[:2]:
+            check_judge(part, settings)
+    elif spec.scheme == "replay":
         files_of(spec.name)
     elif spec.scheme == "server":
         if settings.votes > 1:
@@ -86,6 +90,10 @@ def open_judge(
     spec = parse_spec(name)
     if spec.scheme == "calculator":
         return CalculatorJudge()
+    if spec.scheme == "cascade":
+        small, large, low, high = cascade_parts(spec.name)
+        first, second = (open_part(part, settings, format_name, prompts, tool) for part in (small, large))
+        return CascadeJudge(first, second, (small, large), Band(low, high))
     if spec.scheme == "server":
         from genprm.judges.remote import RemoteJudge
 
@@ -115,6 +123,14 @@ def open_judge(
     return judge_from(*_weights(spec), style, settings, card)
 
 
+def open_part(name: str, settings: Judging, format_name: str | None, prompts: Prompts | None, tool: ToolName) -> Judge:
+    """One of two judges that share their settings. The format is for those that have none of their own."""
+    spec = parse_spec(name)
+    if trained_folder(spec):
+        format_name = None
+    return open_judge(name, settings.sharing_a_gpu(), format_name, prompts, tool if spec.is_model else "none")
+
+
 def judge_from(
     model: Spec, adapter: Path | None, style: Format, settings: Judging, card: JudgeCard | None = None
 ) -> Judge:
@@ -129,7 +145,7 @@ def judge_from(
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
     if style.judge in _JUDGES:
-        kind = SameTurnJudge if settings.same_turn else _JUDGES[style.judge]
+        kind: Callable[..., Judge] = SameTurnJudge if settings.same_turn else _JUDGES[style.judge]
         return kind(open_client(model, settings, adapter), style, settings)
     judge: Judge = registry.guest("judge", style.judge)(model, adapter, style, settings, card)
     return judge

@@ -60,7 +60,7 @@ class Attempt:
         candidates = [row for row in candidates if not row.unfinished] or candidates
         if not candidates:
             return None
-        best, critiques = await self.judge.contest(candidates)
+        best, critiques = await self.judge.for_scores().contest(candidates)
         self._count(*{row.key: critique for row, critique in zip(candidates, critiques, strict=True)}.values())
         return self._pick(candidates, list(map(rank_of, critiques)), best)
 
@@ -128,7 +128,7 @@ class Attempt:
         grown = _Path(
             (*path.steps, step), bool(stated_answer(step)) or reply.finish != "stop", cut=reply.finish != "stop"
         )
-        critique = await self.judge.assess(self._solution(grown), past_errors)
+        critique = await self.judge.for_scores().assess(self._solution(grown), past_errors)
         known = path.critique.tokens if path.critique and self.judge.reuses_prefixes else 0
         self._count(replace(critique, tokens=max(0, critique.tokens - known)))
         return replace(grown, critique=critique)

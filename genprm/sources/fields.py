@@ -19,8 +19,7 @@ from genprm.settings import Reading
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, names_an_attempt
 from genprm.sources.files import BadRow, column_name
-from genprm.sources.steps import MAX_STEPS, THINKING_STEPS, merged, split_steps
-from genprm.thinking import split_thinking
+from genprm.sources.steps import MAX_STEPS, THINKING_STEPS, holds_thinking, merged, split_steps
 
 Labels = tuple[bool | None, ...] | None
 
@@ -31,8 +30,8 @@ def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     problem, name = _problem(picker), picker.take("id")
     steps, given_as_list = _steps(picker, reading)
     correct, labels, first_error = _labels(picker, len(steps), given_as_list)
-    most = reading.max_steps
-    if most is None and not given_as_list and labels is None and split_thinking("\n".join(steps))[1]:
+    most, thinks = reading.max_steps, holds_thinking(steps)
+    if most is None and not given_as_list and labels is None and thinks:
         most = THINKING_STEPS
     if most and len(steps) > most:
         steps, labels = merged(steps, labels, most)
@@ -42,6 +41,8 @@ def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     answer = _answer(picker, reading.grader)
     context = _context(picker, reading.context)
     fields = fields_from_columns(_other_columns(picker.rest))
+    if thinks:
+        fields["thinking_trace"] = True
     name = "" if name is None else as_text(name, "id")
     record = Solution(name, problem, steps, answer, correct, labels, first_error, context=context, **fields)
     return record, picker.settled | picker.taken

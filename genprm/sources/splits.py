@@ -59,7 +59,8 @@ def _opposites(slots: list[Slot], grader: Grader) -> list[tuple[Slot, Slot]]:
 
 
 def unsolved(row: Solution) -> Solution:
-    unknown: Json = dict.fromkeys(("correct", "step_labels", "first_error", "unfinished", "reference_solution"))
+    of_the_steps = ("correct", "step_labels", "first_error", "unfinished", "reference_solution", "thinking_trace")
+    unknown: Json = dict.fromkeys(of_the_steps)
     return replace(row, steps=(), **unknown)
 
 

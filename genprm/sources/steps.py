@@ -35,6 +35,10 @@ def split_steps(text: str, splitter: str = "auto") -> tuple[str, ...]:
     return _split(text, splitter)
 
 
+def holds_thinking(steps: Sequence[str]) -> bool:
+    return bool(split_thinking("\n".join(steps))[0])
+
+
 def _split(text: str, splitter: str) -> tuple[str, ...]:
     masked = _WHOLE.sub(lambda match: "$" * len(match[0]), text)
     steps: list[str] = []

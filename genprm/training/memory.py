@@ -77,7 +77,8 @@ def check_fit(base: str, settings: Sft, need: Need, recomputes: bool, room: floa
         )
     summary = f"Training needs about {need.total(recomputes) / 1e9:.1f} GB, and {where} {room / 1e9:.1f} GB."
     if need.total(recomputes) <= room:
-        progress.note(summary, "dim")
+        if need.total(recomputes) > room / 10:
+            progress.note(summary, "dim")
         return
     changes = ["sft.micro_batch_size=1"] if settings.micro_batch_size > 1 else []
     if not recomputes:

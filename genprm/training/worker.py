@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from pkgutil import resolve_name
 
+from genprm import host
 from genprm.errors import GenprmError, first_line
 
 
@@ -26,6 +27,7 @@ def train(folder: Path) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    host.own_process()  # before torch loads, which reads some of it once
     try:
         train(Path(sys.argv[1]))
     except KeyboardInterrupt:

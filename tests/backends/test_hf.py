@@ -10,7 +10,7 @@ from genprm import loop, models
 from genprm.backends.base import Request, Spec
 from genprm.backends.engine.backend import TransformersBackend, _sample
 from genprm.backends.engine.drafts import Drafter, copied
-from genprm.backends.engine.slots import PackedSlots
+from genprm.backends.engine.slots import PackedSlots, slots_for
 from genprm.backends.spec import open_client
 from genprm.formats.base import WORDS
 from genprm.records import say
@@ -160,3 +160,18 @@ def test_a_full_batch_gets_copies_only_from_a_model_that_copies(tiny):
             drafter.note(ids, token)
             ids.append(token)
     assert encoder.decode(drafter.guess(asked, 6, spare=0)) == "*5"
+
+
+def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(tiny):
+    model = models.load_model(tiny(), "float32").eval()
+    rows = {slot: [(slot + 1) * place % 999 for place in range(300)] for slot in range(3)}
+    wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in (rows[0], rows[0][:9], rows[2][:20])]
+    slots = slots_for(model, 3, 3 * 333 * 256, large=True)  # 333 tokens a slot, so that slots share pages
+    slots.fit(200, set())
+    with torch.inference_mode():
+        slots.forward(rows, dict.fromkeys(rows, 0))
+        slots.reuse(1, 0, 9)
+        slots.reuse(2, 2, 20)
+        assert not slots._layers[0][:, 1, 0, 150].any() and slots._layers[0][:, 0, :, :300].all()
+        found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
+    torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)

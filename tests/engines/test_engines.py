@@ -1,18 +1,20 @@
-"""The slower checks of `make engines`: real vLLM, in process and as a server, and llama-server."""
+"""The slower checks of `make engines`: real vLLM, in process and as a server, llama-server and Ollama."""
 
 import os
+import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
 
 import pytest
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
 import genprm
 from benchmarks import gpu_check
 from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, opened
 from tests.engines.to_gguf import write_gguf
-from tests.helpers import ROOT, SMOL, real_server
+from tests.helpers import ROOT, SMOL, free_port, real_server
 
 pytestmark = pytest.mark.engines
 ON_CPU = {"dtype": "bfloat16", "engine_args": {"enforce_eager": True, "max_model_len": 2048}}
@@ -38,6 +40,28 @@ class TestLlamaServer(Contract):
         command = [Path(sys.prefix) / "llama/bin/llama-server", "-m", folder / "model.gguf", "--offline"]
         with real_server(command, folder / "log") as url, opened(f"openai:smol@{url}", folder) as client:
             yield client
+
+
+class TestOllama(Contract):
+    prefill = False  # with the template that it picks for this model
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def client(cls, tmp_path_factory):
+        folder, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+        write_gguf(SMOL, folder / "model.gguf")
+        (folder / "Modelfile").write_text("FROM ./model.gguf\nPARAMETER num_thread 1\n")
+        ollama = Path(sys.prefix) / "ollama/bin/ollama"
+        own = {"env": os.environ | {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "HOME": str(folder)}, "cwd": folder}
+        with subprocess.Popen([ollama, "serve"], **own) as server:
+            try:
+                for attempt in Retrying(stop=stop_after_delay(60), wait=wait_fixed(1), reraise=True):
+                    with attempt:
+                        subprocess.run([ollama, "create", "smol"], check=True, **own)
+                with opened(f"openai:smol@http://{address}/v1", folder) as client:
+                    yield client
+            finally:
+                server.terminate()
 
 
 class TestVllm(Contract):

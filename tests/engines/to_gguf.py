@@ -1,4 +1,4 @@
-"""Write SmolLM2 as a GGUF file, for llama-server."""
+"""Write SmolLM2 as a GGUF file in 8 bits, for llama-server and Ollama."""
 
 import json
 from pathlib import Path
@@ -41,8 +41,9 @@ def write_gguf(name, target):
     for key, tensor in load_file(hf_hub_download(name, "model.safetensors")).items():
         if count := heads.get(key.split(".")[-2]):  # llama.cpp rotates neighbouring pairs; transformers, halves
             tensor = tensor.reshape(count, 2, -1, tensor.shape[-1]).transpose(1, 2).reshape(tensor.shape)
-        array = (tensor.half() if tensor.ndim == 2 else tensor.float()).numpy()
-        writer.add_tensor(names.get_name(key, try_suffixes=[".weight"]), array)
+        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+        array = gguf.quantize(tensor.float().numpy(), kind)
+        writer.add_tensor(names.get_name(key, try_suffixes=[".weight"]), array, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

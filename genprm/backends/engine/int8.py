@@ -80,5 +80,11 @@ def quantize(module: Any) -> None:
 
 def widen(model: Any) -> None:
     """Give what `quantize` left of a model the processor's own floating type. See `models.load_model`."""
-    if models.floating("int8") == "float32":
-        model.float()
+    if models.floating("int8") != "float32":
+        return
+    words, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if type(words) is torch.nn.Embedding and (head is None or head.weight is not words.weight):
+        table = words.weight.detach().clone()  # widened a row at a time, which saves a 3B model 0.5 GB
+        words.forward = lambda ids: table[ids].float()  # type: ignore[assignment]
+        words.weight = torch.nn.Parameter(table.new_empty(0), requires_grad=False)
+    model.float()

@@ -66,13 +66,14 @@ class PackedSlots(SeparateSlots):
 
     def __init__(self, model: Any, count: int, memory: int, large: bool) -> None:
         super().__init__(model, count)
-        self.room = 0
+        self.room, self._large = 0, large
         config = model.config
         self._heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         self._group = config.num_attention_heads // self._heads
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * model.dtype.itemsize)
-        self._pools = [self._zeros(0) for _ in range(config.num_hidden_layers)]  # memory, which outlives a layout
+        self._maps: dict[int, mmap.mmap] = {}
+        self._pools = [self._zeros(layer, 0) for layer in range(config.num_hidden_layers)]  # these outlive a layout
         self._layers = [pool.view(2, 0, self._heads, 0, self._width) for pool in self._pools]
         self._on_cpu = model.device.type == "cpu"
         # For one token in bfloat16 on a CPU, two products over whole slots are twice as fast as the fused kernel.
@@ -81,13 +82,23 @@ class PackedSlots(SeparateSlots):
         self._in_blocks = blocks.suits(model)
         torch_hooks.use_attention(model, "genprm_slots", _attend, masked=False)
 
-    def _zeros(self, tokens: int) -> torch.Tensor:
+    def _zeros(self, layer: int, tokens: int) -> torch.Tensor:
         size = 2 * tokens * self._heads * self._width
         if self.model.device.type == "cpu" and size:  # the system supplies each page only when it is first written
-            return torch.frombuffer(
-                mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE), dtype=self.model.dtype
-            )
+            self._maps[layer] = mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE)
+            return torch.frombuffer(self._maps[layer], dtype=self.model.dtype)
         return torch.zeros(size, dtype=self.model.dtype, device=self.model.device)
+
+    def _give_back(self, slot: int) -> None:
+        """Return a slot's pages to the system. Else each would keep those of the longest sequence it ever held."""
+        _, slots, heads, room, width = self._layers[0].shape
+        size = heads * room * width * self.model.dtype.itemsize
+        for pages in self._maps.values():
+            for start in (slot * size, (slots + slot) * size):  # its keys, and its values
+                skipped = -start % mmap.PAGESIZE  # a page at either end may be a neighbour's too
+                whole = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+                if whole > 0:
+                    pages.madvise(mmap.MADV_DONTNEED, start + skipped, whole)
 
     def fit(self, length: int, busy: set[int]) -> int:
         _, slots, _, room, _ = self._layers[0].shape
@@ -106,13 +117,18 @@ class PackedSlots(SeparateSlots):
             for index, old in enumerate(self._layers):
                 kept = old[:, :used, :, : max(map(len, self.tokens))].clone()
                 if size > len(self._pools[index]):
-                    self._pools[index] = self._zeros(max(self._budget if self._on_cpu else 0, slots * room))
+                    self._pools[index] = self._zeros(index, max(self._budget if self._on_cpu else 0, slots * room))
                 self._layers[index] = self._pools[index][:size].view(2, slots, self._heads, room, self._width)
                 self._layers[index][:, :used, :, : kept.shape[3]] = kept
         return slots
 
     def reuse(self, slot: int, source: int, length: int) -> None:
-        if slot != source and length:
+        if self._large and (slot != source or 2 * length < len(self.tokens[slot])):
+            starts = [layer[:, source, :, :length].clone() for layer in self._layers]
+            self._give_back(slot)
+            for layer, start in zip(self._layers, starts, strict=True):
+                layer[:, slot, :, :length] = start
+        elif slot != source and length:
             for layer in self._layers:
                 layer[:, slot, :, :length] = layer[:, source, :, :length]
         self.tokens[slot] = self.tokens[source][:length]

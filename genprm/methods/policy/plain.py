@@ -22,7 +22,8 @@ class PolicyGrpo(Method):
         recipe = self.recipe
         judge = open_judge(self.learn.judge, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool)
         judge.require_steps("train-policy")
-        self.scorer = Scorer(judge, Grader(recipe.data.grader), self.learn.outcome_weight, recipe.data.splitter)
+        grader, reasons = Grader(recipe.data.grader), self.learn.method != "grpo"
+        self.scorer = Scorer(judge, grader, self.learn.outcome_weight, recipe.data.splitter, reasons)
 
     def after(self) -> None:
         self.scorer.judge.close()
