@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from genprm import models
+from genprm import models, torch_hooks
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec
 from genprm.backends.engine.drafts import LOOK_BACK, Drafter
 from genprm.backends.engine.products import speed_up
@@ -24,7 +24,8 @@ from genprm.settings import Engine
 
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
 # A large model reads them thinly spread, so that few passes carry only a token or two for each row.
-_TOKENS_A_PASS = {"cpu": 512, "large": 96, "gpu": 4096}
+# AMX needs more tokens before a product takes longer than fetching its weights.
+_TOKENS_A_PASS = {"cpu": 512, "large": 96, "large with AMX": 192, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 _LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
 _IDLE_TOKENS_IF_LARGE = 10
@@ -69,7 +70,7 @@ class TransformersBackend(Backend):
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:
-            self._pass = _TOKENS_A_PASS["large"]
+            self._pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}

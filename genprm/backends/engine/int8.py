@@ -28,11 +28,20 @@ def _hadamard(size: int, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
-    """The rows, turned and rounded to whole numbers from -`top` to `top`, and the scale of each."""
+    """The rows, turned and rounded to 8-bit integers from -`top` to `top`, and the scale of each.
+
+    With AMX these passes over memory can take as long as the product, so they stay in the rows' own type.
+    """
     block = math.gcd(rows.shape[1], _BLOCK)
     turned = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
-    largest = turned.abs().amax(1, keepdim=True).float().clamp_(min=1e-20)
-    return turned.float().mul_(top / largest).round_(), largest / (top * math.sqrt(block))
+    sizes = turned.abs()
+    if rows.dtype == torch.bfloat16:  # positive floats sort as their bits do, and integers compare four times as fast
+        sizes = sizes.view(torch.int16)
+    largest = sizes.amax(1, keepdim=True).view(rows.dtype).float().clamp_(min=1e-20)
+    if rows.dtype == torch.bfloat16:
+        largest *= 1 + 2**-8  # so that rounding the factor carries no value past `top`
+    factor = (top / largest).to(rows.dtype)
+    return turned.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * math.sqrt(block))
 
 
 class _Inputs:
@@ -44,7 +53,8 @@ class _Inputs:
     def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if inputs is not self._last:
             whole, scales = _rounded(inputs.reshape(-1, inputs.shape[-1]))
-            self._last, self._result = inputs, (whole.add_(_ZERO).to(torch.uint8), scales.to(inputs.dtype))
+            unsigned = whole.view(torch.uint8).bitwise_xor_(_ZERO)  # which adds 128
+            self._last, self._result = inputs, (unsigned, scales.to(inputs.dtype))
         return self._result
 
 
