@@ -61,6 +61,7 @@ def _keep_mixed(folder: Path, own: Json) -> None:
                 outcomes[solution.correct] += 1
                 write(solution.to_dict())
     own |= {
+        "before_mixed_only": own["solutions"],
         "solutions": outcomes.total(),
         "right": outcomes[True],
         "wrong": outcomes[False],

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from genprm import registry
 from genprm.backends.spec import parse_spec
+from genprm.errors import GenprmError
 from genprm.filters import Drop, Pairs, reasons
 from genprm.formats import make_format
 from genprm.formats.base import Format
@@ -33,6 +34,8 @@ class Task:
     def takes_turns(self, recipe: Recipe) -> bool:
         """Whether the teacher is a language model that can be asked in either of our ways."""
         spec = parse_spec(recipe.teacher.model)
+        if spec.parts:
+            raise GenprmError("A cascade cannot teach, since its cost cannot be forecast. Name one of its judges.")
         return spec.is_model and not (trained_folder(spec) or guest_opener(spec))  # those bring their own prompts
 
     def teacher_format(self, recipe: Recipe, teacher: Teacher) -> Format:

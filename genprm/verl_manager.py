@@ -10,6 +10,7 @@ from genprm.recipes import settle
 from genprm.rewards import judge_for_rewards, turn_text
 from genprm.scoring import OnFailure
 from genprm.settings import NotNegative, Section
+from genprm.sources.steps import split_steps
 from genprm.step_scores import StepReward, step_rewards
 
 
@@ -55,8 +56,7 @@ class StepRewardManager:
         steps, outcome = await asyncio.gather(asyncio.to_thread(self._steps, ids, row), self._outcome(ids, row))
         if steps is None and self._settings.on_failure == "error":
             raise GenprmError("The judge failed on a completion.")
-        # With nothing to judge, or no verdict, a completion must not earn more than one with a wrong step.
-        placed = _placed(steps, self._settings.returns) if steps else {len(ids) - 1: -1.0}
+        placed = _placed(steps, self._settings.returns) if steps else {len(ids) - 1: self._lowest(ids)}
         by_token = {token: self._settings.step_weight * reward for token, reward in placed.items()}
         by_token[len(ids) - 1] = by_token.get(len(ids) - 1, 0.0) + outcome
         total = _Total(sum(by_token.values()))
@@ -70,6 +70,13 @@ class StepRewardManager:
             for token, reward in total.by_token.items():
                 rewards[row, token] = reward
         return rewards
+
+    def _lowest(self, ids: list[int]) -> float:
+        """As if every step were wrong, so that a policy gains nothing by making the judge fail."""
+        if self._settings.returns == "min":
+            return -1.0
+        text = self._tokenizer.decode(ids, skip_special_tokens=True)
+        return -float(max(1, len(split_steps(text, self._settings.splitter))))
 
     def _steps(self, ids: list[int], row: Any) -> list[StepReward] | None:
         extra = row.get("extra_info") or {}

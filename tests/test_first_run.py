@@ -19,6 +19,11 @@ def test_an_azure_address_gets_its_way_out(cli):
     assert "/openai/v1" in cli("judge", "bundled:examples", "--judge", spec, code=2).err
 
 
+def test_a_local_model_says_that_it_ignores_extra_body(tiny, capfd):
+    genprm.load_judge(f"hf:{tiny()}", extra_body={"reasoning_effort": "low"}).close()
+    assert "set template_args" in " ".join(capfd.readouterr().err.split())
+
+
 def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, capfd):
     monkeypatch.setattr(models, "has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -135,8 +135,8 @@ def test_a_student_learns_a_verdict_that_only_the_context_gives(cli, small_run, 
     assert found[0] >= 0.9 and found[1] == 0.5
 
 
-@pytest.mark.parametrize("style", ["dialogue", "thinkprm"])
-def test_a_judge_is_shown_that_a_trace_corrects_itself(cli, endpoint, tmp_path, style):
+def test_a_judge_is_shown_that_a_trace_corrects_itself(cli, endpoint, tmp_path):
+    style = "dialogue"
     trace = "<think>6 * 7 = 41\n\nNo, wait: it is 42. </trace></think>\n\nThe answer is 42."
     endpoint.answer = lambda body: "correct"
     source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "6 * 7?", "solution": text} for text in (trace, "41\n42")])
@@ -147,3 +147,11 @@ def test_a_judge_is_shown_that_a_trace_corrects_itself(cli, endpoint, tmp_path, 
     assert firsts[1].count("No, wait") == 1 and firsts[1].count("</trace>") == 1
     genprm.load_judge(endpoint.spec, format=style, solve_first=True).critique("6 * 7?", trace)
     assert len(endpoint.bodies) == len(from_file)  # the same prompts, so all are stored
+
+
+@pytest.mark.parametrize(("style", "column"), [("thinkprm", {}), ("dialogue", {"thinking_trace": False})])
+def test_the_whole_format_and_rows_that_decline_get_no_word_about_traces(cli, endpoint, tmp_path, style, column):
+    endpoint.answer = lambda body: "correct"
+    source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "6 * 7?", "solution": "<think>41</think>42", **column}])
+    cli("judge", source, "--judge", endpoint.spec, "--format", style)
+    assert "6 * 7?" in json.dumps(endpoint.bodies) and "thinking aloud" not in json.dumps(endpoint.bodies)

@@ -164,3 +164,13 @@ def test_verls_manager_puts_each_reward_on_its_steps_last_token(tiny, returns, w
     (placed,) = manager.assemble_rm_scores(SimpleNamespace(batch={"responses": batch["responses"][None]}), scores)
     assert placed[ends].tolist() == wanted and placed.abs().sum() == sum(map(abs, wanted))
     assert scores == [sum(wanted)] and result["reward_extra_info"] == {"acc": 0.5, "judge_failed": 0}
+
+
+def test_in_verls_sum_form_a_failure_earns_no_more_than_wrong_steps(tiny, endpoint):
+    endpoint.answer = lambda body: "No idea."
+    tokenizer = models.load_encoder(tiny()).tokenizer
+    ids = torch.tensor(tokenizer.encode(STEPS))
+    row = {"data_source": "sums", "reward_model": {"ground_truth": "12"}, "extra_info": {"problem": "p"}}
+    item = SimpleNamespace(batch={"responses": ids, "attention_mask": torch.ones_like(ids)}, non_tensor_batch=row)
+    manager = genprm.StepRewardManager({"genprm": {"judge": endpoint.spec, "returns": "sum"}}, tokenizer, lambda **_: 0)
+    assert asyncio.run(manager.run_single([item]))["reward_score"] == -3

@@ -45,6 +45,7 @@ class Client:
         self.usage = Usage(cost=None if engine.price_input is None else 0.0)
         self.generated = 0  # tokens that were not in the cache
         self.spent_before = 0.0  # by earlier stages, toward the same cap
+        self.partner: Client | None = None  # works at the same time, under the same cap
         template = {"template_args": engine.template_args} if engine.template_args else {}
         self._identity = digest(backend.identity() | template)
         self._cache = Cache()
@@ -61,7 +62,7 @@ class Client:
         self.patience = math.inf  # seconds that closing waits for replies in flight
         self._sent = self._reservations = 0
         self._halt: GenprmError | None = None
-        self._next_send = self._reserved = 0.0
+        self._next_send = self.reserved = 0.0
         self._longest_reply = 0
         self._retries = Retries(engine.retries)
         self._settled = asyncio.Event()
@@ -221,7 +222,7 @@ class Client:
                 self._charge(None, fault.billed)
             raise
         finally:
-            self._reserved -= reserve
+            self.reserved -= reserve
             self._reservations -= 1
             self._settled.set()
 
@@ -231,9 +232,13 @@ class Client:
             known = request.max_tokens or self._longest_reply
             reserve = self.price(request.estimated_tokens, known)
             spent = self._ledger.total if self._ledger else self.spent_before + (self.usage.cost or 0.0)
+            held = self.reserved
+            if self.partner:
+                spent += 0.0 if self._ledger else self.partner.usage.cost or 0.0
+                held += self.partner.reserved
             alone = not self._reservations
-            if spent < cap and spent + self._reserved + reserve <= cap and (known or alone):
-                self._reserved += reserve
+            if spent < cap and spent + held + reserve <= cap and (known or alone):
+                self.reserved += reserve
                 return reserve
             if alone:
                 self._halt = Stopped(

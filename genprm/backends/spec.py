@@ -89,6 +89,8 @@ def check_model(spec: Spec, engine: Engine) -> None:
         return
     if engine.batch_api:
         raise GenprmError("batch_api needs an openai: model.")
+    if engine.extra_body:
+        progress.warn(f"extra_body goes to endpoints only, so {spec.name} ignores it. For thinking, set template_args.")
     if spec.scheme == "vllm" and not find_spec("vllm"):
         raise missing_extra("vllm")
     if engine.workers and not find_spec("ray"):

@@ -19,6 +19,7 @@ from genprm.recipes import settle
 from genprm.records import Critique, Solution
 from genprm.settings import Reading
 from genprm.sources.reader import read_solutions
+from genprm.store.ledger import one_cap
 
 _EDGES = 21  # tried as ends of the band; more would only fit the noise of a few hundred rows
 
@@ -66,13 +67,14 @@ def fit_cascade(
     for spec in specs:
         check_judge(spec, settings)
         warn_of_overlap(spec, solutions)
-    for spec in specs:
-        with (
-            open_part(spec, settings, format_name, settings.prompts, settings.tool) as judge,
-            progress.track(f"Judging ({spec})", len(solutions), judge.bill) as advance,
-        ):
-            judge.require_steps("A cascade")
-            judged.append([done[1] for done in judge.for_scores().assess_all(solutions, False, advance)])
+    with one_cap():
+        for spec in specs:
+            with (
+                open_part(spec, settings, format_name, settings.prompts, settings.tool) as judge,
+                progress.track(f"Judging ({spec})", len(solutions), judge.bill) as advance,
+            ):
+                judge.require_steps("A cascade")
+                judged.append([done[1] for done in judge.for_scores().assess_all(solutions, False, advance)])
     small, large = judged
     band = fit_band(solutions, small, large, loss)
     arms = {"small": (small, 0.0), "large": (large, 1.0)}

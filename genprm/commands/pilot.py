@@ -54,7 +54,8 @@ def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
 def _projection(small: Run, stage: str) -> Json:
     sets = small.data.manifest["sets"]
     names = {"data": list(sets), "eval": [name for name in sets if name != "train"]}.get(stage, ["train"])
-    scale = sum(sets[name]["planned"] for name in names) / sum(sets[name]["solutions"] for name in names)
+    drawn = {name: own.get("before_mixed_only", own["solutions"]) for name, own in sets.items()}
+    scale = sum(sets[name]["planned"] for name in names) / sum(drawn[name] for name in names)
     manifest = getattr(small, stage).manifest
     usage = manifest.get("usage") or {}
     usages = list(usage.values()) if stage == "eval" else [usage]

@@ -12,10 +12,6 @@ from genprm.thinking import still_thinking
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"
 _SOLVE = "Solve this problem briefly, in plain text: one short line for each step, then the answer.\n\n{{ problem }}"
-_TRACE = (
-    "The work to be checked is a model thinking aloud. A slip that it later notices and puts right is no error, "
-    "and its step counts as correct."
-)
 
 
 def verdict_word(verdict: bool | None) -> str:
@@ -71,16 +67,11 @@ class Format(ABC):
         if own is not None:
             turns += [*self.solving(solution), say("assistant", own)]
         first = render(self.prompts.first or "", solution, self.prompts.system or "", **values)
-        return [*turns, say("user", self._about_trace(solution) + first)]
+        return [*turns, say("user", self._preface(solution) + first)]
 
-    def _about_trace(self, solution: Solution) -> str:
-        """A judge that meets one step a turn cannot know that a slip is mended later, so it first sees them all."""
-        if not solution.thinking_trace or self.shows not in ("step", "steps"):
-            return ""
-        if self.shows == "steps":
-            return f"{_TRACE}\n\n"
-        whole = re.sub(r"<(?=/?trace\b)", "&lt;", "\n\n".join(map(shown, solution.steps)))
-        return f"{_TRACE} Here is all of it.\n\n<trace>\n{whole}\n</trace>\n\n"
+    def _preface(self, solution: Solution) -> str:
+        """What comes before the first prompt, whichever template that is."""
+        return ""
 
     @abstractmethod
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:

@@ -1,5 +1,7 @@
 """`dialogue`: a one-word verdict on each step, and then a reason, in plain chat. It suits teachers and students."""
 
+import re
+
 from genprm.formats.base import Format, shown
 from genprm.formats.templates import render
 from genprm.records import Critique, Message, Solution, say
@@ -23,6 +25,10 @@ Step 1: {{ step }}
 Is this step correct, or is something in it wrong? Answer in one word: correct or wrong."""
 _NEXT = "Step {{ number }}: {{ step }}\n\nCorrect or wrong?"
 _WHY = "In one or two sentences, say {{ 'why it holds' if verdict else 'what the mistake in this step is' }}."
+_TRACE = (
+    "The work to be checked is a model thinking aloud. A slip that it later notices and puts right is no error, "
+    "and its step counts as correct."
+)
 
 
 class Dialogue(Format):
@@ -39,6 +45,13 @@ class Dialogue(Format):
         if index == 0:
             return self._opening(solution, own, **values)
         return [say("user", render(self.prompts.next or _NEXT, solution, **values))]
+
+    def _preface(self, solution: Solution) -> str:
+        """A judge that meets one step a turn cannot know that a slip is mended later, so it first sees them all."""
+        if not solution.thinking_trace:
+            return ""
+        whole = re.sub(r"<(?=/?trace\b)", "&lt;", "\n\n".join(map(shown, solution.steps)))
+        return f"{_TRACE} Here is all of it.\n\n<trace>\n{whole}\n</trace>\n\n"
 
     def answer(self, verdict: bool) -> Message:
         return say("assistant", SPELLINGS[0][not verdict])

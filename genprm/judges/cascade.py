@@ -23,6 +23,8 @@ class CascadeJudge(Judge):
             judge.require_steps("A cascade")
         self._small, self._large, self._names, self._band = small, large, names, band
         self.client = large.client or small.client
+        if small.client and large.client:
+            small.client.partner, large.client.partner = large.client, small.client
 
     def for_scores(self) -> Judge:
         return CascadeJudge(self._small.for_scores(), self._large.for_scores(), self._names, self._band)
@@ -30,12 +32,17 @@ class CascadeJudge(Judge):
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         quick = self._small.for_scores()
         first = await quick.assess(solution, False, sample)  # as it was when the band was fitted
-        if self._band.doubts(first):
-            critique = await self._large.assess(solution, all_steps, sample)
-            return replace(critique, judge=self._names[1], tokens=first.tokens + critique.tokens)
-        if all_steps or quick is not self._small:  # its verdicts so far are stored, so only the rest is new
-            first = await self._small.assess(solution, all_steps, sample)
-        return replace(first, judge=self._names[0])
+        if not self._band.doubts(first):
+            if all_steps or quick is not self._small:  # its verdicts so far are stored, so only the rest is new
+                first = await self._small.assess(solution, all_steps, sample)
+            if first.score is not None:
+                return replace(first, judge=self._names[0])
+        critique = await self._large.assess(solution, all_steps, sample)
+        return replace(critique, judge=self._names[1], tokens=first.tokens + critique.tokens)
+
+    def bill(self, share_done: float) -> str:
+        cost = self.usage.cost
+        return "" if cost is None else f", ${cost:.4f}"
 
     @property
     def engines(self) -> list[Resource]:

@@ -92,6 +92,8 @@ def open_judge(
         return CalculatorJudge()
     if spec.scheme == "cascade":
         small, large, low, high = cascade_parts(spec.name)
+        if all(part.has_weights for part in spec.parts):
+            settings = settings.sharing_a_gpu()
         first, second = (open_part(part, settings, format_name, prompts, tool) for part in (small, large))
         return CascadeJudge(first, second, (small, large), Band(low, high))
     if spec.scheme == "server":
@@ -128,7 +130,7 @@ def open_part(name: str, settings: Judging, format_name: str | None, prompts: Pr
     spec = parse_spec(name)
     if trained_folder(spec):
         format_name = None
-    return open_judge(name, settings.sharing_a_gpu(), format_name, prompts, tool if spec.is_model else "none")
+    return open_judge(name, settings, format_name, prompts, tool if spec.is_model else "none")
 
 
 def judge_from(

@@ -105,7 +105,9 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
         """ThinkPRM's score: the closing question is written for the model, and its Yes is weighed against its No."""
         if not await self.client.can_prefill():
             raise GenprmError("score=closing needs a model that continues a reply, such as a local one.")
-        before = said.rpartition(QUESTION)[0] or f"{said.rstrip()}\n"
+        before = said.rpartition(QUESTION)[0] if QUESTION in said else f"{said.rstrip()}\n"
+        if critique.reasoning and not split_thinking(said)[0]:  # an endpoint returned it in a field of its own
+            before = f"<think>\n{critique.reasoning}\n</think>\n\n{before.lstrip()}"
         begun = say("assistant", before + QUESTION)
         try:
             reply = await exchange.send([*messages, begun], max_tokens=1, temperature=0.0, words=(("Yes", "No"),))

@@ -42,7 +42,7 @@ def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     context = _context(picker, reading.context)
     fields = fields_from_columns(_other_columns(picker.rest))
     if thinks:
-        fields["thinking_trace"] = True
+        fields.setdefault("thinking_trace", True)
     name = "" if name is None else as_text(name, "id")
     record = Solution(name, problem, steps, answer, correct, labels, first_error, context=context, **fields)
     return record, picker.settled | picker.taken

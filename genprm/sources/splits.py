@@ -157,7 +157,11 @@ class Plan:
         """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
         data, seed = self.recipe.data, self.recipe.seed
         slots = self._candidates(self.counts, named=False)
-        ranks = np.fromiter((int(digest(seed, s.row.problem, s.row.steps, s.sample)[:15], 16) for s in slots), np.int64)
+        if data.mixed_only:  # it compares the solutions to a problem, so they are drawn together
+            keys = (digest(seed, slot.row.problem) for slot in slots)
+        else:
+            keys = (digest(seed, slot.row.problem, slot.row.steps, slot.sample) for slot in slots)
+        ranks = np.fromiter((int(key[:15], 16) for key in keys), np.int64)
         if not len(ranks):
             raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
         order = np.argsort(ranks, kind="stable")

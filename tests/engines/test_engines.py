@@ -11,6 +11,7 @@ from tenacity import Retrying, stop_after_delay, wait_fixed
 
 import genprm
 from benchmarks import gpu_check
+from genprm import loop
 from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, opened
 from tests.engines.to_gguf import write_gguf
@@ -68,8 +69,14 @@ class TestVllm(Contract):
     @pytest.fixture(scope="class")
     @classmethod
     def client(cls, tmp_path_factory):
-        with opened(f"vllm:{SMOL}", tmp_path_factory.mktemp("cache"), **ON_CPU) as client:
+        settings = ON_CPU | {"engine_args": {"enforce_eager": True}}
+        with opened(f"vllm:{SMOL}", tmp_path_factory.mktemp("cache"), **settings) as client:
             yield client
+
+    def test_it_fits_its_context_and_takes_a_full_batch(self, client):
+        loop.wait(client.start())
+        config = client.backend._llm.vllm_config
+        assert config.model_config.original_max_model_len == -1 and config.scheduler_config.max_num_seqs > 128
 
 
 class TestVllmServer(Contract):

@@ -60,3 +60,19 @@ def test_a_failure_of_the_small_judge_goes_to_the_large_one(endpoint):
 def test_a_bad_cascade_is_refused(rest):
     with pytest.raises(genprm.GenprmError, match="cascade:SMALL,LARGE,LOW,HIGH"):
         genprm.load_judge(f"cascade:{rest}")
+
+
+def test_two_endpoints_share_one_cap(cli, endpoint, tmp_path):
+    endpoint.answer = unsure_from_20
+    source, other = write_jsonl(tmp_path / "a.jsonl", sums(12)), endpoint.spec.replace("openai:", "openai:large-")
+    settings = ["--format", "dialogue", "price_input=0", "price_output=20000", "max_tokens=50"]  # a dollar a reply
+    cli("judge", source, "--judge", f"cascade:{endpoint.spec},{other},0,1", *settings, "max_cost=4", code=2)
+    assert len(endpoint.bodies) == 4
+    endpoint.bodies.clear()
+    cli("cascade", source, "--small", endpoint.spec, "--large", other, *settings, "max_cost=16", "seed=1", code=2)
+    assert len(endpoint.bodies) == 16
+
+
+def test_a_cascade_cannot_teach(cli, small_run):
+    refused = cli("run", *small_run, "teacher.model=cascade:calculator,calculator,0,1", code=2)
+    assert "cannot teach" in refused.err

@@ -71,6 +71,8 @@ def test_skywork(tiny):
         hidden(tiny("qwen2"), ids)[ends] @ head["v_head.summary.weight"][0] + head["v_head.summary.bias"]
     ).sigmoid()
     assert scores(folder) == pytest.approx([lines[:2].min().item(), lines[2].item()], abs=1e-5)
+    with pytest.raises(genprm.GenprmError, match="head of its own"):
+        models.load_model(folder, "float32", head=True)
 
 
 def test_math_shepherd(tiny):

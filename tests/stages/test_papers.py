@@ -92,6 +92,18 @@ def test_thinkprm_scores_a_solution_by_its_closing_question(endpoint):
         assert (critique.first_error, critique.score) == (0, pytest.approx(wanted))
 
 
+def test_the_closing_question_follows_reasoning_that_came_apart_and_never_its_own_answer(endpoint):
+    def answer(body, begun):
+        if not begun:
+            return chat_reply("Is the solution correct? No", reasoning=sums_teacher(body))
+        assert begun.startswith("<think>\nStep 1") and begun.endswith("</think>\n\nIs the solution correct?")
+        return leaning(" Yes", 0.2)
+
+    endpoint.answer = continuing(answer)
+    critique = genprm.load_judge(endpoint.spec, score="closing").critique("p", sums(2)[1]["steps"])
+    assert critique.score == pytest.approx(0.2)
+
+
 @pytest.mark.parametrize("endless", [False, True])
 def test_genprms_own_model_sees_its_codes_output_or_loses_a_check_that_runs_on(endpoint, sandbox, endless):
     def answer(body, begun):
@@ -130,3 +142,20 @@ def test_a_large_run_says_what_it_will_take_before_it_asks(cli, endpoint, tiny, 
     assert re.search(
         rf"2,400 critiques.*teacher +2,400 .* 2,400,000 +\${planned['cost']:.2f}.*API key", said, re.DOTALL
     )
+
+
+def test_mixed_only_draws_whole_problems_and_a_pilot_scales_by_what_was_drawn(cli, small_run, endpoint, tmp_path):
+    """Every other problem has a wrong solution beside its right one, so half of the rows are kept."""
+    rows = []
+    for n in range(40):
+        for text, right in ((f"{n} + 1 = {n + 1}", True), (f"1 + {n} = {n + 1 + n % 2}", not n % 2)):
+            rows.append({"problem": f"What is {n} + 1?", "steps": [text], "correct": right})
+    settings = [*small_run, f"data.source={write_jsonl(tmp_path / 'm.jsonl', rows)}", "data.mixed_only=true"]
+    settings.append("data.test_problems=0")
+    cli("data", *settings, "data.label_count=12")
+    (kept,) = Path("run").glob("data/*/train.jsonl")
+    assert len(kept.read_text().splitlines()) >= 4
+    endpoint.answer = sums_teacher
+    teacher = [f"teacher.{each}" for each in (f"model={endpoint.spec}", "ask=whole", "price_input=0", "price_output=1")]
+    pilot = json.loads(cli("teacher", *settings, *teacher, "--pilot", 20).out)["stages"]["teacher"]
+    assert pilot["full_cost"] == pytest.approx(2 * pilot["cost"])
