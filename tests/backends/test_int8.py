@@ -25,6 +25,16 @@ def test_products_are_close_and_do_not_depend_on_the_batch(width):
 
 
 @needs_int8
+@pytest.mark.skipif(models.floating("int8") != "bfloat16", reason="the processor has no bfloat16")
+def test_in_bfloat16_the_largest_value_never_wraps_round():
+    layer = torch.nn.Linear(1, 4, bias=False).bfloat16()
+    inputs = torch.arange(128, 256).mul(torch.tensor([[1], [-1]])).view(-1, 1).bfloat16()  # every significand
+    exact = layer(inputs).float()
+    int8.quantize(layer)
+    assert torch.allclose(layer(inputs).float(), exact, rtol=0.03)
+
+
+@needs_int8
 def test_one_huge_channel_leaves_the_others_their_resolution():
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(256, 64, bias=False), torch.randn(8, 256)

@@ -34,13 +34,13 @@ def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Te
     """
     block = math.gcd(rows.shape[1], _BLOCK)
     turned = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
-    sizes = turned.abs()
-    if rows.dtype == torch.bfloat16:  # positive floats sort as their bits do, and integers compare four times as fast
-        sizes = sizes.view(torch.int16)
-    largest = sizes.amax(1, keepdim=True).view(rows.dtype).float().clamp_(min=1e-20)
-    if rows.dtype == torch.bfloat16:
+    if turned.dtype == torch.bfloat16:
+        # Positive floats sort as their bits do, and integers compare four times as fast.
+        largest = turned.abs().view(torch.int16).amax(1, keepdim=True).view(torch.bfloat16).float()
         largest *= 1 + 2**-8  # so that rounding the factor carries no value past `top`
-    factor = (top / largest).to(rows.dtype)
+    else:
+        largest = turned.abs().amax(1, keepdim=True)
+    factor = (top / largest.clamp_(min=1e-20)).to(turned.dtype)
     return turned.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * math.sqrt(block))
 
 
