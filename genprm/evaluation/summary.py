@@ -16,7 +16,7 @@ _COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
 
 _FIGURES = [*_COMPARED, "error_accuracy", "clean_accuracy", "thinkprm_binary_f1", "weighted_vote", "majority_vote"]
 _FIGURES += ["random_choice", "oracle", "true_positive_rate", *guest_figures()]
-_FIGURES += ["calibration_error", "blind_f1", "blind_prmscore", "blind_outcome_accuracy"]
+_FIGURES += ["calibration_error", "blind_f1", "f1_over_blind", "blind_prmscore", "blind_outcome_accuracy"]
 _FIGURES += [f"solution_{name}" for name in ("false_positive_rate", "true_positive_rate", "auroc", "calibration_error")]
 
 
