@@ -36,9 +36,8 @@ def billed_for(body: Any) -> Completion | None:
 
 def _read(body: Any, request: Request) -> Completion:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    message, reason = choice["message"], str(choice.get("finish_reason") or "").lower()
-    if not reason:  # some servers never say, and then only the count of tokens shows a cut
-        reason = "length" if (usage.get("completion_tokens") or 0) >= (request.max_tokens or math.inf) else "stop"
+    message, reason = choice["message"], str(choice.get("finish_reason", "stop")).lower()
+    # A null reason may mark a reply that broke off, which must not be stored or become a score.
     finish = "refused" if message.get("refusal") else _FINISHES.get(reason, "error")
     text = message.get("content") or ""
     if not isinstance(text, str):

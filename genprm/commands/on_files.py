@@ -77,7 +77,7 @@ def score_file(
     if all(solution.correct is None and solution.step_labels is None for solution in solutions):
         raise GenprmError(f"{source} has nothing to score against: no step labels, no correct column and no answers.")
     own = Measured(solutions, read_predictions(predictions, solutions, threshold), aggregate)
-    result = {"version": RUN_VERSION, **own.summary()}
+    result = {"version": RUN_VERSION, **own.summary(), **own.over_blind()}
     if versus:
         other = Measured(solutions, read_predictions(versus, solutions, threshold), aggregate)
         result |= {"versus": other.summary(), "difference": own.minus(other)}

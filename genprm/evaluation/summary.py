@@ -16,7 +16,7 @@ _COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
 
 _FIGURES = [*_COMPARED, "error_accuracy", "clean_accuracy", "thinkprm_binary_f1", "weighted_vote", "majority_vote"]
 _FIGURES += ["random_choice", "oracle", "true_positive_rate", *guest_figures()]
-_FIGURES += ["calibration_error", "blind_f1", "f1_over_blind", "blind_prmscore", "blind_outcome_accuracy"]
+_FIGURES += ["calibration_error", "blind_f1", "blind_prmscore", "blind_outcome_accuracy"]
 _FIGURES += [f"solution_{name}" for name in ("false_positive_rate", "true_positive_rate", "auroc", "calibration_error")]
 
 
@@ -59,6 +59,12 @@ class Measured:
 
     def summary(self) -> Json:
         return self._counts | estimate(self.figures, self.problems.count) | self._curves
+
+    def over_blind(self) -> Json:
+        if "blind_f1" not in self.figures:
+            return {}
+        lead = difference(self.figures["f1"], self.figures["blind_f1"])
+        return estimate({"f1_over_blind": lead}, self.problems.count)
 
     def false_positive_rate_at(self, true_positive_rate: Figure) -> Figure:
         return matched_false_positive_rate(self.problems, self._steps, true_positive_rate)

@@ -38,13 +38,11 @@ def first_error_figures(
         best = np.max([place(weights) for place in places], axis=0)
         return 2 * best / (1 + np.sqrt(best)) ** 2
 
-    f1 = _harmonic(errors, passes)
     figures = {
-        "f1": f1,
+        "f1": _harmonic(errors, passes),
         "error_accuracy": errors,
         "clean_accuracy": passes,
         "blind_f1": blind,
-        "f1_over_blind": lambda weights: f1(weights) - blind(weights),
         "thinkprm_binary_f1": f1_of(problems, clean & hit, (clean & ~hit) | (faulty & ~(said >= 0))),
     }
     splits = np.array([match[1] if (match := _PROCESSBENCH_ID.fullmatch(s.id)) else "" for s in solutions])

@@ -58,6 +58,7 @@ class Question(BaseModel):
 
 @dataclass(frozen=True)
 class Answer(Critique):
+    judge: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
     step_texts: tuple[str, ...] = ()
 
 

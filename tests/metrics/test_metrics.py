@@ -29,7 +29,9 @@ def test_f1_is_the_harmonic_mean_of_the_two_accuracies():
 def test_the_blind_guess_is_the_best_that_a_guesser_can_do():
     best = max(2 * (p * 0.5) * (1 - p) / (p * 0.5 + 1 - p) for p in np.linspace(0, 1, 2001))
     assert summary([0, 1, 1, 2, -1], [-1] * 5)["blind_f1"] == pytest.approx(best, abs=1e-6)
-    assert summary([0, 1, 1, 2, -1], [0, 1, 1, 2, -1])["f1_over_blind"] == pytest.approx(1 - best, abs=1e-6)
+    rows = [solution(n, first_error=truth) for n, truth in enumerate([0, 1, 1, 2, -1])]
+    perfect = Measured(rows, [critique(row, row.first_error) for row in rows])
+    assert perfect.over_blind()["f1_over_blind"] == pytest.approx(1 - best, abs=1e-6)
 
 
 def test_processbench_splits_are_averaged_not_pooled():

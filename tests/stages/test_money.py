@@ -35,17 +35,12 @@ def cost():
     return json.loads(next(Path("run").glob("teacher/*/manifest.json")).read_text())["usage"]["cost"]
 
 
-@pytest.mark.parametrize(("finish", "used"), [("eos", True), ("end_turn", True), (None, True), ("aborted", False)])
+@pytest.mark.parametrize(("finish", "used"), [("eos", True), ("end_turn", True), (None, False), ("aborted", False)])
 def test_however_a_reply_ends_it_counts(judge, endpoint, finish, used):
     endpoint.answer = lambda body: chat_reply(sums_teacher(body), finish)
     stopped = judge(12, "max_cost=4", "retries=1", code=2)
     assert "max_cost" in stopped.err and len(endpoint.bodies) == 4
     assert any(row["status"] == "ok" for row in lines_of(stopped.out)) == used
-
-
-def test_with_no_finish_reason_a_reply_at_the_limit_is_cut_off(judge, endpoint):
-    endpoint.answer = lambda body: chat_reply(sums_teacher(body), None)
-    assert lines_of(judge(1, "max_tokens=50").out)[0]["status"] == "truncated"
 
 
 def test_thinking_that_only_the_total_shows_is_output(judge, endpoint):
