@@ -148,8 +148,8 @@ def test_mixed_only_draws_whole_problems_and_a_pilot_scales_by_what_was_drawn(cl
     """Every other problem has a wrong solution beside its right one, so half of the rows are kept."""
     rows = []
     for n in range(40):
-        for text, right in ((f"{n} + 1 = {n + 1}", True), (f"1 + {n} = {n + 1 + n % 2}", not n % 2)):
-            rows.append({"problem": f"What is {n} + 1?", "steps": [text], "correct": right})
+        for text, right in ((f"{n} + 7 = {n + 7}", True), (f"So {n} + 7 = {n + 7 + n % 2}", not n % 2)):
+            rows.append({"problem": f"What is {n} + 7?", "steps": [text], "correct": right})
     settings = [*small_run, f"data.source={write_jsonl(tmp_path / 'm.jsonl', rows)}", "data.mixed_only=true"]
     settings.append("data.test_problems=0")
     cli("data", *settings, "data.label_count=12")
@@ -158,4 +158,4 @@ def test_mixed_only_draws_whole_problems_and_a_pilot_scales_by_what_was_drawn(cl
     endpoint.answer = sums_teacher
     teacher = [f"teacher.{each}" for each in (f"model={endpoint.spec}", "ask=whole", "price_input=0", "price_output=1")]
     pilot = json.loads(cli("teacher", *settings, *teacher, "--pilot", 20).out)["stages"]["teacher"]
-    assert pilot["full_cost"] == pytest.approx(2 * pilot["cost"])
+    assert pilot["full_cost"] == pytest.approx(2 * pilot["cost"]) and pilot["cost"] > 0
