@@ -196,3 +196,10 @@ def test_template_arguments_are_in_the_cache_key_and_an_endpoint_may_decline_the
     endpoint.answer = lambda body: refusal if "chat_template_kwargs" in body else step_teacher(body)
     assert judged(endpoint, RIGHT[:1], template_args={"enable_thinking": False}).status == "ok"
     assert [body.get("chat_template_kwargs") for body in endpoint.bodies] == [None, {"enable_thinking": False}, None]
+
+
+def test_gsm8ks_answer_mark_is_put_into_words_and_a_heading_is_not(endpoint):
+    endpoint.answer = lambda body: "correct"
+    genprm.load_judge(endpoint.spec, format="dialogue").critique("p", ["#### 1. Add them", "Step 2: #### 1,500"])
+    asked = [turn["content"] for turn in endpoint.bodies[-1]["messages"]]
+    assert "#### 1. Add them" in asked[0] and asked[-1].startswith("Step 2: The answer is 1,500.")
