@@ -70,3 +70,9 @@ def prepare_for_a_model() -> None:
         mallopt(-3, 256 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
         mallopt(-8, 1)  # M_ARENA_MAX: other threads' arenas hold no block over 64 MB
+
+
+def trim_heap() -> None:
+    """Return freed memory to the system. This changes no setting, so it is done in any process."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,11 +1,9 @@
 """Where a model's files are, what identifies them, and where it should run."""
 
-import ctypes
 import gc
 import hashlib
 import json
 import os
-import platform
 import shutil
 from functools import cache
 from pathlib import Path
@@ -184,8 +182,7 @@ def release_memory() -> None:
     import torch
 
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    host.trim_heap()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
 

@@ -35,6 +35,17 @@ def test_in_bfloat16_the_largest_value_never_wraps_round():
 
 
 @needs_int8
+def test_rounding_spares_weights_that_are_shared_or_lie_next_door():
+    words, head, inner = torch.nn.Embedding(500, 64), torch.nn.Linear(64, 500), torch.nn.Linear(64, 500)
+    head.weight, block = words.weight, torch.randn(3, 500, 64)
+    inner.weight = torch.nn.Parameter(block[1])
+    table, neighbours = words.weight.detach().clone(), block[[0, 2]].clone()
+    int8.quantize(torch.nn.ModuleList([words, head, inner]))
+    assert torch.equal(words.weight, table)
+    assert torch.equal(block[[0, 2]], neighbours)
+
+
+@needs_int8
 def test_one_huge_channel_leaves_the_others_their_resolution():
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(256, 64, bias=False), torch.randn(8, 256)

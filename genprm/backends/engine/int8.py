@@ -6,13 +6,17 @@ the rest no resolution. So both sides of a product are first turned by the same 
 channels out and leaves the product as it was. That needs no calibration text.
 """
 
+import ctypes
 import math
+import mmap
+import sys
+from collections import Counter
 from functools import cache
 from typing import Any
 
 import torch
 
-from genprm import models, torch_hooks
+from genprm import host, models, torch_hooks
 
 _BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
 _ZERO = 128  # the fast kernels take unsigned activations
@@ -79,13 +83,26 @@ class _Product:
         return outputs.view(*inputs.shape[:-1], -1)
 
 
+def _discard(weight: torch.Tensor) -> None:
+    """Weights are pages of a mapped file. Those that were read would count as our memory until the whole file goes."""
+    skipped = -weight.data_ptr() % mmap.PAGESIZE  # a page at either end may be a neighbour's too
+    whole = (weight.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and weight.is_contiguous() and whole > 0:
+        start = ctypes.c_void_p(weight.data_ptr() + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(whole), mmap.MADV_DONTNEED)
+
+
 def quantize(module: Any) -> None:
-    """Replace the product of every plain linear layer. No gradient passes through such a layer."""
+    """Replace the product of every plain linear layer, and destroy its weights. No gradient passes through it."""
     inputs = _Inputs()
+    uses = Counter(weight.data_ptr() for _, weight in module.named_parameters(remove_duplicate=False))
     for layer in module.modules():
         if type(layer) is torch.nn.Linear:
             layer.forward = _Product(layer, inputs)  # type: ignore[assignment]
+            if uses[layer.weight.data_ptr()] == 1:  # the output layer may share the embeddings' weights
+                _discard(layer.weight)
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+            host.trim_heap()  # the gaps between packed weights are never filled, and come to 2 GB for a 3B model
 
 
 def widen(model: Any) -> None:
