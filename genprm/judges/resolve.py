@@ -128,8 +128,11 @@ def open_judge(
 def open_part(name: str, settings: Judging, format_name: str | None, prompts: Prompts | None, tool: ToolName) -> Judge:
     """One of two judges that share their settings. The format is for those that have none of their own."""
     spec = parse_spec(name)
-    if trained_folder(spec):
+    folder = trained_folder(spec)
+    if folder:
         format_name = None
+        if not JudgeCard.read(folder).solve_first:  # the setting is meant for the other judge
+            settings = settings.model_copy(update={"solve_first": None})
     return open_judge(name, settings, format_name, prompts, tool if spec.is_model else "none")
 
 

@@ -76,3 +76,13 @@ def test_two_endpoints_share_one_cap(cli, endpoint, tmp_path):
 def test_a_cascade_cannot_teach(cli, small_run):
     refused = cli("run", *small_run, "teacher.model=cascade:calculator,calculator,0,1", code=2)
     assert "cannot teach" in refused.err
+
+
+def test_a_trained_judge_can_stand_before_one_that_solves_first(cli, endpoint, small_run, trains_here, tmp_path):
+    for stage in ("data", "teacher", "sft"):
+        cli(stage, *small_run)
+    endpoint.answer = unsure_from_20
+    spec, source = f"cascade:{tmp_path / 'run'},{endpoint.spec},0,1", write_jsonl(tmp_path / "a.jsonl", sums(1))
+    said = cli("judge", source, "--judge", spec, "--format", "dialogue", "solve_first=true", "max_tokens=8")
+    assert f'"judge": "{endpoint.spec}"' in said.out
+    assert [turn["role"] for turn in endpoint.bodies[-1]["messages"]][:3] == ["user", "assistant", "user"]
