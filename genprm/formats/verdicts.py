@@ -26,7 +26,7 @@ _MARKED = [
     )
 ]
 _PROSE = re.compile(
-    r"(?:\b(?:this|the) (?:step|calculation|statement|paragraph|line)|\bthis|\bstep \d+|\A)[ *]*\b(?:is|was) "
+    r"(?:\b(?:this|the) (?:step|action|calculation|statement|paragraph|line)|\bthis|\bstep \d+|\A)[ *]*\b(?:is|was) "
     r"(?:also |indeed |therefore |mathematically )?[*_]*" + _JUDGED,
     _FLAGS,
 )

@@ -49,6 +49,14 @@ def test_asking_for_every_reason_buys_no_verdict_again(endpoint):
     assert len(endpoint.bodies) == 4
 
 
+@pytest.mark.parametrize(
+    ("said", "error"), [("The action is correct. It checks the ID.", -1), ("This action is wrong.", 0)]
+)
+def test_a_verdict_on_an_agents_action_is_read(endpoint, said, error):
+    endpoint.answer = lambda body: chat_reply(said)
+    assert judged(endpoint).first_error == error
+
+
 def test_the_probabilities_give_the_score(endpoint):
     rivals = [{"token": "Correct", "logprob": math.log(0.6)}, {"token": "wrong", "logprob": math.log(0.2)}]
     endpoint.answer = lambda body: chat_reply("Correct", logprobs={"content": [rivals[0] | {"top_logprobs": rivals}]})
