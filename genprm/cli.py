@@ -55,8 +55,7 @@ def _around_every_command(context: typer.Context) -> None:
 
 
 def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":
-    from genprm.recipes import load_recipe
-    from genprm.store.history import locate_recipe
+    from genprm.recipes import load_recipe, locate_recipe
 
     words = list(words or [])
     name = words.pop(0) if words and ("=" not in words[0] or os.path.exists(words[0])) else default

@@ -8,9 +8,10 @@ from genprm import progress
 from genprm.errors import GenprmError
 from genprm.evaluation.ablation import headline_metric
 from genprm.evaluation.tables import short_name
+from genprm.recipes import is_run
 from genprm.records import Json
 from genprm.store.folders import RUN_VERSION, read_versioned
-from genprm.store.history import differences, is_run, last_settings
+from genprm.store.history import differences, last_settings
 
 
 def list_runs(places: Sequence[Path]) -> None:

@@ -3,34 +3,10 @@
 from pathlib import Path
 
 from genprm import progress
-from genprm.errors import GenprmError
-from genprm.recipes import bundled
+from genprm.recipes import recipe_files
 from genprm.records import Json
 from genprm.settings import RECIPE_VERSION, Recipe
 from genprm.store.folders import read_versioned, write_json
-
-
-def recipe_files(out: Path) -> list[Path]:
-    return sorted((out / "recipes").glob("[0-9][0-9][0-9][0-9].json"))
-
-
-def is_run(folder: Path) -> bool:
-    return bool(recipe_files(folder)) or any(folder.glob("data/*/manifest.json"))
-
-
-def locate_recipe(name: str) -> tuple[str, Path]:
-    """For a RECIPE: the file or bundled name to read, and the run's folder unless the user names another."""
-    path = Path(name)
-    if path.suffix == ".json" and path.parent.name == "recipes":
-        return name, path.parent.parent
-    if name in {file.stem for file in bundled("pipelines").rglob("*.toml")} or not is_run(path):
-        return name, Path("data/runs") / path.stem
-    if not recipe_files(path):
-        raise GenprmError(
-            f"{name} is from a release that did not store a run's settings. Run one stage with its recipe, its "
-            f"overrides and --out {name}; nothing is made again, and from then on the folder's name is enough."
-        )
-    return str(recipe_files(path)[-1]), path
 
 
 def last_settings(out: Path) -> Json | None:
