@@ -25,10 +25,10 @@ data teacher sft eval report: $(INSTALLED)
 ablate: $(INSTALLED)
 	@$(VENV)/bin/genprm ablate $(ARGUMENTS) $(if $(PLAN),--plan '$(PLAN)')
 
-# [BENCH="judging teacher"] [ROWS=file]. The peers are optional: a row says how to install one that is missing.
+# [BENCH="judging teacher"] [ROWS=file] [CASCADE=SPEC]. The peers are optional: a row says how to install one that is missing.
 bench: $(INSTALLED) $(VENV)/.dev
 	@$(VENV)/bin/genprm run quickstart >&2
-	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)')
+	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)') $(if $(CASCADE),--cascade '$(CASCADE)')
 
 # It looks for a GPU before it installs gigabytes of vLLM.
 gpu-check:
@@ -38,6 +38,7 @@ gpu-check:
 
 peers:
 	PYTHON=$(PYTHON) benchmarks/peers.sh
+	PYTHON=$(PYTHON) benchmarks/llama_cpp.sh
 	PYTHON=$(PYTHON) tests/engines/setup.sh
 
 install: $(INSTALLED)

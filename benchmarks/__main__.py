@@ -14,7 +14,8 @@ from benchmarks.harness import Options
 from genprm import host, models
 from genprm.errors import GenprmError, explained, suggest
 
-NAMES = ("startup", "judging", "limit", "votes", "teacher", "training", "sharing", "scale", "serving")
+NAMES: tuple[str, ...] = ("startup", "judging", "limit", "votes", "teacher", "training", "scale", "serving")
+NAMES += ("large", "large_training", "first_run")
 
 
 def hardware() -> str:
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("--run", type=Path, default=Path("data/runs/quickstart"), help="a finished quickstart run")
     parser.add_argument("--rows", help="solutions to judge, such as MR-GSM8K (default: the run's held-out ones)")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of each workload, for a quick look")
+    parser.add_argument("--cascade", help="a SPEC from `genprm cascade`, whose large judge is the distil teacher")
     given = parser.parse_args()
     for name in given.names:
         if name not in NAMES:
@@ -42,7 +44,7 @@ def main() -> None:
     table = []
     for name in given.names or NAMES:
         with tempfile.TemporaryDirectory(dir=given.run / "bench") as scratch:
-            options = Options(given.run.resolve(), given.rows, given.scale, Path(scratch).resolve())
+            options = Options(given.run.resolve(), given.rows, given.scale, Path(scratch).resolve(), given.cascade)
             rows = import_module(f"benchmarks.{name}").measure(options)
         (given.run / "bench" / f"{name}.json").write_text(json.dumps(list(map(asdict, rows)), indent=2))
         lines = [" | ".join([*astuple(row)[:-1], {True: "yes", False: "no", None: ""}[row.met]]) for row in rows]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ class Options:
     rows: str | None
     scale: float
     scratch: Path
+    cascade: str | None = None
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.scale))
@@ -37,6 +39,19 @@ class Row:
 
 def skipped(work: str, reason: str, target: str) -> Row:
     return Row(work, reason, "", "not run", target, None)
+
+
+def peak_gigabytes(process: int | str = "self") -> float:
+    """Resident memory at its highest, mapped files included."""
+    status = Path(f"/proc/{process}/status")
+    if status.exists():  # on Linux, getrusage would also count the parent's peak
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9 if process == "self" else float("nan")
+
+
+def peak_of_children() -> float:
+    """In gigabytes, of the largest process that has ended."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def side(module: str, name: str, job: Json, python: Path | None = None, env: Mapping[str, str] | None = None) -> Json:

@@ -18,12 +18,13 @@ from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.backends.vllm_engine import lora_rank
 from genprm.commands.export import merge_judge
+from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge
-from genprm.records import Solution, first_false
+from genprm.records import Critique, Solution, first_false
 from genprm.settings import Engine, Judging, Reading
 from genprm.sources.reader import Reader
-from genprm.store.folders import read_rows, writing_rows
+from genprm.store.folders import read_rows, write_rows
 
 VLLM_ON_CPU = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
 VLLM_ON_CPU |= {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{(os.cpu_count() or 1) - 1}"}
@@ -31,8 +32,8 @@ VLLM_ON_CPU = {name: os.environ.get(name, value) for name, value in VLLM_ON_CPU.
 
 
 def rows_of(run: Path, source: str | None, count: int) -> list[Solution]:
-    held_out = max(run.glob("data/*/test.jsonl"), key=lambda path: path.stat().st_mtime)
-    rows = list(Reader([source or str(held_out)], Reading()))
+    source = source or str(max(run.glob("data/*/test.jsonl"), key=lambda path: path.stat().st_mtime))
+    rows = list(Reader([source], Reading()))
     return random.Random(0).sample(rows, min(len(rows), count))
 
 
@@ -40,42 +41,50 @@ def _vllm_arguments() -> Json:
     return {"max_model_len": 4096, "enforce_eager": models.placement()[0] == "cpu"}
 
 
+def timed(judge: Judge, solutions: list[Solution], singly: bool = False) -> Json:
+    """From the first request to the last reply, with the critiques and the token ids of each call."""
+    for engine in judge.engines:
+        loop.wait(engine.start())
+    judge.critique("What is 2 * 3?", ["2 * 3 = 6"])  # to warm up
+    assert judge.client
+    backend: Any = judge.client.backend
+    complete, sent = backend.complete, []
+
+    async def recorded(request: Request) -> Completion:
+        reply: Completion = await complete(request)
+        sent.append((request, reply.completion_tokens))
+        return reply
+
+    backend.complete = recorded
+    began = time.perf_counter()
+    with progress.track("Judging", len(solutions)) as advance:
+        if singly:  # a sample index for each row, so that no reply is shared
+            done = loop.in_order(lambda row: judge.assess(row[1], True, row[0]), enumerate(solutions), 1, advance)
+            critiques = [critique for _, critique in done]
+        else:
+            critiques = [done[1] for done in judge.assess_all(solutions, False, advance)]
+    seconds, calls = time.perf_counter() - began, []
+    for request, written in sent:
+        prompt = backend.encoder.prompt(request.messages)
+        calls.append({"prompt": prompt, "written": written, "stop": request.stop, "limit": request.max_tokens})
+    return {"seconds": seconds, "critiques": [critique.to_dict() for critique in critiques], "calls": calls}
+
+
 def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
     arguments = _vllm_arguments() if scheme == "vllm" else {}
     settings = Judging.model_validate({"dtype": models.placement()[1], "engine_args": arguments})
-    solutions, calls = list(map(Solution.from_dict, read_rows(Path(job["rows"])))), []
+    solutions = list(map(Solution.from_dict, read_rows(Path(job["rows"]))))
     with open_judge(f"{scheme}:{job['model']}", settings) as judge:
         if name == "published":
             from benchmarks.published import PlainGenerate
 
             judge.client = Client(PlainGenerate(job["model"]), Engine())
-        assert judge.client
-        loop.wait(judge.client.start())
-        judge.critique("To warm up.", ["2 * 3 = 6"])
-        backend: Any = judge.client.backend
-        complete = backend.complete
-
-        async def recorded(request: Request) -> Completion:
-            reply: Completion = await complete(request)
-            calls.append((request, reply.completion_tokens))
-            return reply
-
-        backend.complete = recorded
-        began = time.perf_counter()
-        with progress.track(name, len(solutions)) as advance:
-            if name == "published":  # a sample index for each row, so that no reply is shared
-                done = loop.in_order(lambda row: judge.assess(row[1], True, row[0]), enumerate(solutions), 1, advance)
-                critiques = [critique for _, critique in done]
-            else:
-                critiques = [done[1] for done in judge.assess_all(solutions, False, advance)]
-        seconds = time.perf_counter() - began
-        with writing_rows(Path(job["rows"]).with_name(f"{name}.jsonl")) as write:
-            for request, written in calls:
-                prompt = backend.encoder.prompt(request.messages)
-                write({"prompt": prompt, "written": written, "stop": request.stop, "limit": request.max_tokens})
+        result = timed(judge, solutions, singly=name == "published")
+    write_rows(Path(job["rows"]).with_name(f"{name}.jsonl"), result["calls"])
+    critiques = list(map(Critique.from_dict, result["critiques"]))
     errors = [first_false([step.verdict for step in critique.steps]) for critique in critiques]
     found = {"first_errors": errors, "first_scores": [critique.steps[0].score for critique in critiques]}
-    return found | {"seconds": seconds, "written": sum(written for _, written in calls)}
+    return found | {"seconds": result["seconds"], "written": sum(call["written"] for call in result["calls"])}
 
 
 def ours(job: Json) -> Json:
@@ -122,9 +131,7 @@ def prepare(options: Options) -> tuple[list[Solution], Json]:
     solutions = rows_of(options.run, options.rows, options.count(100))
     job = {"model": str(options.scratch / "merged"), "rows": str(options.scratch / "rows.jsonl")}
     merge_judge(options.run / "judge", Path(job["model"]))
-    with writing_rows(Path(job["rows"])) as write:
-        for solution in solutions:
-            write(solution.to_dict())
+    write_rows(Path(job["rows"]), (solution.to_dict() for solution in solutions))
     return solutions, job
 
 

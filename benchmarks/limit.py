@@ -9,20 +9,28 @@ from genprm import models
 from genprm.store.folders import read_rows
 
 
+def distinct_tokens(calls: list[Json]) -> int:
+    """Of the prompts, with each prefix counted once."""
+    from genprm.backends.engine.slots import shared_length
+
+    read, before = 0, Json(prompt=[], written=0)
+    for call in sorted(calls, key=lambda call: call["prompt"]):  # so its longest known prefix is in the one before it
+        known = shared_length(before["prompt"], call["prompt"])
+        if known == len(before["prompt"]):  # it goes on from that reply, whose tokens count as written
+            known += before["written"]
+        read, before = read + max(0, len(call["prompt"]) - known), call
+    return read
+
+
 def limit(job: Json) -> Json:
     """Each distinct prefix read once and each token written once, at the best rates of any batch, on short contexts."""
     import torch
 
     from genprm.backends.engine.products import speed_up
-    from genprm.backends.engine.slots import shared_length, slots_for
+    from genprm.backends.engine.slots import slots_for
 
-    calls = sorted(read_rows(Path(job["rows"]).with_name("ours.jsonl")), key=lambda call: call["prompt"])
-    read, before = 0, Json(prompt=[], written=0)
-    for call in calls:  # in sorted order, a prompt's longest known prefix is in the one before it
-        known = shared_length(before["prompt"], call["prompt"])
-        if known == len(before["prompt"]):  # it goes on from that reply, whose tokens count as written
-            known += before["written"]
-        read, before = read + max(0, len(call["prompt"]) - known), call
+    calls = list(read_rows(Path(job["rows"]).with_name("ours.jsonl")))
+    read = distinct_tokens(calls)
     device, dtype = models.placement()
     model = models.load_model(job["model"], dtype, None, device).eval()
     speed_up(model, dtype)

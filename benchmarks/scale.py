@@ -1,10 +1,9 @@
 """Read, grade, critique with the calculator, filter, and resume: a million solutions beside a tenth of that."""
 
-import resource
 import time
 from pathlib import Path
 
-from benchmarks.harness import Json, Options, Row, serve_sides, side
+from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side
 from benchmarks.teacher import made_up
 from genprm.pipeline import run_stages
 from genprm.recipes import load_recipe
@@ -17,10 +16,7 @@ def stages(job: Json) -> Json:
     began = time.perf_counter()
     for _ in range(2):  # the second finds its work done
         run_stages(Run(recipe, Path(job["rows"]).with_suffix("")), ["data", "teacher"])
-    seconds, status = time.perf_counter() - began, Path("/proc/self/status")
-    if status.exists():  # on Linux, getrusage would also count the parent's peak
-        return {"seconds": seconds, "megabytes": int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e3}
-    return {"seconds": seconds, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    return {"seconds": time.perf_counter() - began, "megabytes": 1000 * peak_gigabytes()}
 
 
 def measure(options: Options) -> list[Row]:
@@ -38,8 +34,8 @@ def measure(options: Options) -> list[Row]:
             f"{sizes[0]:,}: {small['seconds']:.0f} s, {small['megabytes']:.0f} MB",
             f"{large['seconds']:.0f} s, {large['megabytes']:.0f} MB",
             f"{slower:.1f}x the time, {larger:.2f}x the memory",
-            "12x, 1.5x, under 1 GB",
-            slower <= 12 and larger <= 1.5 and large["megabytes"] < 1000,
+            "11x, 1x",
+            slower <= 11 and larger < 1.05,  # the allocator moves it by a few percent
         )
     ]
 

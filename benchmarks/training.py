@@ -4,22 +4,22 @@ import json
 import time
 from pathlib import Path
 
-from benchmarks.harness import Json, Options, Row, serve_sides, side
+from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side
 from genprm import models
 from genprm.recipes import load_recipe
-from genprm.settings import Sft
-from genprm.store.folders import read_rows, writing_rows
+from genprm.settings import Recipe
+from genprm.store.folders import read_rows, write_rows
 
 
-def _settings() -> Sft:
-    return load_recipe("quickstart").sft
+def _recipe(job: Json) -> Recipe:
+    return load_recipe("quickstart", job["settings"])
 
 
 def _held_out_loss(job: Json, adapter: Path) -> float:
     import torch
 
     device, dtype = models.placement()
-    model, total, count = models.load_model(_settings().model, dtype, adapter, device), 0.0, 0
+    model, total, count = models.load_model(_recipe(job).sft.model, dtype, adapter, device), 0.0, 0
     for row in read_rows(Path(job["folder"]) / "held.jsonl"):
         trained = sum(label >= 0 for label in row["labels"])
         with torch.inference_mode():
@@ -33,19 +33,20 @@ def ours(job: Json) -> Json:
     from genprm.training.objective import Objective
     from genprm.training.worker import train
 
-    write_job(folder := Path(job["folder"]), _settings().model, Objective(load_recipe("quickstart")))
+    folder, recipe = Path(job["folder"]), _recipe(job)
+    write_job(folder, recipe.sft.model, Objective(recipe))
     train(folder)
     seconds = json.loads((folder / "training.json").read_text())["seconds"]
-    return {"seconds": seconds, "loss": _held_out_loss(job, folder / "judge")}
+    return {"seconds": seconds, "gigabytes": peak_gigabytes(), "loss": _held_out_loss(job, folder / "judge")}
 
 
 def trl(job: Json) -> Json:
     from datasets import Dataset
     from peft import LoraConfig
-    from transformers import set_seed
+    from transformers import AutoConfig, set_seed
     from trl import SFTConfig, SFTTrainer
 
-    folder, settings, (device, dtype) = Path(job["folder"]), _settings(), models.placement()
+    folder, settings, (device, dtype) = Path(job["folder"]), _recipe(job).sft, models.placement()
     arguments = SFTConfig(
         str(folder / "trl"),
         use_cpu=device == "cpu",
@@ -59,6 +60,10 @@ def trl(job: Json) -> Json:
         save_strategy="no",
     )
     lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear", task_type="CAUSAL_LM")
+    if settings.top_layers:
+        depth = AutoConfig.from_pretrained(settings.model).num_hidden_layers
+        lora.target_modules = {f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")}
+        lora.layers_to_transform = list(range(depth - settings.top_layers, depth))
     rows = Dataset.from_list(list(read_rows(folder / "rows.jsonl")))
     set_seed(0)
     trainer = SFTTrainer(settings.model, arguments, train_dataset=rows, peft_config=lora)
@@ -66,28 +71,29 @@ def trl(job: Json) -> Json:
     trainer.train()
     seconds = time.perf_counter() - began
     trainer.model.save_pretrained(folder / "trl")
-    return {"seconds": seconds, "loss": _held_out_loss(job, folder / "trl")}
+    return {"seconds": seconds, "gigabytes": peak_gigabytes(), "loss": _held_out_loss(job, folder / "trl")}
 
 
-def write_rows_of(options: Options, folder: Path) -> int:
-    """Some of the run's token rows to train on, and others to measure the loss on."""
+def compare(options: Options, work: str, settings: list[str], full: int, target: float) -> Row:
+    """On some of the run's token rows, with the loss measured on others."""
     rows = list(read_rows(max(options.run.glob("sft/*/rows.jsonl"), key=lambda path: path.stat().st_mtime)))
-    count = min(options.count(64), len(rows) // 2)
-    for name, part in (("rows", rows[:count]), ("held", rows[-min(count, 32) :])):
-        with writing_rows(folder / f"{name}.jsonl") as write:
-            for row in part:
-                write(row)
-    return count
+    count = min(options.count(full), len(rows) // 2)
+    write_rows(options.scratch / "rows.jsonl", rows[:count])
+    write_rows(options.scratch / "held.jsonl", rows[-max(1, count // 2) :])
+    job = {"folder": str(options.scratch), "settings": settings}
+    own, other = side("training", "ours", job), side("training", "trl", job)
+
+    def cell(result: Json) -> str:
+        return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, held-out loss {result['loss']:.3f}"
+
+    gain = other["seconds"] / own["seconds"]
+    met = gain >= target and own["loss"] <= other["loss"] + 0.01
+    baseline = f"TRL's SFTTrainer, {cell(other)}"
+    return Row(f"{work}, {count} rows", baseline, cell(own), f"{gain:.2f}x", f"{target}x, loss within 0.01", met)
 
 
 def measure(options: Options) -> list[Row]:
-    count = write_rows_of(options, options.scratch)
-    own, other = (side("training", name, {"folder": str(options.scratch)}) for name in ("ours", "trl"))
-    gain = other["seconds"] / own["seconds"]
-    cells = [f"{count / each['seconds']:.2f} rows a second, held-out loss {each['loss']:.3f}" for each in (other, own)]
-    met = gain >= 1.5 and own["loss"] <= other["loss"] + 0.01
-    work, target = f"LoRA training, {count} rows", "1.5x, loss within 0.01"
-    return [Row(work, f"TRL's SFTTrainer, {cells[0]}", cells[1], f"{gain:.2f}x", target, met)]
+    return [compare(options, "LoRA training", [], 64, 1.5)]
 
 
 if __name__ == "__main__":
