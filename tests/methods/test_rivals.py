@@ -119,7 +119,8 @@ def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tm
     for folder in ("run", cli("export", *settings, "--what", "merged").out.strip()):
         with genprm.load_judge(folder, dtype="float32") as judge:
             found = judge.critique_many([("q " * 5000, "a"), (row.problem, row.steps)], all_steps=True)
-        assert [step.score for step in found[1].steps] == pytest.approx(wanted, abs=0.02)
+        rounded = folder != "run" and models.placement()[1] == "bfloat16"  # the type that a merged model is stored in
+        assert [step.score for step in found[1].steps] == pytest.approx(wanted, abs=0.06 if rounded else 1e-3)
         assert (found[0].status, found[1].first_error) == ("too_long", 1)
 
 

@@ -45,7 +45,8 @@ def test_a_run_from_stage_to_stage_and_then_in_use(cli, small_run, monkeypatch):
             (step,) = judge.critique("p", ["1 + 1 = 2"]).steps
         assert step.verdict == (step.score >= threshold)
         scores.append(step.score)
-    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+    rounded = models.placement()[1] == "bfloat16"  # the type that a merged model is stored in
+    assert scores[0] == pytest.approx(scores[1], abs=0.01 if rounded else 1e-4)
 
 
 def test_exports_for_other_trainers(cli, small_run):
