@@ -1,15 +1,13 @@
 """Keep a critique, or drop it with a reason."""
 
 import re
-from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
-
-import numpy as np
+from itertools import islice
 
 from genprm.records import CORRECTED, Critique, Solution, digest
 from genprm.settings import Filter
-from genprm.store.tally import Tally
+from genprm.store.scratch import Ranking, Tally
 
 
 class Drop(StrEnum):
@@ -27,6 +25,27 @@ class Drop(StrEnum):
     DUPLICATE = "duplicate"
     SURPLUS_CLASS = "surplus_class"
     OVER_LIMIT = "over_limit"
+
+
+class Drops:
+    """Why each critique is dropped, or None for one that is kept. It takes a byte each."""
+
+    _KINDS = (None, *Drop)
+
+    def __init__(self) -> None:
+        self._codes = bytearray()
+
+    def append(self, drop: Drop | None) -> None:
+        self._codes.append(self._KINDS.index(drop))
+
+    def __getitem__(self, number: int) -> Drop | None:
+        return self._KINDS[self._codes[number]]
+
+    def __setitem__(self, number: int, drop: Drop) -> None:
+        self._codes[number] = self._KINDS.index(drop)
+
+    def __iter__(self) -> Iterator[Drop | None]:
+        return (self._KINDS[code] for code in self._codes)
 
 
 _REFERENCE = re.compile(
@@ -128,22 +147,20 @@ def reasons(
     seed: int,
     filters: Sequence[Test] = FILTERS,
     key_of: Callable[[Solution], str] = lambda solution: solution.key,
-) -> list[Drop | None]:
-    """Why each critique is dropped, or None for one that is kept. Solutions with one key count as copies."""
-    drops: list[Drop | None] = []
-    copies, ranks = Tally(), array("Q")
-    flagged = array("B")  # nine bytes a critique, since a million may pass before the caps can be applied
-    for solution, critique in pairs:
+) -> Drops:
+    """Solutions with one key count as copies."""
+    drops, copies, kept = Drops(), Tally(), Ranking()
+    for number, (solution, critique) in enumerate(pairs):
         key = text = key_of(solution)
         if settings.per_solution > 1:
             text = digest(key, _words_of(critique), critique.first_error)
-        drops.append(_first_drop(filters, solution, critique, settings) or _duplicate(copies, key, text, settings))
-        ranks.append(int(digest(seed, text)[:16], 16) if settings.balance or settings.max_kept else 0)
-        flagged.append(bool(critique.found_error))
-    if settings.balance or settings.max_kept:
-        order = np.argsort(ranks, kind="stable")  # seeded, so that a smaller cap keeps part of what a larger one does
-        _surplus_class(drops, order, flagged, settings)
-        _over_limit(drops, order, settings)
+        drop = _first_drop(filters, solution, critique, settings) or _duplicate(copies, key, text, settings)
+        drops.append(drop)
+        if not drop and (settings.balance or settings.max_kept):
+            # A seeded order, so that a smaller cap keeps part of what a larger one does.
+            kept.add(number, digest(seed, text)[:16], bool(critique.found_error))
+    _surplus_class(drops, kept, settings)
+    _over_limit(drops, kept, settings)
     return drops
 
 
@@ -162,17 +179,18 @@ def _duplicate(copies: Tally, key: str, text: str, settings: Filter) -> Drop | N
     return None
 
 
-def _surplus_class(drops: list[Drop | None], order: Iterable[int], flagged: Sequence[int], settings: Filter) -> None:
+def _surplus_class(drops: Drops, kept: Ranking, settings: Filter) -> None:
     """Cut the commoner verdict to `balance` times the rarer."""
     if not settings.balance:
         return
-    sides = [array("Q", (row for row in order if not drops[row] and flagged[row] == side)) for side in (0, 1)]
-    limit = int(settings.balance * max(1, min(map(len, sides))))
-    for row in sides[0][limit:] + sides[1][limit:]:
-        drops[row] = Drop.SURPLUS_CLASS
+    limit = int(settings.balance * max(1, min(kept.count(False), kept.count(True))))
+    for flagged in (False, True):
+        for number in islice(kept.numbers(flagged), limit, None):
+            drops[number] = Drop.SURPLUS_CLASS
 
 
-def _over_limit(drops: list[Drop | None], order: Iterable[int], settings: Filter) -> None:
+def _over_limit(drops: Drops, kept: Ranking, settings: Filter) -> None:
     if settings.max_kept:
-        for row in array("Q", (row for row in order if not drops[row]))[settings.max_kept :]:
-            drops[row] = Drop.OVER_LIMIT
+        left = (number for number in kept.numbers() if not drops[number])
+        for number in islice(left, settings.max_kept, None):
+            drops[number] = Drop.OVER_LIMIT

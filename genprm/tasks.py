@@ -8,7 +8,7 @@ from typing import ClassVar
 from genprm import registry
 from genprm.backends.spec import parse_spec
 from genprm.errors import GenprmError
-from genprm.filters import Drop, Pairs, reasons
+from genprm.filters import Drops, Pairs, reasons
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
@@ -47,7 +47,7 @@ class Task:
         style = "dialogue" if teacher.ask == "steps" else None  # a trained judge that teaches keeps its own
         return open_judge(teacher.model, teacher, style, teacher.prompts, teacher.tool)
 
-    def drops(self, pairs: Pairs, settings: Filter, seed: int) -> list[Drop | None]:
+    def drops(self, pairs: Pairs, settings: Filter, seed: int) -> Drops:
         return reasons(pairs, settings, seed)
 
     def verdict(self, critique: Critique) -> str:

@@ -9,7 +9,7 @@ from tests.helpers import critique, solution
 
 
 def drops(pairs, **settings):
-    return reasons(pairs, Filter(**settings), seed=0)
+    return list(reasons(pairs, Filter(**settings), seed=0))
 
 
 def test_each_filter_names_its_reason():

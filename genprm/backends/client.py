@@ -18,7 +18,7 @@ from genprm.settings import Engine
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
 from genprm.store.ledger import shared_ledger
-from genprm.store.tally import Tally
+from genprm.store.scratch import Tally
 
 
 @dataclass

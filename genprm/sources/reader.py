@@ -20,7 +20,7 @@ from genprm.sources.labelled import FROM_ONE, step_number
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.pairs import comparison
-from genprm.store.tally import Tally
+from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
 _ENOUGH_ERRORS = 20  # among so many, some are in the first step

@@ -2,18 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import islice
-
-import numpy as np
-from numpy.typing import NDArray
+from itertools import chain, islice
 
 from genprm.answers.grading import Grader
 from genprm.errors import GenprmError
 from genprm.records import Json, Solution, digest, problem_key
 from genprm.settings import Recipe
 from genprm.sources.reader import Reader, graded
-from genprm.store.tally import Tally
+from genprm.store.scratch import Ranking, Tally
 
 _OF_THE_TRAINING_FILE: Json = {"columns": {}, "encoding": None}  # settings that a benchmark does not share
 
@@ -155,33 +153,28 @@ class Plan:
 
     def _choose_labels(self) -> None:
         """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
-        data, seed = self.recipe.data, self.recipe.seed
-        slots = self._candidates(self.counts, named=False)
-        if data.mixed_only:  # it compares the solutions to a problem, so they are drawn together
-            keys = (digest(seed, slot.row.problem) for slot in slots)
-        else:
-            keys = (digest(seed, slot.row.problem, slot.row.steps, slot.sample) for slot in slots)
-        ranks = np.fromiter((int(key[:15], 16) for key in keys), np.int64)
-        if not len(ranks):
-            raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
-        order = np.argsort(ranks, kind="stable")
-        if data.balance:
-            order = self._alternating(order)
-        size = round(min(data.label_count or len(order), len(order)) * data.label_fraction)
-        self._chosen = np.zeros(len(ranks), dtype=bool)
-        self._chosen[order[: max(1, size)]] = True
-        self.counts.update(pool=len(ranks), chosen=max(1, size))
-
-    def _alternating(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
-        """Right and wrong solutions in turn, until the rarer kind runs out."""
-        with Grader(self.recipe.data.grader) as grader:
-            slots = self._candidates(Counter(), named=False)
-            outcomes = np.array([graded(slot.row, grader).correct for slot in slots], dtype=float)[order]
-        sides = [order[outcomes == side] for side in (1, 0)]
-        count = min(map(len, sides))
+        data, seed, pool = self.recipe.data, self.recipe.seed, Ranking()
+        with Grader(data.grader) if data.balance else nullcontext() as grader:
+            for number, slot in enumerate(self._candidates(self.counts, named=False)):
+                # `mixed_only` compares the solutions to a problem, so they are drawn together.
+                own = () if data.mixed_only else (slot.row.steps, slot.sample)
+                outcome = graded(slot.row, grader).correct if grader else None
+                pool.add(number, digest(seed, slot.row.problem, *own)[:15], outcome)
+        count = usable = pool.count()
         if not count:
+            raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")
+        if data.balance:  # right and wrong solutions in turn, until the rarer kind runs out
+            usable = 2 * min(pool.count(True), pool.count(False))
+            order: Iterator[int] = chain.from_iterable(zip(pool.numbers(True), pool.numbers(False), strict=False))
+        else:
+            order = pool.numbers()
+        if not usable:
             raise GenprmError("data.balance needs right and wrong solutions in data.source; it cannot steer sampling.")
-        return np.stack([side[:count] for side in sides], axis=1).ravel()
+        size = max(1, round(min(data.label_count or usable, usable) * data.label_fraction))
+        self._chosen = bytearray(count)
+        for number in islice(order, size):
+            self._chosen[number] = True
+        self.counts.update(pool=count, chosen=size)
 
 
 def piloted(slots: list[Slot], problems: int) -> list[Slot]:

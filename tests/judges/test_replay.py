@@ -32,7 +32,7 @@ def test_a_verdict_written_on_invented_output_is_dropped(cli, tmp_path):
         for line in cli("judge", source, "--judge", f"replay:{source}", "tool=python").out.splitlines()
     ]
     assert [c.steps[0].checks[0].output for c in found] == ["42", "42"]
-    assert reasons([(solution(c.id, 1, correct=True), c) for c in found], Filter(), 0) == [
+    assert list(reasons([(solution(c.id, 1, correct=True), c) for c in found], Filter(), 0)) == [
         Drop.CONTRADICTED_BY_CODE,
         None,
     ]

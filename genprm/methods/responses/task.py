@@ -8,7 +8,7 @@ from typing import ClassVar
 from genprm import filters
 from genprm.backends.spec import open_client, parse_spec
 from genprm.errors import GenprmError
-from genprm.filters import Drop, Pairs
+from genprm.filters import Drop, Drops, Pairs
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
 from genprm.judges.given import LabelJudge
@@ -82,7 +82,7 @@ class Comparison(Task):
             return CoachedTeacher(client, style, teacher, Responses.of(recipe), teacher.samples)
         return ComparingJudge(client, style, teacher, Responses.of(recipe))
 
-    def drops(self, pairs: Pairs, settings: Filter, seed: int) -> list[Drop | None]:
+    def drops(self, pairs: Pairs, settings: Filter, seed: int) -> Drops:
         tests = [_has_a_winner, filters.code_agreement, filters.no_reference, _agreement, _not_too_easy]
         tests.append(filters.short_enough)
         return filters.reasons(pairs, settings, seed, tests, lambda row: digest(row.key, row.extra.get("history")))

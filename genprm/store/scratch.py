@@ -1,0 +1,67 @@
+"""Counts and orders, for more rows than memory should hold."""
+
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from hashlib import blake2b
+
+_IN_MEMORY = 20_000
+
+
+def _database(owner: object, table: str) -> sqlite3.Connection:
+    db = sqlite3.connect("", check_same_thread=False)  # nameless: SQLite deletes it, also after a kill
+    weakref.finalize(owner, db.close)
+    db.executescript(f"PRAGMA journal_mode = OFF; CREATE TABLE {table};")
+    return db
+
+
+class Tally:
+    """A dictionary of counts that moves to a temporary SQLite file once it is large. A missing key counts 0."""
+
+    def __init__(self) -> None:
+        self._small: dict[str, int] = {}
+        self._db: sqlite3.Connection | None = None
+
+    def __getitem__(self, key: str) -> int:
+        if self._db is None:
+            return self._small.get(key, 0)
+        row = self._db.execute("SELECT count FROM tally WHERE key = ?", (_short(key),)).fetchone()
+        return row[0] if row else 0
+
+    def add(self, key: str) -> int:
+        """Count a key once more, and return its count."""
+        if self._db is not None:
+            short = (_short(key),)
+            if self._db.execute("INSERT OR IGNORE INTO tally VALUES (?, 1)", short).rowcount:
+                return 1
+            self._db.execute("UPDATE tally SET count = count + 1 WHERE key = ?", short)
+            return self[key]
+        count = self._small[key] = self._small.get(key, 0) + 1
+        if len(self._small) > _IN_MEMORY:
+            self._db = _database(self, "tally (key BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID")
+            self._db.executemany("INSERT INTO tally VALUES (?, ?)", ((_short(k), n) for k, n in self._small.items()))
+            self._small = {}
+        return count
+
+
+class Ranking:
+    """Row numbers in the order of their ranks, and of the numbers themselves where ranks are equal."""
+
+    def __init__(self) -> None:
+        self._db = _database(self, "ranking (number INTEGER, rank TEXT, side INTEGER)")
+
+    def add(self, number: int, rank: str, side: bool | None = None) -> None:
+        self._db.execute("INSERT INTO ranking VALUES (?, ?, ?)", (number, rank, side))
+
+    def count(self, side: bool | None = None) -> int:
+        """Of one side, or else of all."""
+        query = "SELECT count(*) FROM ranking WHERE :side IS NULL OR side = :side"
+        return int(self._db.execute(query, {"side": side}).fetchone()[0])
+
+    def numbers(self, side: bool | None = None) -> Iterator[int]:
+        query = "SELECT number FROM ranking WHERE :side IS NULL OR side = :side ORDER BY rank, number"
+        return (number for (number,) in self._db.execute(query, {"side": side}))
+
+
+def _short(key: str) -> bytes:
+    return blake2b(key.encode(errors="surrogatepass"), digest_size=12).digest()
