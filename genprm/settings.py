@@ -401,8 +401,6 @@ class Recipe(Section):
         for guest in self.guests:
             guest.check(self)
         sft, evaluation = self.sft, self.eval
-        if sft.dtype == "int8" and not sft.top_layers:
-            raise ValueError("sft.dtype=int8 is for frozen layers: set sft.top_layers")
         if sft.solve_first and (sft.format, sft.objective) != ("dialogue", "generative"):
             raise ValueError("sft.solve_first needs sft.format=dialogue and the generative objective")
         if (evaluation.rechecks or evaluation.scale_rechecks) and sft.format != "thinkprm":

@@ -1,6 +1,7 @@
 """Every private or unstable part of torch, transformers and accelerate that we call. Check these after an upgrade."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -50,6 +51,17 @@ def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: boo
     if masked:
         AttentionMaskInterface.register(name, eager_mask)
     model.set_attn_implementation(name)
+
+
+@contextmanager
+def attending(model: Any, name: str, attend: Callable[..., Any]) -> Iterator[None]:
+    """`use_attention`, with no mask, for a while."""
+    before = model.config._attn_implementation
+    use_attention(model, name, attend, masked=False)
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(before)
 
 
 def keep_to_one_gpu(arguments: Any) -> None:

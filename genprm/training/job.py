@@ -19,7 +19,7 @@ from genprm.records import Json
 from genprm.store.folders import read_rows, write_json
 from genprm.tokens import IGNORE
 from genprm.training import memory
-from genprm.training.student import new_student
+from genprm.training.student import new_student, rounds_adapted_layers
 
 _CHECKPOINT_SECONDS = 60
 
@@ -76,7 +76,8 @@ class Job:
         self.device, dtype = models.placement("auto", self.settings.dtype)
         self.dtype = models.floating(dtype)
         self.shards = self.settings.fsdp and self.plan[0] > 1
-        self._int8 = dtype == "int8" and bool(self.settings.top_layers) and not (self.settings.qlora or self.shards)
+        rounds = bool(self.settings.top_layers) or rounds_adapted_layers(self.settings)
+        self._int8 = dtype == "int8" and rounds and not (self.settings.qlora or self.shards)
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
         host.own_process()

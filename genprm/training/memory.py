@@ -31,7 +31,7 @@ class Need:
 
 
 def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: int, shards: int = 1) -> Need:
-    """For the largest pass, which has `tokens`. `dtype` is "int8" if the layers below the adapter run so."""
+    """For the largest pass, which has `tokens`. `dtype` is "int8" if any layers run so."""
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(base))
     config, head = model.config.get_text_config(), model.get_output_embeddings()
@@ -44,7 +44,7 @@ def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: 
     if settings.qlora:
         weights -= in_products * (size - _FOUR_BITS)
     elif dtype == "int8":
-        weights -= in_products * (size - 1) * (1 - adapted)
+        weights -= in_products * (size - 1 - adapted)  # an adapted layer has 2 bytes a weight, rounded or not
     state = tokens * config.hidden_size * size
     return Need(
         weights=weights / shards,

@@ -1,4 +1,4 @@
-"""The base model with a fresh adapter: whole, in 4 bits, or with its lower layers in int8."""
+"""The base model with a fresh adapter: whole, in 4 bits, or with its layers in int8."""
 
 from typing import Any
 
@@ -23,12 +23,22 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
     model = models.load_model(base, dtype, None, device, head, _four_bits(dtype) if settings.qlora else None)
     if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
         lora.exclude_modules = r".*(vision|audio|multi_modal).*"
-    if settings.top_layers:
-        frozen = _keep_to_top(model, lora, settings.top_layers)
+    if settings.top_layers or dtype == "int8":
+        name, layers = _layers_of(model)
+        lowest = max(0, len(layers) - (settings.top_layers or len(layers)))
+        if settings.top_layers:
+            _keep_to_top(lora, name, layers, lowest)
         if dtype == "int8":  # no gradient passes below the lowest adapter, so the layers there run forward only
-            int8.quantize(frozen)
+            int8.quantize(layers[:lowest])
+            if rounds_adapted_layers(settings):
+                int8.quantize(layers[lowest:], gradients=True)
             int8.widen(model)
     return get_peft_model(model, lora)
+
+
+def rounds_adapted_layers(settings: Sft) -> bool:
+    """`fastest` leaves them in bfloat16 where the processor has that."""
+    return settings.dtype == "int8" or models.floating("int8") == "float32"
 
 
 def _four_bits(dtype: str) -> BitsAndBytesConfig:
@@ -42,14 +52,14 @@ def _four_bits(dtype: str) -> BitsAndBytesConfig:
     )
 
 
-def _keep_to_top(model: Any, lora: LoraConfig, count: int) -> Any:
-    """Returns the layers below."""
+def _layers_of(model: Any) -> tuple[str, Any]:
     depth = model.config.get_text_config().num_hidden_layers
     stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
-    name, layers = next(own for own in stacks if len(own[1]) == depth)
-    lowest = max(0, depth - count)
+    return next(own for own in stacks if len(own[1]) == depth)
+
+
+def _keep_to_top(lora: LoraConfig, name: str, layers: Any, lowest: int) -> None:
     if lora.target_modules == "all-linear":  # which peft cannot keep to some layers
         linear = (own for own, layer in layers[-1].named_modules() if isinstance(layer, torch.nn.Linear | Conv1D))
         lora.target_modules = {own.rpartition(".")[2] for own in linear}
-    lora.layers_to_transform, lora.layers_pattern = list(range(lowest, depth)), name.rpartition(".")[2]
-    return layers[:lowest]
+    lora.layers_to_transform, lora.layers_pattern = list(range(lowest, len(layers))), name.rpartition(".")[2]

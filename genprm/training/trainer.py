@@ -1,6 +1,6 @@
 """transformers' Trainer, with little padding, and with logits computed only for the tokens that are trained."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,13 +12,15 @@ from transformers import Trainer
 
 from genprm import models, torch_hooks
 from genprm.backends.engine.blocks import bears_rounding
+from genprm.backends.engine.slots import has_plain_attention
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
 from genprm.records import Json
 from genprm.tokens import IGNORE
+from genprm.training import packing
 from genprm.training.job import Job
+from genprm.training.lower_layers import LowerLayers
 
-_PADDING = {"input_ids": 0, "labels": IGNORE}
 _EAGER_BYTES = 1_500_000_000
 _WIDTH_STEP = 16  # in bfloat16 a CPU builds kernels for each new shape, and those that it keeps break up the heap
 
@@ -27,22 +29,8 @@ def collate(rows: Sequence[Json]) -> dict[str, torch.Tensor]:
     """Padding goes on the right, where causal attention never looks, so no mask is needed and any id will do."""
     return {
         name: pad_sequence([torch.tensor(row[name]) for row in rows], batch_first=True, padding_value=padding)
-        for name, padding in _PADDING.items()
+        for name, padding in packing.PADDING.items()
     }
-
-
-def _by_length(batch: Json, step: int) -> Iterator[Json]:
-    """Parts whose rows are within a fifth of each other's length, up to their last label and on to a whole `step`.
-
-    Sorting the whole data set would pad less, but a short row is mostly a flagged one, so batches would be one-sided.
-    """
-    lengths = (batch["labels"] != IGNORE).cumsum(1).argmax(1).add(1).tolist()
-    left = sorted(range(len(lengths)), key=lambda row: -lengths[row])
-    while left:
-        part = [row for row in left if lengths[row] >= 0.8 * lengths[left[0]]]
-        width = lengths[left[0]]
-        yield {name: pad(batch[name][part, :width], (0, -width % step), value=fill) for name, fill in _PADDING.items()}
-        left = left[len(part) :]
 
 
 class SummingTrainer(Trainer):
@@ -51,25 +39,47 @@ class SummingTrainer(Trainer):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(data_collator=collate, **arguments)
         self.model_accepts_loss_kwargs = True
+        # Ranks must keep in step, and on a GPU one more call costs more than the padding that it saves.
+        self._alone = self.accelerator.num_processes == 1 and self.args.use_cpu
+        plain = self._alone and has_plain_attention(self.model.config)
+        self._packs = plain and not self.args.bf16  # see `_WIDTH_STEP`
+        adapted = self.model.peft_config["default"].layers_to_transform if plain else None
+        self._lower = None
+        if adapted and min(adapted) and self.args.num_train_epochs > 1 and not self.args.neftune_noise_alpha:
+            self._lower = LowerLayers(self.model.get_base_model().base_model, min(adapted))
+
+    def train(self, *arguments: Any, **options: Any) -> Any:
+        if not self._packs:
+            return super().train(*arguments, **options)
+        with torch_hooks.attending(self.model, "genprm_packed", packing.attend):
+            return super().train(*arguments, **options)
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
         if self.args.fsdp and self.args.use_cpu:
             torch_hooks.shard_on_cpus(self)
 
-    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
+    def summed_loss(self, model: Any, part: packing.Pass) -> torch.Tensor:
         raise NotImplementedError
+
+    def logits(self, model: Any, part: packing.Pass) -> torch.Tensor:
+        output = self._lower.call(model, part) if self._lower else model(**part.arguments, use_cache=False)
+        return output.logits.flatten(0, 1)
 
     def compute_loss(
         self, model: Any, inputs: Json, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
         self._choose_attention(*inputs["input_ids"].shape)
-        # Ranks must keep in step, and on a GPU one more pass costs more than the padding that it saves.
-        alone = self.accelerator.num_processes == 1 and self.args.use_cpu
-        parts = _by_length(inputs, _WIDTH_STEP if self.args.bf16 else 1) if alone else [inputs]
-        loss = torch.stack([self.summed_loss(model, part) for part in parts]).sum() / num_items_in_batch
+        loss = torch.stack([self.summed_loss(model, part) for part in self._passes(inputs)]).sum() / num_items_in_batch
         # The count covers all processes, whose gradients are then averaged.
         return loss * self.accelerator.num_processes if self.args.average_tokens_across_devices else loss
+
+    def _passes(self, batch: Json) -> Iterable[packing.Pass]:
+        if self._packs:
+            return [packing.packed(batch)]
+        if self._alone:
+            return packing.by_length(batch, _WIDTH_STEP if self.args.bf16 else 1)
+        return [packing.whole(batch)]
 
     def _choose_attention(self, rows: int, length: int) -> None:
         """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
@@ -86,12 +96,13 @@ class JudgeTrainer(SummingTrainer):
     verdicts: Sequence[int] = ()  # the ids of the verdict words
     end_id = IGNORE
 
-    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
-        targets = inputs["labels"][:, 1:]
+    def summed_loss(self, model: Any, part: packing.Pass) -> torch.Tensor:
+        targets = part.rows["labels"][:, 1:]
         trained = targets != IGNORE
+        places = part.places[:, :-1][trained]
         head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, :-1][trained][None]):
-            logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[0]
+        with head.register_forward_pre_hook(lambda _, hidden: hidden[0].flatten(0, 1)[places][None]):
+            logits = self.logits(model, part)
         if self.verdict_weight == 1:
             return cross_entropy(logits.float(), targets[trained], reduction="sum")
         # A verdict word that ends a turn is the verdict; anywhere else it is part of a reason.

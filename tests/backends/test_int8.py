@@ -76,3 +76,14 @@ def test_it_is_refused_where_it_cannot_run(tiny, endpoint, monkeypatch):
         genprm.load_judge(tiny(), dtype="int8")
     assert models.placement("cpu", "fastest") == models.placement("cpu", "auto")
     assert not endpoint.bodies
+
+
+@needs_int8
+def test_gradients_are_close_however_small():
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(128, 192), torch.randn(2, 9, 128, requires_grad=True)
+    given = torch.randn(2, 9, 192) * torch.logspace(0, -12, 9)[:, None]
+    (exact,) = torch.autograd.grad(layer(inputs), inputs, given)
+    int8.quantize(layer, gradients=True)
+    (rounded,) = torch.autograd.grad(layer(inputs), inputs, given)
+    assert ((rounded - exact).norm(dim=-1) / exact.norm(dim=-1)).max() < 0.03

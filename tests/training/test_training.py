@@ -6,11 +6,11 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig
 
-from genprm import models
+from genprm import models, torch_hooks
 from genprm.errors import GenprmError
 from genprm.records import say
 from genprm.settings import Recipe, Sft
-from genprm.training import job, memory, worker
+from genprm.training import job, lower_layers, memory, packing, worker
 from genprm.training.launch import batch_plan, launch, write_job
 from genprm.training.objective import Objective
 from genprm.training.trainer import collate
@@ -156,3 +156,52 @@ def test_trainer_arguments_pass_through(prepare):
 )
 def test_batch_plan(batch, micro, devices, plan):
     assert batch_plan(batch, micro, devices) == plan
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gpt_neox"])
+def test_a_pack_has_the_logits_and_gradients_of_separate_rows(tiny, family):
+    rows = [[5, 6, 7, 8, 9], [5, 6, 1, 8, 9, 3, 3], [5, 6, 7], [5, 6, 7, 8, 9], [2, 6, 7], [5, 6, 1, 8, 9, 3, 3, 4]]
+    batch = collate([{"input_ids": ids, "labels": ids} for ids in rows])
+    model, marks, results = models.load_model(tiny(family), "float32"), batch["labels"] >= 0, []
+
+    def note(part):
+        logits = model(**part.arguments, use_cache=False).logits.flatten(0, 1)[part.places[marks]]
+        results.append([logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))])
+
+    with torch_hooks.attending(model, "packed", packing.attend):
+        note(pack := packing.packed(batch))
+    note(packing.whole(batch))
+    assert pack.arguments["input_ids"].tolist() == [[5, 6, 7, 8, 9, 1, 8, 9, 3, 3, 2, 6, 7, 4]]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("llama", "float32"), ("gpt_neox", "float32"), ("qwen3", "bfloat16")])
+def test_the_layers_below_the_adapter_run_in_the_first_epoch_only(prepare, tiny, monkeypatch, family, dtype):
+    calls, counts, folders, new_model = [], [], [], job.Job.new_model
+
+    def watched(self):
+        model = new_model(self)
+        model.get_base_model().base_model.layers[0].register_forward_hook(lambda *_: calls.append(1))
+        return model
+
+    monkeypatch.setattr(job.Job, "new_model", watched)
+    for most in (10**9, 0):
+        monkeypatch.setattr(lower_layers, "_MOST_BYTES", most)
+        folders.append(prepare(f"job-{most}", tiny(family), top_layers=1, dtype=dtype)[0])
+        worker.train(folders[-1])
+        counts.append(len(calls))
+        calls.clear()
+    assert 0 < 2 * counts[0] <= counts[1]
+    assert losses(folders[0]) == pytest.approx(losses(folders[1]), rel=1e-4 if dtype == "float32" else 1e-2)
+
+
+@pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
+@pytest.mark.parametrize("settings", [{}, {"top_layers": 1}, {"trainer": {"gradient_checkpointing": True}}])
+def test_int8_learns_what_float32_does(prepare, settings):
+    exact, rounded = (prepare(dtype, dtype=dtype, **settings)[0] for dtype in ("float32", "int8"))
+    student = job.Job(rounded).new_model()
+    assert not any(weight.numel() for name, weight in student.named_parameters() if "base_layer.weight" in name)
+    worker.train(exact)
+    worker.train(rounded)
+    gains = [losses(folder)[0] - losses(folder)[-1] for folder in (exact, rounded)]
+    assert gains[1] == pytest.approx(gains[0], rel=0.1)

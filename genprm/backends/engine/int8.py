@@ -11,7 +11,7 @@ import math
 import mmap
 import sys
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -63,17 +63,17 @@ class _Inputs:
 
 
 class _Product:
-    def __init__(self, layer: torch.nn.Linear, inputs: _Inputs) -> None:
-        weights = torch.empty(layer.weight.shape, dtype=torch.int8)
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, inputs: _Inputs) -> None:
+        weights = torch.empty(weight.shape, dtype=torch.int8)
         all_scales = torch.empty(len(weights))
         # Without VNNI two products are added in 16 bits, and overflow in silence unless 2 * 255 * top < 32,768.
         top = 127 if torch_hooks.has_vnni() else 64
         for start in range(0, len(weights), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            whole, scales = _rounded(layer.weight.detach()[part].float(), top)
+            whole, scales = _rounded(weight.detach()[part].float(), top)
             weights[part], all_scales[part] = whole, scales[:, 0]
         self._product = torch_hooks.int8_product(weights, all_scales, _ZERO)
-        self._bias, self._inputs = layer.bias, inputs
+        self._bias, self._inputs = bias, inputs
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         whole, scales = self._inputs(inputs)
@@ -81,6 +81,19 @@ class _Product:
         if self._bias is not None:
             outputs.add_(self._bias)
         return outputs.view(*inputs.shape[:-1], -1)
+
+
+class _BothWays(torch.autograd.Function):
+    """The gradient of a product's input is a product with the transposed weights, which is rounded in the same way."""
+
+    @staticmethod
+    def forward(context: Any, product: _Product, transposed: _Product, inputs: torch.Tensor) -> torch.Tensor:
+        context.transposed = transposed
+        return product(inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, None, torch.Tensor]:
+        return None, None, context.transposed(gradient)
 
 
 def _discard(weight: torch.Tensor) -> None:
@@ -92,13 +105,16 @@ def _discard(weight: torch.Tensor) -> None:
         ctypes.CDLL(None).madvise(start, ctypes.c_size_t(whole), mmap.MADV_DONTNEED)
 
 
-def quantize(module: Any) -> None:
-    """Replace the product of every plain linear layer, and destroy its weights. No gradient passes through it."""
+def quantize(module: Any, gradients: bool = False) -> None:
+    """Replace the product of every plain linear layer, and destroy its weights. `gradients` takes a second copy."""
     inputs = _Inputs()
     uses = Counter(weight.data_ptr() for _, weight in module.named_parameters(remove_duplicate=False))
     for layer in module.modules():
         if type(layer) is torch.nn.Linear:
-            layer.forward = _Product(layer, inputs)  # type: ignore[assignment]
+            product: Any = _Product(layer.weight, layer.bias, inputs)
+            if gradients:
+                product = partial(_BothWays.apply, product, _Product(layer.weight.T, None, inputs))
+            layer.forward = product  # type: ignore[method-assign]
             if uses[layer.weight.data_ptr()] == 1:  # the output layer may share the embeddings' weights
                 _discard(layer.weight)
             layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)

@@ -18,6 +18,7 @@ from genprm.methods.heads.trees import head_logits
 from genprm.records import Json
 from genprm.tokens import IGNORE
 from genprm.training.job import Job
+from genprm.training.packing import Pass
 from genprm.training.trainer import SummingTrainer
 
 
@@ -44,10 +45,11 @@ def curriculum(margins: Sequence[float], shares: Sequence[float], seed: int) -> 
 
 
 class HeadTrainer(SummingTrainer):
-    def summed_loss(self, model: Any, inputs: Json) -> torch.Tensor:
-        marks = inputs["labels"] != IGNORE
-        logits = model(input_ids=inputs["input_ids"], use_cache=False).logits[..., 0]
-        return binary_cross_entropy_with_logits(logits[marks].float(), inputs["labels"][marks].float(), reduction="sum")
+    def summed_loss(self, model: Any, part: Pass) -> torch.Tensor:
+        labels = part.rows["labels"]
+        marks = labels != IGNORE
+        logits = self.logits(model, part)[part.places[marks], 0]
+        return binary_cross_entropy_with_logits(logits.float(), labels[marks].float(), reduction="sum")
 
 
 class PairTrainer(Trainer):
