@@ -175,3 +175,26 @@ def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(ti
         assert not slots._layers[0][:, 1, 0, 150].any() and slots._layers[0][:, 0, :, :300].all()
         found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
     torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt_neox"])
+def test_a_start_that_all_share_is_read_from_one_slot_and_changes_no_logit(tiny, family):
+    model, start = models.load_model(tiny(family), "float32").eval(), list(range(3, 43))
+    rows = {slot: [*start, *[slot] * slot, 7] for slot in (1, 2, 3, 4, 6, 7, 8, 9)}
+    with torch.inference_mode():
+        wanted = torch.stack([model(torch.tensor([ids])).logits[0, -1] for ids in rows.values()])
+        slots = PackedSlots(model, 10, 10**7, large=False)
+        slots.fit(64, set())
+        slots.forward({0: [9, 9], **{slot: ids[:-1] for slot, ids in rows.items()}}, dict.fromkeys(range(10), 0))
+        found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
+    assert slots._common == (1, 40)
+    torch.testing.assert_close(found, wanted)
+
+
+def test_where_arithmetic_is_slow_a_habit_that_often_breaks_is_not_drafted(tiny):
+    quick, slow = (Drafter(models.load_encoder(tiny()), slow) for slow in (False, True))
+    for drafter in (quick, slow):
+        for token in ([4] * 5 + [5]) * 300 + [4] * 3:
+            drafter.note([1, 2, 3], token)
+    assert [drafter.guess([1, 2, 3], 6, spare=0) for drafter in (quick, slow)] == [[4], []]
+    assert slow.guess([1, 2, 3], 6, spare=1) == [4]

@@ -5,6 +5,7 @@ that comes back with the next step of a solution reads that step only.
 """
 
 import asyncio
+import json
 import random
 from dataclasses import dataclass, field
 from itertools import islice
@@ -51,7 +52,7 @@ class TransformersBackend(Backend):
     def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
         self.name, self.adapter, self.engine = spec.name, adapter, engine
         self.device, self.dtype = models.placement(engine.device, engine.dtype)
-        self.concurrency = engine.concurrency or (40 if self.dtype == "int8" else 64)
+        self.concurrency = engine.concurrency or (_int8_batch(self.name) if self.dtype == "int8" else 64)
         self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
@@ -66,12 +67,12 @@ class TransformersBackend(Backend):
 
     def _load(self) -> None:
         self.encoder = models.load_encoder(self.name, self.engine.template_args)
-        self._drafter = Drafter(self.encoder)
         model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:
             self._pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
+        self._drafter = Drafter(self.encoder, slow=self.device == "cpu" and model.dtype == torch.float32)
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
@@ -218,6 +219,13 @@ class TransformersBackend(Backend):
         if ended or len(sequence.new) >= sequence.limit or any(stop in tail for stop in request.stop):
             return completion_of(self.encoder, request, len(sequence.prompt), sequence.new, ended, sequence.odds)
         return None
+
+
+def _int8_batch(name: str) -> int:
+    """A small model's products need many rows to be efficient, and a large model's caches limit its memory."""
+    config = json.loads(models.config_file(name).read_bytes())
+    parameters = 12 * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2  # roughly
+    return 128 if 0 < parameters < _LARGE else 40
 
 
 def _goes_on_from(held: list[int], prompt: list[int]) -> bool:

@@ -6,7 +6,10 @@ from functools import cache
 from genprm.tokens import Encoder
 
 LOOK_BACK = 400  # tokens: the current step and a few turns before it
-_WORTH_IT = 0.4  # a wrong guess wastes a token's work, and a right one saves about three times that
+# A wrong guess wastes a token's arithmetic, and a right one saves the rest of a pass's work on that sequence. So the
+# share of guesses that must hold is higher where arithmetic is slow.
+_WORTH_IT = 0.4
+_WORTH_IT_IF_SLOW = 0.8
 
 
 def copied(ids: Sequence[int], count: int) -> list[int]:
@@ -23,16 +26,20 @@ def copied(ids: Sequence[int], count: int) -> list[int]:
 class Drafter:
     """It learns, as the model writes, which habits it has, and whether it copies with spaces or without them."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, slow: bool = False) -> None:
+        self._worth_it = _WORTH_IT_IF_SLOW if slow else _WORTH_IT
         self._encoder, self._bare = encoder, cache(self._without_space)
         self._habits: dict[tuple[int, ...], tuple[int, int]] = {}  # the token after three, and how often in a row
         self._hit_rates = {False: 0.0, True: 0.0}  # of copying as it stands, and bare
+        self._habit_rate = 1.0
 
     def note(self, ids: Sequence[int], token: int) -> None:
         if len(self._habits) > 200_000:
             self._habits.clear()
         last, streak = self._habits.get(key := tuple(ids[-3:]), (token, 0))
         self._habits[key] = token, streak + 1 if last == token else 1
+        if streak >= 3:
+            self._habit_rate += 0.005 * ((last == token) - self._habit_rate)
         for bare, rate in self._hit_rates.items() if streak < 3 else ():
             if guess := self._copy(ids, 1, bare):
                 self._hit_rates[bare] += 0.02 * ((guess[0] == token) - rate)
@@ -40,10 +47,12 @@ class Drafter:
     def guess(self, ids: Sequence[int], most: int, spare: int) -> list[int]:
         """`spare` tokens cost next to nothing. Beyond them, only guesses that are likely to hold are made."""
         chain = list(ids[-3:])
-        while len(chain) < 3 + most and (found := self._habits.get(tuple(chain[-3:]), (0, 0)))[1] >= 3:
+        likely = sum(self._habit_rate**depth > self._worth_it for depth in range(1, most + 1))
+        longest = min(most, max(spare, likely))
+        while len(chain) < 3 + longest and (found := self._habits.get(tuple(chain[-3:]), (0, 0)))[1] >= 3:
             chain.append(found[0])
         bare = self._hit_rates[True] > self._hit_rates[False]
-        count = min(most, max(spare, 2 * (self._hit_rates[bare] > _WORTH_IT)))
+        count = min(most, max(spare, 2 * (self._hit_rates[bare] > self._worth_it)))
         return chain[3:] or (self._copy(ids, count, bare) if count else [])
 
     def _copy(self, ids: Sequence[int], count: int, bare: bool) -> list[int]:

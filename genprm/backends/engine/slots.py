@@ -106,7 +106,7 @@ class PackedSlots(SeparateSlots):
         if length > room or (2 * length < room > 256 and (self._by_products or len(busy) == slots < self.count)):
             room = -(-length // 128) * 128
             if self._on_cpu and not self._by_products:  # unused room costs neither time nor memory
-                room = max(room, self._budget // self.count)
+                room = max(room if length > 512 else -(-length // 32) * 32, self._budget // self.count)
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
                 return min(slots, self._layers[0].shape[1])
@@ -166,6 +166,7 @@ class PackedSlots(SeparateSlots):
             last[self._single_slots] = self._positions[self._single]
             length = self._layers[0].shape[3] if self._by_products else max(positions[row] for row in single) + 1
             self._single_mask = self._mask(last, length)[:, None, None]
+            self._common = self._common_start([slots[row] for row in single])
         self._short = None
         if short:  # each is padded with its last token
             width = max(last - first for first, last in short) + 1
@@ -191,6 +192,14 @@ class PackedSlots(SeparateSlots):
         if self._in_blocks:  # in bfloat16, idle slots and padding cost more than the calls that they save
             return False
         return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
+
+    def _common_start(self, slots: list[int]) -> tuple[int, int]:
+        """A slot, and how many tokens at its start all these share, if that is worth reading them only once."""
+        if not self._on_cpu or self.model.dtype != torch.float32 or len(slots) < 8:
+            return 0, 0
+        first = self.tokens[slots[0]][:-1]
+        length = min(shared_length(first, self.tokens[slot][:-1]) for slot in slots)
+        return slots[0], length if length >= 32 else 0
 
     def _mask(self, last_seen: torch.Tensor, length: int) -> torch.Tensor:
         hidden = torch.arange(length, device=last_seen.device) > last_seen[..., None]
@@ -224,10 +233,22 @@ class PackedSlots(SeparateSlots):
             seen = keys[:count, :, :length], values[:count, :, :length]
             if self._by_products:
                 result = ((grouped * scale) @ seen[0].transpose(2, 3) + self._single_mask).softmax(-1) @ seen[1]
+            elif self._common[1]:
+                result = _after_common_start(grouped * scale, *seen, self._single_mask, *self._common)
             else:
                 result = attention(grouped, *seen, self._single_mask, scale=scale)
             output[:, self._single] = result[self._single_slots].transpose(0, 1)
         return output.transpose(0, 1).flatten(1, 2)[None]
+
+
+def _after_common_start(queries: Any, keys: Any, values: Any, mask: Any, slot: int, length: int) -> Any:
+    """For one token of each slot. Fetching keys and values takes longer than using them, so one slot's serve all."""
+    count = len(queries)
+    early = queries.transpose(0, 1).flatten(1, 2) @ keys[slot, :, :length].mT
+    late = queries @ keys[:, :, length:].mT + mask[..., length:]
+    weights = torch.cat([early.unflatten(1, (count, -1)).transpose(0, 1), late], -1).softmax(-1)
+    shared = weights[..., :length].transpose(0, 1).flatten(1, 2) @ values[slot, :, :length]
+    return shared.unflatten(1, (count, -1)).transpose(0, 1) + weights[..., length:] @ values[:, :, length:]
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, slots: PackedSlots, **options: Any) -> Any:
