@@ -24,13 +24,17 @@ def make(job: Json) -> Json:
     }
 
 
-def _accuracy(result: Json) -> Json:
-    figures = result["metrics"]["sets"]["test"]["judges"]["judge"]
-    return {"value": figures["outcome_accuracy"], "low": figures["outcome_accuracy_interval"][0]}
+def _accuracy(result: Json, role: str) -> float:
+    return float(100 * result["metrics"]["sets"]["test"]["judges"][role]["outcome_accuracy"])
+
+
+def _shortfall(result: Json) -> float:
+    """Another number type samples other solutions, so each judge is held against the teacher on its own."""
+    return _accuracy(result, "teacher") - _accuracy(result, "judge")
 
 
 def _cell(result: Json) -> str:
-    accuracy = f"outcome accuracy {100 * _accuracy(result)['value']:.1f}"
+    accuracy = f"outcome accuracy {_accuracy(result, 'judge'):.1f} (teacher {_accuracy(result, 'teacher'):.1f})"
     return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, {accuracy}"
 
 
@@ -56,7 +60,7 @@ def measure(options: Options) -> list[Row]:
     subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
     old = timed("old", code)
     gain = old["seconds"] / alone["seconds"]
-    met = gain >= 2 and _accuracy(alone)["value"] >= _accuracy(old)["low"]
+    met = gain >= 2 and _shortfall(alone) <= _shortfall(old) + 2
     return [Row("`make`", f"{_RELEASE}, {_cell(old)}", _cell(alone), f"{gain:.2f}x", "2x", met), shared]
 
 

@@ -93,7 +93,7 @@ def compare(options: Options, work: str, settings: list[str], full: int, target:
 
 
 def measure(options: Options) -> list[Row]:
-    return [compare(options, "LoRA training", [], 64, 1.5)]
+    return [compare(options, "LoRA training", ["sft.dtype=auto"], 64, 1.5)]
 
 
 if __name__ == "__main__":

@@ -59,6 +59,14 @@ class Run:
     out: Path
     pilot: int | None = None  # problems to keep, of those that the full run would use
 
+    def __post_init__(self) -> None:
+        """A run keeps its number types. Others would sample other solutions, whose critiques would be bought anew."""
+        sections = {name: getattr(self.recipe, name) for name in ("policy", "sft")}
+        faster = {name: section for name, section in sections.items() if section.dtype == "fastest"}
+        if faster and self._is_from_first_release:
+            kept = {name: section.model_copy(update={"dtype": "auto"}) for name, section in faster.items()}
+            self.recipe = self.recipe.model_copy(update=kept)
+
     @cached_property
     def data(self) -> StageFolder:
         data, policy, evaluation = self.recipe.data, self.recipe.policy, self.recipe.eval
@@ -150,10 +158,13 @@ class Run:
     @cached_property
     def teacher_settings(self) -> Teacher:
         """The teacher, with the way of asking it settled. A run goes on under the defaults that it began with."""
+        return settled_teacher(self.recipe.teacher, self.task.takes_turns(self.recipe), self._is_from_first_release)
+
+    @cached_property
+    def _is_from_first_release(self) -> bool:
         top = self.out.parent if self.out.name == "pilot" else self.out
         manifests = [*top.glob("data/*/manifest.json"), *top.glob("pilot/data/*/manifest.json")]
-        from_first_release = any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
-        return settled_teacher(self.recipe.teacher, self.task.takes_turns(self.recipe), from_first_release)
+        return any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
 
     @property
     def teacher_format(self) -> Format:
