@@ -8,6 +8,7 @@ from genprm.errors import GenprmError, about, suggest
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import check_judge
 from genprm.settings import Teacher
+from genprm.sources.splits import Plan
 from genprm.stages.run import Run
 from genprm.training.launch import check_trainer_arguments
 
@@ -20,6 +21,8 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
     if "data" in ahead:
         with about("policy.prompt"):
             compiled(recipe.policy.prompt, ("problem",))
+        if run.scout:
+            Plan(recipe)  # too few candidates show here, before the first judge's critiques are paid for
         if recipe.chunks.model:
             with about("chunks"):
                 compiled(recipe.chunks.prompt, ("solution_text",))
@@ -49,10 +52,11 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         if recipe.sft.dtype == "int8":
             with about("sft"):
                 models.placement("auto", "int8")
-        if run.teacher_settings.explain == "errors" and run.student_format.reasons_first:
+        explain = run.teacher_settings.explain
+        if explain in ("errors", "none") and run.student_format.reasons_first:
             raise GenprmError(
-                f"A '{recipe.sft.format}' student writes a reason before every verdict, and this teacher explains only "
-                "errors. Set teacher.explain=all, or sft.format=dialogue."
+                f"A '{recipe.sft.format}' student writes a reason before every verdict, which teacher.explain="
+                f"{explain} leaves out. Set teacher.explain=all, or sft.format=dialogue."
             )
 
 

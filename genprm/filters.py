@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
-from itertools import islice
+from itertools import groupby, islice
 
 from genprm.records import CORRECTED, Critique, Solution, digest
 from genprm.settings import Filter
@@ -22,6 +22,7 @@ class Drop(StrEnum):
     DISAGREES_WITH_STEPS = "disagrees_with_steps"
     TOO_EASY = "too_easy"
     TOO_LONG = "too_long"
+    OUTVOTED = "outvoted"
     DUPLICATE = "duplicate"
     SURPLUS_CLASS = "surplus_class"
     OVER_LIMIT = "over_limit"
@@ -62,6 +63,7 @@ _WORKED_OUT = re.compile(rf"[-+*/x×÷][^=\n]{{1,24}}= ?[\\$]*({_NUMBER})")
 _OWN_SOLUTION = re.compile(r"\bmy (?:own |earlier |previous )?solution\b", re.IGNORECASE)
 
 
+LABEL_FREE = ("none", "majority")  # values of `agreement`
 Pairs = Iterable[tuple[Solution, Critique]]
 Test = Callable[[Solution, Critique, Filter], Drop | None]
 
@@ -126,7 +128,7 @@ def consensus(solution: Solution, critique: Critique) -> Drop | None:
 
 
 def agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
-    if settings.agreement == "none" or critique.detail == CORRECTED:
+    if settings.agreement in LABEL_FREE or critique.detail == CORRECTED:
         return None
     tests = {"outcome": outcome_agreement, "steps": step_agreement, "consensus": consensus}
     return tests[settings.agreement](solution, critique)
@@ -150,11 +152,11 @@ def reasons(
 ) -> Drops:
     """Solutions with one key count as copies."""
     drops, copies, kept = Drops(), Tally(), Ranking()
-    for number, (solution, critique) in enumerate(pairs):
+    for number, (solution, critique, vote) in enumerate(_with_votes(pairs, settings)):
         key = text = key_of(solution)
         if settings.per_solution > 1:
             text = digest(key, _words_of(critique), critique.first_error)
-        drop = _first_drop(filters, solution, critique, settings) or _duplicate(copies, key, text, settings)
+        drop = _first_drop(filters, solution, critique, settings) or vote or _duplicate(copies, key, text, settings)
         drops.append(drop)
         if not drop and (settings.balance or settings.max_kept):
             # A seeded order, so that a smaller cap keeps part of what a larger one does.
@@ -162,6 +164,19 @@ def reasons(
     _surplus_class(drops, kept, settings)
     _over_limit(drops, kept, settings)
     return drops
+
+
+def _with_votes(pairs: Pairs, settings: Filter) -> Iterator[tuple[Solution, Critique, Drop | None]]:
+    """With `majority`, over half of a solution's critiques must share the first error. A failed one backs none."""
+    if settings.agreement != "majority":
+        yield from ((solution, critique, None) for solution, critique in pairs)
+        return
+    for _, together in groupby(pairs, lambda pair: pair[0].id):
+        group = list(together)
+        found = [critique.first_error for _, critique in group]
+        for solution, critique in group:
+            stands = 2 * found.count(critique.first_error) > len(group) or critique.detail == CORRECTED
+            yield solution, critique, None if stands else Drop.OUTVOTED
 
 
 def _first_drop(filters: Sequence[Test], solution: Solution, critique: Critique, settings: Filter) -> Drop | None:

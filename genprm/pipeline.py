@@ -9,7 +9,7 @@ contents, so a stage that is done is skipped, and a changed setting destroys not
 from collections.abc import Callable, Sequence
 
 from genprm import models, progress
-from genprm.checks import check_ahead
+from genprm.checks import STAGES, check_ahead
 from genprm.jobs import in_child
 from genprm.stages.data import make_data, show_data
 from genprm.stages.eval import make_eval, show_eval
@@ -52,6 +52,9 @@ def make_stages(
         if has_work and not checked:
             check_ahead(run, stage, stages)
             checked = True
+        if has_work and stage == "data" and run.scout:
+            progress.note("A first judge is trained, to choose the rest of the labels.")
+            make_stages(run.scout, STAGES[:3])
         if remembered and run.data.exists:  # before long work, so that an interrupted run knows its settings
             remember(run.out, run.recipe)
         if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():

@@ -71,6 +71,9 @@ def _keep_mixed(folder: Path, own: Json) -> None:
 
 def show_passes(passes: Json, total: int) -> None:
     chunks, labels = passes.get("chunks"), passes.get("labels")
+    if "active" in passes:
+        chose = "A judge of the first {first} labels scored {scored} candidates, and chose the {chosen} least certain."
+        progress.note(chose.format(**passes["active"]))
     if chunks:
         left = chunks.get("left_as_they_were", 0)
         progress.note(f"Chunks: {chunks.get('regrouped', 0)} solutions regrouped, {left} left as they were.")

@@ -22,11 +22,13 @@ BACKENDS = {
 GUESTS = {
     ("section", "prism"): "genprm.methods.heads.settings:Prism",
     ("section", "grpo"): "genprm.methods.grpo.settings:Grpo",
+    ("section", "dpo"): "genprm.methods.dpo.settings:Dpo",
     ("section", "responses"): "genprm.methods.responses.settings:Responses",
     ("section", "learn"): "genprm.methods.policy.settings:Learn",
     ("objective", "discriminative"): "genprm.methods.heads.objective:Discriminative",
     ("objective", "prism"): "genprm.methods.heads.objective:PrismPairs",
     ("objective", "grpo"): "genprm.methods.stepwiser.objective:StepRewards",
+    ("objective", "dpo"): "genprm.methods.dpo.objective:OwnCritiques",
     ("comparison objective", "generative"): "genprm.methods.responses.objective:Distilled",
     ("comparison objective", "grpo"): "genprm.methods.responses.objective:Rewarded",
     ("task", "comparison"): "genprm.methods.responses.task:Comparison",

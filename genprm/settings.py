@@ -234,14 +234,13 @@ class Teacher(Judging):
     tool: Literal["none", "python"] = "none"
     all_steps: bool = False
     prompts: Prompts = Field(default_factory=Prompts)
-    explain: Literal["errors", "all"] | None = None
     min_read: Weight = 0.5
 
     operational = Engine.operational | {"min_read"}
 
 
 class Filter(Section):
-    agreement: Literal["outcome", "steps", "consensus", "none"] = "outcome"
+    agreement: Literal["outcome", "steps", "consensus", "majority", "none"] = "outcome"
     drop_reference: bool = True
     max_words: Count | None = None
     per_solution: Count = 1
@@ -302,7 +301,7 @@ class Eval(Judging):
     baselines: Annotated[list[Annotated[str, AfterValidator(_role_or_spec)]], Listed] = list(ROLES)
     aggregate: Literal["min", "last", "mean", "product"] = "min"
     target_fpr: Share | None = None
-    tune_threshold: bool = False
+    tune_threshold: Literal["plateau"] | bool = False
     sets: Names = []
     scale_votes: list[Count] = []
     scale_rechecks: list[Count] = []
@@ -362,6 +361,14 @@ class Labels(Section):
         return self
 
 
+class Active(Section):
+    """Spend part of the labels where a first judge is least sure."""
+
+    candidates: Count | None = None
+    first: Annotated[float, Field(gt=0, lt=1, strict=True)] = 0.5
+    votes: Count = 1
+
+
 Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
 
 
@@ -372,6 +379,8 @@ class Ablate(Section):
     tune_metric: str | None = None
     metric: str | None = None
     reference: str | None = None
+    levers: dict[str, Annotated[list[str], Field(min_length=2, max_length=2)]] = {}  # the arms with and without each
+    margin: Weight = 0.05
     equal_kept: bool = False
     jobs: Count = 1
 
@@ -390,6 +399,7 @@ class Recipe(Section):
     solve: Solve = Field(default_factory=Solve)
     chunks: Chunks = Field(default_factory=Chunks)
     labels: Labels = Field(default_factory=Labels)
+    active: Active = Field(default_factory=Active)
     ablate: Ablate = Field(default_factory=Ablate)
 
     @property
@@ -401,8 +411,8 @@ class Recipe(Section):
         for guest in self.guests:
             guest.check(self)
         sft, evaluation = self.sft, self.eval
-        if sft.solve_first and (sft.format, sft.objective) != ("dialogue", "generative"):
-            raise ValueError("sft.solve_first needs sft.format=dialogue and the generative objective")
+        if sft.solve_first and (sft.format != "dialogue" or sft.objective not in ("generative", "dpo")):
+            raise ValueError("sft.solve_first needs sft.format=dialogue, and the objective generative or dpo")
         if (evaluation.rechecks or evaluation.scale_rechecks) and sft.format != "thinkprm":
             raise ValueError("rechecks need sft.format=thinkprm")
         if evaluation.score == "closing" and (sft.format != "thinkprm" or evaluation.aggregate != "min"):
@@ -416,6 +426,20 @@ class Recipe(Section):
                 raise ValueError(f"eval.{name} is fitted on validation data: set data.validation_problems above 0")
         if evaluation.target_fpr and not evaluation.logprobs:
             raise ValueError("eval.target_fpr needs scores between 0 and 1: leave eval.logprobs on")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_fit(self) -> Self:
+        data = self.data
+        if self.filter.agreement == "majority" and (self.teacher.samples < 2 or data.task != STEPS):
+            raise ValueError("filter.agreement=majority compares critiques of steps: set teacher.samples to 2 or more")
+        if self.teacher.model == "outcomes" and self.sft.objective != "discriminative":
+            raise ValueError("teacher.model=outcomes names no first error, so it needs sft.objective=discriminative")
+        if self.active.candidates:
+            if data.balance or data.mixed_only or data.task != STEPS:
+                raise ValueError("active.candidates chooses with no labels: leave out data.balance, mixed_only, pairs")
+            if not data.label_count and data.label_fraction == 1:
+                raise ValueError("active.candidates needs a budget: set data.label_count or data.label_fraction")
         return self
 
 

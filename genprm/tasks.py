@@ -12,7 +12,7 @@ from genprm.filters import Drops, Pairs, reasons
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
-from genprm.judges.given import LabelJudge
+from genprm.judges.given import LabelJudge, OutcomeJudge
 from genprm.judges.resolve import guest_opener, open_judge, trained_folder
 from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Figure, Problems
@@ -44,6 +44,8 @@ class Task:
     def open_teacher(self, recipe: Recipe, teacher: Teacher, teaching: bool) -> Judge:
         if teacher.model == "labels":
             return LabelJudge()
+        if teacher.model == "outcomes":
+            return OutcomeJudge()
         style = "dialogue" if teacher.ask == "steps" else None  # a trained judge that teaches keeps its own
         return open_judge(teacher.model, teacher, style, teacher.prompts, teacher.tool)
 

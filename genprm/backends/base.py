@@ -10,13 +10,14 @@ from genprm.records import Json, Message, digest
 
 Finish = Literal["stop", "length", "refused", "too_long", "error"]
 LOCAL_MAX_TOKENS = 2048  # for a local engine, when the request sets no limit
+GIVEN = ("labels", "outcomes")  # teachers that only repeat what the data says
 
 
 @dataclass(frozen=True)
 class Spec:
     """A SPEC, taken apart."""
 
-    scheme: str  # a backend's, "replay", "calculator", "labels", "server", "cascade", or "" for a bare name
+    scheme: str  # a backend's, one of GIVEN, "replay", "calculator", "server", "cascade", or "" for a bare name
     name: str
     url: str = ""
     parts: tuple["Spec", ...] = ()  # the judges of a cascade

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
 from genprm import models, progress, registry
-from genprm.backends.base import Backend, Spec
+from genprm.backends.base import GIVEN, Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
 from genprm.errors import GenprmError, missing_extra, suggest
@@ -20,7 +20,7 @@ _SCHEMES = (*registry.BACKENDS, "replay", "bundled", "cascade")
 
 
 def parse_spec(spec: str) -> Spec:
-    if spec in ("calculator", "labels"):
+    if spec in ("calculator", *GIVEN):
         return Spec(spec, spec)
     scheme, colon, name = spec.partition(":")
     if not colon or Path(spec).exists():

@@ -9,11 +9,16 @@ from functools import partial
 from importlib.util import find_spec
 
 from genprm import models, progress
+from genprm.backends.base import GIVEN
 from genprm.checks import STAGES, check_ahead
 from genprm.errors import GenprmError, first_line, suggest
-from genprm.evaluation.ablation import Outcome, cell_rows, curve_table, curves, headline_metric, write_csv
+from genprm.evaluation.ablation import Outcome, cell_rows, curves, headline_metric, write_csv
+from genprm.evaluation.findings import ablation_tables
+from genprm.evaluation.funnel import kept_precision
 from genprm.evaluation.grid import Cell, cells_of, changed
 from genprm.evaluation.summary import Measured, check_metric
+from genprm.evaluation.tables import AT_HALF
+from genprm.filters import LABEL_FREE
 from genprm.jobs import Jobs
 from genprm.pipeline import MAKE, make_stages
 from genprm.records import Json
@@ -23,6 +28,7 @@ from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, exclusive, pairs_in, read_versioned, replacing, write_json
 from genprm.store.ledger import one_cap
 
+_BY_THRESHOLD = ("f1", "prmscore", "step_macro_f1", "outcome_accuracy")
 Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
 
 
@@ -31,6 +37,8 @@ def ablate(run: Run) -> None:
     names = {name for cell in cells for name in (cell.arm, cell.line) if name}
     if settings.reference and settings.reference not in names:
         raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
+    for lever, arms in settings.levers.items():
+        _check_lever(lever, arms, cells)
     if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
     check_metric("ablate.metric", settings.metric)
@@ -56,20 +64,30 @@ def ablate(run: Run) -> None:
                 outcomes.append(Outcome(cell, first_line(error)))
             with replacing(run.out / "ablation.csv") as file:
                 write_csv(file, cell_rows(outcomes))
-        found = curves(outcomes, settings.metric, settings.reference)
+        found = curves(outcomes, settings)
         summary = {"version": RUN_VERSION, "sources": sorted(sources), "cells": cell_rows(outcomes), "curves": found}
         write_json(run.out / "ablation.json", summary)
         if shown is None:
             raise GenprmError(f"Every cell failed. The first: {outcomes[0].error}")
         report = write_report(shown)
     show_passes(shown.data.manifest.get("passes", {}), shown.data.manifest["counts"]["labels_consulted"])
-    for table in map(curve_table, found):
+    for table in ablation_tables(found):
         progress.table(table["title"], table["header"], table["rows"])
         progress.note("\n".join(table["notes"]))
     if failed := [outcome.cell.name for outcome in outcomes if outcome.error]:
         progress.warn(f"Failed cells: {'; '.join(failed)}. The same command tries only those again.")
     progress.note(f"Report: {report}")
     print(run.out / "ablation.csv")
+
+
+def _check_lever(lever: str, arms: list[str], cells: list[Cell]) -> None:
+    known = {cell.arm for cell in cells}
+    for arm in arms:
+        if arm not in known:
+            raise GenprmError(f"The lever '{lever}' names '{arm}', which is no arm of any grid. {suggest(arm, known)}")
+    own, other = ([cell.point for cell in cells if cell.arm == arm] for arm in arms)
+    if not any(point in other for point in own):
+        raise GenprmError(f"The lever '{lever}' compares two arms that share no point of a grid.")
 
 
 def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:
@@ -157,12 +175,26 @@ def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
     facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
     data = run.data.manifest
-    facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
+    validates = tuned or metrics.get("threshold_fit")
+    facts["validation_labels"] = data["sets"]["validation"]["solutions"] if validates else 0
+    facts["labels"] = facts["validation_labels"] + (facts["labels_consulted"] if _reads_labels(run) else 0)
+    if run.task.has_steps and run.recipe.teacher.model not in GIVEN:
+        facts |= kept_precision(run.filter.manifest["funnel"])
     facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}
     facts |= run.objective.facts(run.sft.manifest)
     outcome = Outcome(cell, facts=facts)
     for name, result in metrics["sets"].items():
         solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / run.set_file(name).name), strict=True)
         outcome.sets[name] = Measured(solutions, critiques, run.recipe.eval.aggregate)
-        outcome.summaries[name] = result["judges"]["judge"]
+        outcome.summaries[name] = summary = result["judges"]["judge"]
+        at_half = result["judges"].get(AT_HALF, {})
+        summary |= {f"{key}_at_half": at_half[key] for key in _BY_THRESHOLD if at_half.get(key) is not None}
     return outcome
+
+
+def _reads_labels(run: Run) -> bool:
+    """Whether anything looks at the training solutions' labels."""
+    recipe = run.recipe
+    if recipe.teacher.model in GIVEN or recipe.data.balance or recipe.data.mixed_only or run.objective.learns_again:
+        return True
+    return recipe.filter.agreement not in LABEL_FREE or not run.task.has_steps

@@ -116,7 +116,7 @@ def _turns(
             _, yes, no = reply.odds[-1]
             verdict = yes >= (teacher.threshold or 0.5) * (yes + no)
         messages.append(style.answer(verdict))
-        if teacher.explain == "all" or not verdict:
+        if teacher.explain == "all" or (teacher.explain == "errors" and not verdict):
             yield replace(request([*messages, style.why(solution, index, verdict)]), words=()), _REASON_TOKENS
         if not verdict and not all_steps:
             return

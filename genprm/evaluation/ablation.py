@@ -4,18 +4,20 @@ import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from statistics import fmean
 from typing import TextIO
 
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.grid import Cell
 from genprm.evaluation.summary import Measured
-from genprm.evaluation.tables import percent, short_name
 from genprm.metrics.bootstrap import Figure, difference, estimate, mean_of
 from genprm.records import Json
+from genprm.settings import Ablate
 from genprm.tasks import guest_figures
 
 _HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
+_COUNTS = ("labels", "labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels")
 
 
 @dataclass
@@ -48,9 +50,9 @@ def cell_rows(outcomes: Sequence[Outcome]) -> list[Json]:
     return [{key: value for key, value in row.items() if not key.endswith("_interval")} for row in rows]
 
 
-def curves(outcomes: Sequence[Outcome], metric: str | None, reference: str | None) -> list[Json]:
+def curves(outcomes: Sequence[Outcome], settings: Ablate) -> list[Json]:
     """For each set, a point for each line and amount of labels: the mean over seeds, beside the reference."""
-    result = []
+    result, metric, reference = [], settings.metric, settings.reference
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.sets):
         groups: dict[tuple[str, object], list[Outcome]] = defaultdict(list)
         for outcome in (outcome for outcome in outcomes if name in outcome.sets):
@@ -62,10 +64,28 @@ def curves(outcomes: Sequence[Outcome], metric: str | None, reference: str | Non
         lines = list(dict.fromkeys(line for line, _ in groups))
         ordered = sorted(groups, key=lambda group: (lines.index(group[0]), groups[group][0].facts["labels_consulted"]))
         points = [_point(groups[group], rival, name, key) for group in ordered]
-        result.append(
-            {"set": name, "metric": key, "reference": _without_seed(rival[0].cell) if rival else None, "points": points}
-        )
+        curve = {"set": name, "metric": key, "reference": _without_seed(rival[0].cell) if rival else None}
+        curve |= {"margin": settings.margin, "blind": first.get(f"blind_{key}"), "points": points}
+        result.append(curve | {"levers": _levers(outcomes, settings.levers, name, key)})
     return result
+
+
+def _levers(outcomes: Sequence[Outcome], levers: dict[str, list[str]], name: str, key: str) -> list[Json]:
+    """The arm with each lever minus the arm without it, at every point that both have, over the seeds they share."""
+    scored = [outcome for outcome in outcomes if name in outcome.sets]
+    effects = []
+    for lever, arms in levers.items():
+        pairs: dict[str, list[tuple[Measured, Measured]]] = defaultdict(list)
+        for own, other in product(*([each for each in scored if each.cell.arm == arm] for arm in arms)):
+            if own.cell.point == other.cell.point and own.sets[name].rows == other.sets[name].rows:
+                pairs[_without_seed(replace(own.cell, arm=lever))].append((own.sets[name], other.sets[name]))
+        for title, seeds in pairs.items():
+            effect = {"lever": title, "seeds": len(seeds), "effect": None}
+            if len({own.rows for own, _ in seeds}) == 1:
+                gaps = [difference(own.figures[key], other.figures[key]) for own, other in seeds]
+                effect |= estimate({"effect": mean_of(gaps)}, seeds[0][0].problems.count)
+            effects.append(effect)
+    return effects
 
 
 def _without_seed(cell: Cell) -> str:
@@ -74,8 +94,13 @@ def _without_seed(cell: Cell) -> str:
 
 def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Json:
     measured, point = [outcome.sets[name] for outcome in own], {"line": own[0].cell.line, "seeds": len(own)}
-    for fact in ("labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels"):
+    for fact in _COUNTS:
         point[fact] = round(fmean(outcome.facts[fact] for outcome in own))
+    for fact in ("outcome_precision", "step_precision"):
+        if all(fact in outcome.facts for outcome in own):
+            point[fact] = fmean(outcome.facts[fact] for outcome in own)
+    if all(f"{key}_at_half" in outcome.summaries[name] for outcome in own):
+        point["at_half"] = fmean(outcome.summaries[name][f"{key}_at_half"] for outcome in own)
     point["failed_trials"] = sum(outcome.facts.get("failed_trials", 0) for outcome in own)
     point["agreement"] = [
         {fact.removeprefix("agreement_"): value for fact, value in outcome.facts.items() if "agreement_" in fact}
@@ -85,6 +110,8 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     if any(each.rows != measured[0].rows for each in measured):  # such as seeds of the policy: nothing is paired
         return point | {"value": None, "spread": None}
     figures = {"value": mean_of([each.figures[key] for each in measured])}
+    if f"blind_{key}" in measured[0].figures:
+        figures["over_blind"] = difference(figures["value"], measured[0].figures[f"blind_{key}"])
     others = [outcome.sets[name] for outcome in rival if outcome.sets[name].rows == measured[0].rows]
     if others and own is not rival:
         figures["gain"] = difference(figures["value"], mean_of([each.figures[key] for each in others]))
@@ -102,43 +129,6 @@ def _rates(own: list[Measured], others: list[Measured]) -> dict[str, Figure]:
     matched = mean_of([other.false_positive_rate_at(rate) for other in others for rate in tpr])
     rates = {"fpr": mean_of(fpr), "tpr": mean_of(tpr), "reference_fpr_at_own_tpr": matched}
     return rates | {"fpr_minus_reference": difference(rates["fpr"], matched)}
-
-
-def curve_table(curve: Json) -> Json:
-    header = ["", "labels consulted", "kept", "steps", curve["metric"], "over seeds", "minus the reference"]
-    rows, notes = [], []
-    for point in curve["points"]:
-        spread = "{:.1f}–{:.1f}".format(*(100 * end for end in point["spread"] or (0, 0)))
-        counts = [str(point[name]) for name in ("labels_consulted", "labels_kept", "optimizer_steps")]
-        seeds = f"{spread} ({point['seeds']})" if point["seeds"] > 1 and point["spread"] else "–"
-        rows.append([point["line"], *counts, percent(point, "value"), seeds, percent(point, "gain", "+")])
-        if point.get("fpr_minus_reference") is not None:
-            notes.append(
-                "{line} passes {fpr:.1%} of wrong steps and {tpr:.1%} of right ones. The reference, with its threshold "
-                "moved to pass as many right ones, passes {reference_fpr_at_own_tpr:.1%} of wrong ones: a difference "
-                "of {}.".format(percent(point, "fpr_minus_reference", "+"), **point)
-            )
-        if point.get("failed_trials"):
-            notes.append(
-                "{line} at {labels_consulted} labels lost {failed_trials} of its tuning trials.".format(**point)
-            )
-        for own in point.get("agreement", ()):
-            gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
-            moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
-            notes.append(f"{point['line']}: GRPO moved agreement {moved}, by {gain}.")
-    if tuning := max(point["validation_labels"] for point in curve["points"]):
-        notes.append(f"Settings or thresholds were also chosen on {tuning} validation labels.")
-    if curve["reference"]:
-        ahead: Json = {}
-        for point in (point for point in curve["points"] if point.get("gain") is not None):
-            better = point["gain_interval"][0] > 0
-            ahead[point["line"]] = ahead.get(point["line"]) or (point["labels_consulted"] if better else None)
-        found = "; ".join(f"{line}, first at {labels} labels" for line, labels in ahead.items() if labels)
-        verdict = f"Clearly ahead of it (paired): {found}" if found else "Nothing is clearly ahead of it (paired)"
-        notes.append(f"The reference is {curve['reference']}. {verdict}.")
-    title = f"Ablation on {short_name(curve['set'])} (percent, 95% intervals over problems)"
-    width = len(header) - (not curve["reference"])
-    return {"title": title, "header": header[:width], "rows": [row[:width] for row in rows], "notes": notes}
 
 
 def write_csv(file: TextIO, rows: Sequence[Json]) -> None:

@@ -26,6 +26,8 @@ _ADVICE = {
     Drop.TOO_EASY: "The teacher is always right on most rows. Use harder ones, or set responses.drop_easy=false.",
     Drop.OVER_LIMIT: "Raise filter.max_kept.",
     Drop.TOO_LONG: "Most critiques are too long. Raise filter.max_words.",
+    Drop.OUTVOTED: "The teacher's critiques mostly disagree with one another. Use a stronger teacher.model, or lower "
+    "teacher.temperature.",
     Drop.DUPLICATE: "Most critiques repeat another. Use more problems, or raise policy.temperature.",
     Drop.SURPLUS_CLASS: "Balancing dropped most, since one verdict is rare. Use a stronger teacher.model, or raise "
     "filter.balance.",
@@ -99,6 +101,14 @@ def _precision(audited: Counter[tuple[Drop | None, bool]]) -> list[Json]:
             right -= audited[drop, True]
             rows.append({"after": str(drop), "critiques": left, "right": right})
     return rows
+
+
+def kept_precision(funnel: Json) -> Json:
+    """The share of kept critiques that agree with the outcome, and that have the labelled first error."""
+    kept, audit = Counter(funnel["rows"]["kept"]), Counter(funnel["audit"])
+    agree, disagree = kept["right passed"] + kept["wrong flagged"], kept["right flagged"] + kept["wrong passed"]
+    counts = {"outcome_precision": (agree, disagree), "step_precision": (audit["kept_right"], audit["kept_wrong"])}
+    return {name: right / (right + wrong) for name, (right, wrong) in counts.items() if right + wrong}
 
 
 def precision_table(precision: list[Json], whose: str = "Labels") -> Json:

@@ -33,6 +33,7 @@ _YARDSTICKS = {
     "majority_vote": "majority vote",
     "oracle": "oracle",
 }
+AT_HALF = "threshold=0.5"  # the role of the judge without its fitted threshold
 
 
 def short_name(name: str) -> str:
@@ -73,6 +74,8 @@ def headline(metrics: Json) -> list[str]:
     lines = [f"Labels consulted: {metrics['labels_consulted']}. Labels kept: {metrics['labels_kept']}."]
     if (fit := metrics.get("threshold_fit")) and "target" not in fit:
         lines.append(f"Threshold {metrics['threshold']:.4g} was chosen on {fit['scored']} validation solutions.")
+        if "plateau" in fit:
+            lines[-1] += " Those from {:.4g} to {:.4g} do about as well there.".format(*fit["plateau"])
     elif fit:
         lines.append(
             f"Threshold {metrics['threshold']:.4g} passes at most {fit['target']:.1%} of the {fit['wrong']} wrong "

@@ -5,22 +5,37 @@ from collections.abc import Sequence
 from genprm import progress
 from genprm.errors import GenprmError
 from genprm.metrics.passes import best_threshold, fit_threshold, scored_solutions, scored_steps
+from genprm.metrics.plateau import fit_plateau
 from genprm.records import Critique, Json, Solution
+from genprm.settings import Eval
 
 
 def choose_threshold(
-    solutions: Sequence[Solution], critiques: Sequence[Critique], target: float | None
+    solutions: Sequence[Solution], critiques: Sequence[Critique], settings: Eval
 ) -> tuple[float, Json]:
-    """To pass `target` of the wrong work or, with none, to tell sound solutions from faulty ones best."""
-    if target is None:
-        items = scored_solutions(solutions, critiques)
-        best = best_threshold(items)
-        if best > 0.99:
+    if settings.target_fpr:
+        return _for_rate(solutions, critiques, settings.target_fpr)
+    items = scored_solutions(solutions, critiques)
+    facts: Json = {"level": "solutions", "scored": len(items.row)}
+    if settings.tune_threshold == "plateau":
+        threshold, facts = fit_plateau(solutions, critiques) or (0.5, facts)
+        if "plateau" not in facts:
             progress.warn(
-                f"The tuned threshold is {best:.4f}. It cuts between scores that are all near 1, so on other data it "
-                "may reject everything. Compare with eval.tune_threshold=false, or raise data.validation_problems."
+                "No threshold tells the validation split's right solutions from its wrong ones, so it stays at 0.5. "
+                "If the split lacks either kind, raise data.validation_problems."
             )
-        return best, {"level": "solutions", "scored": len(items.row)}
+    else:
+        threshold = best_threshold(items)
+    if threshold > 0.99:
+        progress.warn(
+            f"The tuned threshold is {threshold:.4f}. It cuts between scores that are all near 1, so on other data it "
+            "may reject everything. Compare with eval.tune_threshold=false, or raise data.validation_problems."
+        )
+    return threshold, facts
+
+
+def _for_rate(solutions: Sequence[Solution], critiques: Sequence[Critique], target: float) -> tuple[float, Json]:
+    """To pass `target` of the wrong work."""
     level, items = "steps", scored_steps(solutions, critiques)
     if not len(items.row):
         level, items = "solutions", scored_solutions(solutions, critiques)

@@ -44,10 +44,11 @@ def answer_of(reply: Completion) -> str:
 
 
 def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
-    """An endpoint is sent only what the user set. A local engine needs a limit, and its votes must differ."""
+    """An endpoint is sent only what the user set. A local engine needs a limit, and its samples must differ."""
     limit = settings.max_tokens or (None if remote else style.max_tokens)
     temperature = settings.temperature
-    if temperature is None and settings.votes > 1 and not remote:
+    differs = settings.votes > 1 or (sample > 0 and style.judge == "dialogue")
+    if temperature is None and differs and not remote:
         temperature = VOTING_TEMPERATURE
     return Request(
         tuple(messages),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from genprm import registry
+from genprm.backends.base import GIVEN
 from genprm.backends.spec import Spec, cascade_parts, check_model, open_client, parse_spec
 from genprm.errors import GenprmError
 from genprm.formats import make_format
@@ -67,7 +68,7 @@ def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
         if settings.votes > 1:
             raise GenprmError("A server's judge has its own settings: give votes to `genprm serve`.")
         return
-    elif spec.scheme not in ("calculator", "labels"):
+    elif spec.scheme not in ("calculator", *GIVEN):
         check_model(_weights(spec)[0], settings)
     elif tool == "python":
         raise GenprmError("The calculator writes no Python. Leave the tool out, or use a language model.")
@@ -102,8 +103,8 @@ def open_judge(
         return RemoteJudge(spec.url, settings)
     if spec.scheme == "replay":
         return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
-    if spec.scheme == "labels":
-        raise GenprmError("'labels' repeats the answers, so it can be a teacher but no judge.")
+    if spec.scheme in GIVEN:
+        raise GenprmError(f"'{name}' repeats the answers, so it can be a teacher but no judge.")
     opener = guest_opener(spec, format_name)
     if opener:
         return opener(settings, tool)

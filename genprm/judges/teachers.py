@@ -49,10 +49,12 @@ def _why_whole(teacher: Teacher) -> str:
 def for_use(teacher: Teacher, teaching: bool) -> Teacher:
     """A whole reply states its verdicts, so in teaching it needs no log-probabilities. Evaluation needs few reasons."""
     if not teaching:
-        return teacher.model_copy(update={"explain": "errors"})
+        return teacher.model_copy(update={"explain": "none" if teacher.explain == "none" else "errors"})
     changes: dict[str, object] = {"logprobs": teacher.logprobs and teacher.ask == "steps"}
-    if teacher.samples > 1 and teacher.temperature is None and not teacher.model.startswith("openai:"):
-        changes["temperature"] = VOTING_TEMPERATURE  # a greedy model would repeat itself
+    # Step by step, the first sample stays greedy, so raising `samples` buys only the further ones.
+    samples_all = teacher.samples > 1 and teacher.ask != "steps" and not teacher.model.startswith("openai:")
+    if samples_all and teacher.temperature is None:
+        changes["temperature"] = VOTING_TEMPERATURE
     return teacher.model_copy(update=changes)
 
 

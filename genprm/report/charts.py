@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from genprm.records import Json
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 460, 250, 44, 14, 12, 40
+_BAR = 8  # from one bar to the next
+Lines = Mapping[str, Sequence[Sequence[float]]]  # a point is x and y, and perhaps the ends of a bar
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -16,12 +18,23 @@ def _ticks(low: float, high: float) -> list[float]:
     return [count * step for count in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
 
 
+def _shifts(places: Mapping[str, Sequence[float]]) -> dict[tuple[str, float], float]:
+    """Bars at one place stand side by side, and inside the plot."""
+    shifts = {}
+    for x in {x for own in places.values() for x in own}:
+        names = [name for name, own in places.items() if x in own]
+        width = _BAR * (len(names) - 1)
+        start = min(max(x - width / 2, LEFT), WIDTH - RIGHT - width)
+        shifts |= {(name, x): start + _BAR * number - x for number, name in enumerate(names)}
+    return shifts
+
+
 def line_chart(
-    title: str, x_label: str, lines: Mapping[str, Sequence[Sequence[float]]], doubling: bool = False
+    title: str, x_label: str, lines: Lines, doubling: bool = False, level: tuple[str, float] | None = None
 ) -> Json:
-    """A point is x and y, and perhaps the ends of a bar. `doubling` spaces the x axis by powers of two."""
+    """`doubling` spaces the x axis by powers of two. `level` is a named height to draw across."""
     xs = [point[0] for line in lines.values() for point in line]
-    ys = [y for line in lines.values() for point in line for y in point[1:]]
+    ys = [y for line in lines.values() for point in line for y in point[1:]] + ([level[1]] if level else [])
     doubling = doubling and len(set(xs)) > 1
     x_ticks = sorted(set(xs)) if doubling else _ticks(0, max(xs))
     y_ticks = _ticks(min(ys), max(ys))
@@ -35,6 +48,11 @@ def line_chart(
     def y_of(y: float) -> float:
         return round(TOP + (HEIGHT - TOP - BOTTOM) * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]), 1)
 
+    shifts = _shifts({name: [x_of(x) for x, _, *ends in line if ends] for name, line in lines.items()})
+    placed = {
+        name: [(x_of(x) + shifts.get((name, x_of(x)), 0), *map(y_of, heights)) for x, *heights in line]
+        for name, line in lines.items()
+    }
     return {
         "title": title,
         "x_label": x_label,
@@ -42,6 +60,7 @@ def line_chart(
         "x_ticks": [(x_of(x), f"{x:g}") for x in x_ticks],
         "y_ticks": [(y_of(y), f"{y:g}") for y in y_ticks],
         "dots": max(map(len, lines.values())) <= 12,
-        "lines": [(name, [(x_of(x), y_of(y)) for x, y, *_ in line]) for name, line in lines.items()],
-        "bars": [[(x_of(x), *map(y_of, ends)) for x, _, *ends in line if ends] for line in lines.values()],
+        "lines": [(name, [(x, y) for x, y, *_ in line]) for name, line in placed.items()],
+        "bars": [[(x, *ends) for x, _, *ends in line if ends] for line in placed.values()],
+        "level": level and (level[0], y_of(level[1])),
     }

@@ -15,7 +15,7 @@ MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 
 def _public(name: str) -> str:
     """A hub name as it is; nothing of the trainer's disk or network."""
-    if re.fullmatch(r"\w+(=\d+)?", name):
+    if re.fullmatch(r"\w+(=[\d.]+)?", name):
         return name
     name = re.sub(r"@.*|(?<=^http)s?://.*", "", name)
     named = re.fullmatch(r"(\w+:)?\w[\w.-]*(/[\w.:-]+)?", name) and not Path(name.rpartition(":")[2]).exists()

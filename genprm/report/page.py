@@ -9,7 +9,8 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from genprm.backends.transcript import readable
-from genprm.evaluation.ablation import curve_table, headline_metric
+from genprm.evaluation.ablation import headline_metric
+from genprm.evaluation.findings import ablation_tables, labels_of
 from genprm.evaluation.funnel import audit_sentence, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
@@ -66,17 +67,17 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
 
 
 def _ablation_charts(curve: Json) -> Iterator[Json]:
-    """The bar at a point spans its seeds."""
     points = [point for point in curve["points"] if point["value"] is not None]
-    for key in ("labels_consulted", "teacher_tokens"):
+    axes = {"labels": list(map(labels_of, points)), "teacher tokens": [point["teacher_tokens"] for point in points]}
+    for axis, places in axes.items():
         lines: dict[str, list[list[float]]] = {}
-        for point in points:
-            lines.setdefault(point["line"], []).append(
-                [point[key], *(100 * y for y in (point["value"], *point["spread"]))]
-            )
-        if any(point[key] for point in points):
-            title = f"{curve['metric']} on {short_name(curve['set'])} (%)"
-            yield line_chart(title, key.replace("_", " "), lines, key == "labels_consulted")
+        for place, point in zip(places, points, strict=True):
+            heights = [100 * y for y in (point["value"], *point["value_interval"])]
+            lines.setdefault(point["line"], []).append([place, *heights])
+        if any(places):
+            title = f"{curve['metric']} on {short_name(curve['set'])} (%, with 95% intervals)"
+            level = ("blind guess", 100 * curve["blind"]) if curve.get("blind") else None
+            yield line_chart(title, axis, lines, axis == "labels" and all(places), level)
 
 
 def _scaling_chart(name: str, judges: Json) -> Json:
@@ -139,7 +140,7 @@ def render_page(
         facts=facts,
         headline=headline(metrics) if metrics else [],
         tables=[
-            *map(curve_table, ablation),
+            *ablation_tables(ablation),
             *(set_table(name, own, details=True) for name, own in (metrics or {}).get("sets", {}).items()),
         ],
         funnel=funnel,

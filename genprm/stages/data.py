@@ -17,7 +17,9 @@ from genprm.refining import refine, show_passes
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, piloted
 from genprm.stages.run import DEFAULTS, Run
-from genprm.store.folders import writing_rows
+from genprm.store.folders import solutions_in, writing_rows
+from genprm.training.active import keep_doubtful
+from genprm.training.trained import open_student
 
 _LEFT_OUT = ("benchmark_problems_removed", "marked_not_for_training", "skipped_bad_rows", "samples_with_no_solution")
 
@@ -47,6 +49,8 @@ def make_data(run: Run) -> None:
     splits: dict[str, Iterable[Slot]] = {"train": plan.train(), **{name: own for name, own in plan.sets.items() if own}}
     sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
     planned = dict(sizes)
+    if run.scout:
+        splits["train"], sizes["train"] = plan.to_choose_from(), plan.counts["candidates"]
     if run.pilot:
         few = {name: piloted(list(slots), run.pilot) for name, slots in splits.items()}
         splits, sizes = dict(few), {name: len(slots) for name, slots in few.items()}
@@ -72,8 +76,9 @@ def make_data(run: Run) -> None:
             plan.counts["samples_with_no_solution"] += sizes[name] - outcomes.total()
             sets[name] = {"file": file, "planned": planned[name], "solutions": outcomes.total()}
             sets[name] |= {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
+    passes = {"active": _choose(run, run.scout, sets["train"])} if run.scout else {}
     consulted = sets["train"]["solutions"]  # before any are paired
-    passes = refine(recipe, run.data.path, sets)
+    passes |= refine(recipe, run.data.path, sets)
     run.data.finish(
         defaults=DEFAULTS,
         passes=passes,
@@ -84,6 +89,12 @@ def make_data(run: Run) -> None:
         usage=asdict(client.usage) if client else None,
         failed_requests=(client.usage.failed if client else 0) + sum(own["usage"]["failed"] for own in passes.values()),
     )
+
+
+def _choose(run: Run, scout: Run, own: Json) -> Json:
+    labelled = {solution.id for solution in solutions_in(scout.set_file("train"))}
+    with open_student(scout.sft.path / "judge", run.recipe.eval, {"votes": run.recipe.active.votes}) as judge:
+        return keep_doubtful(run.data.path / own["file"], own, judge, labelled, own["planned"])
 
 
 def _solutions(run: Run, client: Client | None, slots: Iterable[Slot], title: str, size: int) -> Iterator[Solution]:

@@ -5,9 +5,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from genprm import progress
+from genprm.backends.base import GIVEN
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.summary import Measured
-from genprm.evaluation.tables import short_name, show_metrics
+from genprm.evaluation.tables import AT_HALF, short_name, show_metrics
 from genprm.evaluation.threshold import choose_threshold
 from genprm.formats import make_format
 from genprm.judges.base import Judge, Recorded
@@ -40,9 +41,11 @@ def needs_all_steps(run: Run, solutions: Sequence[Solution]) -> bool:
 def _roles(run: Run) -> list[str]:
     """The judge, its baselines where they apply, and the judge again with more votes or rechecks."""
     settings, roles = run.recipe.eval, ["judge"]
+    if settings.tune_threshold == "plateau":
+        roles.append(AT_HALF)
     for role in settings.baselines:
         if role == "teacher":
-            applies = run.recipe.teacher.model != "labels"
+            applies = run.recipe.teacher.model not in GIVEN
         else:
             applies = role in settings.rivals or run.objective.untrained(role) is not None
         if applies:
@@ -60,6 +63,8 @@ def _open(run: Run, role: str, threshold: float) -> Judge:
         if teacher.client:  # teaching and being measured share one cap
             teacher.client.spent_before = teacher.client.price(spent["prompt_tokens"], spent["completion_tokens"])
         return teacher
+    if role == AT_HALF:
+        role, threshold = "judge", 0.5
     folder = run.sft.path / "judge"
     card = JudgeCard.read(folder).model_copy(update={"threshold": threshold})
     settings, model = card.filling(run.recipe.eval), replace(run.student, name=card.base_model)
@@ -89,7 +94,7 @@ def _threshold(run: Run) -> tuple[float, Json | None]:
     solutions = list(solutions_in(run.set_file("validation")))
     with _open(run, "judge", 0.5) as judge:
         judged = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
-    return choose_threshold(solutions, [critique for _, critique, _ in judged], settings.target_fpr)
+    return choose_threshold(solutions, [critique for _, critique, _ in judged], settings)
 
 
 def _set_names(run: Run) -> list[str]:
@@ -117,7 +122,9 @@ def make_eval(run: Run) -> None:
     threshold, fit = _threshold(run)
     measured: dict[str, dict[str, Measured]] = {name: {} for name in sets}
     usage = {}
-    for role in _roles(run):
+    roles = _roles(run)
+    # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
+    for role in sorted(roles, key=lambda role: role != AT_HALF or threshold < 0.5):
         with _open(run, role, threshold) as judge:
             for name, solutions in sets.items():
                 title = f"Judging {short_name(name)} ({role})"
@@ -128,12 +135,12 @@ def make_eval(run: Run) -> None:
         usage[role] = asdict(judge.usage)
     results = {
         name: {
-            "judges": {role: each.summary() for role, each in roles.items()},
+            "judges": {role: own[role].summary() for role in roles},
             "differences": {
-                role: roles["judge"].minus(each) for role, each in roles.items() if role in settings.baselines
+                role: own["judge"].minus(own[role]) for role in roles if role in (*settings.baselines, AT_HALF)
             },
         }
-        for name, roles in measured.items()
+        for name, own in measured.items()
     }
     card = JudgeCard.read(run.sft.path / "judge")
     metrics = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}

@@ -17,7 +17,7 @@ from genprm.judges.base import Judge
 from genprm.judges.teachers import for_use, settled_teacher
 from genprm.models import file_hash
 from genprm.records import Json, digest
-from genprm.settings import Recipe, Teacher
+from genprm.settings import Active, Recipe, Teacher
 from genprm.sources.locate import source_stamp
 from genprm.store.folders import RUN_VERSION, StageFolder, read_versioned
 from genprm.tasks import Task, task_named
@@ -82,7 +82,24 @@ class Run:
             seed=self.recipe.seed,
             pilot=self.pilot,
             **self._where_set("data", chunks=chunks.essence(), labels=self.recipe.labels.essence(), chunker=chunker),
+            **_present(active=self.scout and [self.recipe.active.essence(), self.scout.way_to_a_judge]),
         )
+
+    @cached_property
+    def scout(self) -> "Run | None":
+        """With `active`, the run on the first labels, whose judge chooses the others. A pilot takes them at random."""
+        recipe = self.recipe
+        if not recipe.active.candidates or self.pilot:
+            return None
+        data = recipe.data.model_copy(update={"label_fraction": recipe.data.label_fraction * recipe.active.first})
+        return Run(recipe.model_copy(update={"data": data, "active": Active()}), self.out)
+
+    @property
+    def way_to_a_judge(self) -> Json:
+        """All that lies between its solutions and its judge, but for corrections: they must not undo a paid choice."""
+        sft = self.recipe.sft
+        student = sft.essence() | parse_spec(sft.model).stamp()
+        return self._where_set("sft", teacher=self._teacher_stamp, filter=self.recipe.filter.essence(), sft=student)
 
     @property
     def sources(self) -> str:
@@ -117,7 +134,7 @@ class Run:
             kept=self._output(self.filter),
             consulted=self.data.manifest["counts"]["labels_consulted"],
             seed=self.recipe.seed,
-            **self._where_set("sft"),
+            **self._where_set("sft", solutions=self.objective.learns_again and self._output(self.data)["train"]),
         )
 
     @property

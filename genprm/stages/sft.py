@@ -14,7 +14,7 @@ from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
 from genprm.report.publishing import check_room, publish
 from genprm.stages.run import Run
-from genprm.store.folders import pairs_in, read_rows, replacing, write_rows
+from genprm.store.folders import pairs_in, read_rows, replacing, solutions_in, write_rows
 from genprm.training.launch import launch
 from genprm.training.own_solutions import SHORT_REPLY, own_solutions
 from genprm.training.rows import RowMaker
@@ -33,7 +33,7 @@ def show_sft(run: Run) -> None:
 
 
 def make_sft(run: Run) -> None:
-    settings, folder, objective = run.recipe.sft, run.sft, run.objective
+    folder, objective = run.sft, run.objective
     funnel = run.filter.manifest["funnel"]
     message = shortfall(funnel, run.recipe.filter.min_kept, run.recipe.filter.allow_one_verdict)
     if message and not (run.pilot and funnel["critiques_kept"]):
@@ -41,7 +41,25 @@ def make_sft(run: Run) -> None:
     check_room(run.out / "judge")
     maker = _write_rows(run)
     launch(folder.path, run.student.name, objective)
-    style = maker.style
+    _write_card(run, maker)
+    if objective.learns_again:
+        second = objective.second_round(folder.path / "judge", solutions_in(run.set_file("train")), maker)
+        if second:
+            launch(folder.path, run.student.name, second)
+            _write_card(run, maker)
+    folder.finish(
+        output={"adapter": models.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
+        rows=maker.rows,
+        rows_too_long=maker.too_long,
+        tokens=maker.tokens,
+        trained_tokens=maker.trained_tokens,
+        **json.loads((folder.path / "training.json").read_text()),
+    )
+    _remove_checkpoints(folder.path / "checkpoints")
+
+
+def _write_card(run: Run, maker: RowMaker) -> None:
+    settings, style = run.recipe.sft, maker.style
     # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
     usual = SHORT_REPLY if style.judge == "dialogue" else style.max_tokens
     card = JudgeCard(
@@ -57,16 +75,7 @@ def make_sft(run: Run) -> None:
         labels_kept=len(maker.labelled),
         training_problems=sorted(maker.problems),
     )
-    card.model_copy(update=objective.card()).write(folder.path / "judge")
-    folder.finish(
-        output={"adapter": models.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
-        rows=maker.rows,
-        rows_too_long=maker.too_long,
-        tokens=maker.tokens,
-        trained_tokens=maker.trained_tokens,
-        **json.loads((folder.path / "training.json").read_text()),
-    )
-    _remove_checkpoints(folder.path / "checkpoints")
+    card.model_copy(update=run.objective.card()).write(run.sft.path / "judge")
 
 
 def _write_rows(run: Run) -> RowMaker:

@@ -1,6 +1,7 @@
 """How kept critiques become a judge. The main objective is here; a guest may bring another, as a subclass."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from genprm import registry
@@ -8,7 +9,7 @@ from genprm.errors import GenprmError
 from genprm.filters import Pairs
 from genprm.formats import make_format
 from genprm.formats.base import Format
-from genprm.records import STEPS, Json
+from genprm.records import STEPS, Json, Solution
 from genprm.settings import Recipe, ToolName
 from genprm.training.rows import RowMaker
 
@@ -24,6 +25,7 @@ class Objective:
 
     maker = RowMaker
     spreads = True  # whether it can train in one process for each GPU
+    learns_again = False  # whether it has a `second_round`
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -55,6 +57,10 @@ class Objective:
         if rows:
             fit_rows(job, model, rows)
         return model
+
+    def second_round(self, judge: Path, solutions: Iterable[Solution], maker: RowMaker) -> "Objective | None":
+        """Write more rows beside the judge just trained, and return the objective that trains it on them, if any."""
+        raise NotImplementedError
 
     def card(self) -> Json:
         """What the judge's card says beyond the usual."""

@@ -33,7 +33,7 @@ class RowMaker:
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
             row = self._row(solution, critique)
-            if self._fits(len(row["input_ids"]), solution):
+            if self.fits(len(row["input_ids"]), solution):
                 runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
@@ -41,8 +41,12 @@ class RowMaker:
                 yield row
 
     def _row(self, solution: Solution, critique: Critique) -> Json:
-        if self.own_solutions and isinstance(self.style, Dialogue):
-            own = self.own_solutions[self.style.solving(solution)[0].text]
+        own = self.own_solutions[self.style.solving(solution)[0].text] if self.own_solutions else None
+        return self.tokens_of(solution, critique, own)
+
+    def tokens_of(self, solution: Solution, critique: Critique, own: str | None) -> Json:
+        """`own` is the judge's own solution, if it solved the problem first."""
+        if own and isinstance(self.style, Dialogue):
             messages = self.style.conversation(solution, critique, own)
         else:
             messages = self.style.conversation(solution, critique)
@@ -57,9 +61,9 @@ class RowMaker:
 
     def prompt(self, solution: Solution, messages: Sequence[Message], counted: bool = True) -> list[int] | None:
         ids = self.encoder.prompt(messages)
-        return ids if (self._fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
+        return ids if (self.fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
 
-    def _fits(self, length: int, *sources: Solution) -> bool:
+    def fits(self, length: int, *sources: Solution) -> bool:
         self.shortest = min(self.shortest, length)
         if length > self.max_length:
             self.too_long += 1

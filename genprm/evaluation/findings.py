@@ -1,0 +1,126 @@
+"""An ablation as people read it: tables, and a sentence on what it supports. The first release stored fewer figures."""
+
+from collections.abc import Iterator, Sequence
+
+from genprm.evaluation.tables import percent, short_name
+from genprm.records import Json
+
+
+def ablation_tables(curves: Sequence[Json]) -> list[Json]:
+    tables = list(map(_curve_table, curves))
+    if any(curve.get("levers") for curve in curves):
+        tables.append(_lever_table(curves))
+    return tables
+
+
+def labels_of(point: Json) -> int:
+    """All that were read, for training and for validation."""
+    return int(point.get("labels", point["labels_consulted"] + point["validation_labels"]))
+
+
+def _share(point: Json, name: str) -> str:
+    return f"{100 * point[name]:.1f}" if name in point else "–"
+
+
+def _cells(point: Json, metric: str) -> dict[str, str]:
+    seeds = "–"
+    if point["seeds"] > 1 and point["spread"]:
+        low, high = point["spread"]
+        seeds = f"{100 * low:.1f}–{100 * high:.1f} ({point['seeds']})"
+    return {
+        "": point["line"],
+        "labels": str(labels_of(point)),
+        "kept": str(point["labels_kept"]),
+        "fit the outcome": _share(point, "outcome_precision"),
+        "fit the steps": _share(point, "step_precision"),
+        "steps": str(point["optimizer_steps"]),
+        metric: percent(point, "value"),
+        "at 0.5": _share(point, "at_half"),
+        "over seeds": seeds,
+        "minus the reference": percent(point, "gain", "+"),
+    }
+
+
+def _curve_table(curve: Json) -> Json:
+    rows = [_cells(point, curve["metric"]) for point in curve["points"]]
+    header = [name for name in rows[0] if name == curve["metric"] or any(row[name] != "–" for row in rows)]
+    notes = [note for point in curve["points"] for note in _notes(point)]
+    validation = max(point["validation_labels"] for point in curve["points"])
+    if validation:
+        notes.append(f"The labels include up to {validation} on which settings or a threshold were chosen.")
+    if curve.get("blind") is not None:
+        notes.append(f"A blind guess gets {100 * curve['blind']:.1f}.")
+    if curve["reference"]:
+        notes.append(conclusion(curve))
+    title = f"Ablation on {short_name(curve['set'])} (percent, 95% intervals over problems)"
+    return {"title": title, "header": header, "rows": [[row[name] for name in header] for row in rows], "notes": notes}
+
+
+def _notes(point: Json) -> Iterator[str]:
+    if point.get("fpr_minus_reference") is not None:
+        yield (
+            "{line} passes {fpr:.1%} of wrong steps and {tpr:.1%} of right ones. The reference, with its threshold "
+            "moved to pass as many right ones, passes {reference_fpr_at_own_tpr:.1%} of wrong ones: a difference "
+            "of {}.".format(percent(point, "fpr_minus_reference", "+"), **point)
+        )
+    if point.get("failed_trials"):
+        yield f"{point['line']} at {labels_of(point)} labels lost {point['failed_trials']} of its tuning trials."
+    for own in point.get("agreement", ()):
+        gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
+        moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
+        yield f"{point['line']}: GRPO moved agreement {moved}, by {gain}."
+
+
+def _may_be_blind(point: Json) -> bool:
+    return point.get("over_blind") is not None and point["over_blind_interval"][0] <= 0
+
+
+def _claim(point: Json, margin: float) -> str | None:
+    """To draw level with the reference counts only for a judge that knows something."""
+    low = point["gain_interval"][0]
+    if _may_be_blind(point) or low <= -margin:
+        return None
+    standing = "beats it" if low > 0 else f"is at most {100 * margin:g} points behind it"
+    return f"{point['line']} with {labels_of(point)} labels {standing}"
+
+
+def conclusion(curve: Json) -> str:
+    """For each line, its fewest labels that match or beat the reference, by the low end of the paired interval."""
+    claims: dict[str, str | None] = {}
+    for point in curve["points"]:
+        if point.get("gain") is not None and not claims.get(point["line"]):
+            claims[point["line"]] = _claim(point, curve.get("margin", 0.0))
+    if not claims:
+        return f"Nothing could be paired with the reference, {curve['reference']}."
+    supported, others = list(filter(None, claims.values())), [line for line in claims if not claims[line]]
+    sentence = f"Against {curve['reference']}, this run "
+    if not supported:
+        sentence += "does not support that any other judge matches it"
+    else:
+        sentence += f"supports that {', and that '.join(supported)}"
+        if others:
+            sentence += f"; it does not support that for {', '.join(others)}"
+    doubtful = sum(map(_may_be_blind, curve["points"]))
+    if doubtful:
+        sentence += f"; {doubtful} of its {len(curve['points'])} judges may be no better than a blind guess"
+    return sentence + "."
+
+
+def _lever_table(curves: Sequence[Json]) -> Json:
+    by_set = [{effect["lever"]: effect for effect in curve["levers"]} for curve in curves]
+    rows, clear = [], []
+    for lever in dict.fromkeys(lever for effects in by_set for lever in effects):
+        found = [effects.get(lever, {}) for effects in by_set]
+        seeds = max(effect.get("seeds", 0) for effect in found)
+        rows.append([lever, str(seeds), *(percent(effect, "effect", "+") for effect in found)])
+        for curve, effect in zip(curves, found, strict=True):
+            low, high = effect.get("effect_interval") or (0, 0)
+            if low > 0 or high < 0:
+                clear.append(f"'{lever}' {'helps' if low > 0 else 'hurts'} on {short_name(curve['set'])}")
+    note = f"Intervals that leave out 0: {'; '.join(clear)}." if clear else "Every interval holds 0."
+    return {
+        "title": "What each lever adds (points, paired 95% intervals over problems)",
+        "header": ["", "seeds", *(f"{curve['metric']} on {short_name(curve['set'])}" for curve in curves)],
+        "rows": rows,
+        "notes": [f"{note} They do not cover the luck of training."],
+    }
