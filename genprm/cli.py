@@ -300,6 +300,7 @@ def score(
     versus: Annotated[str | None, Option(help="Other predictions, for the paired difference.")] = None,
     aggregate: Annotated[str, Option(help="Step scores to a solution's: min, last, mean or product.")] = "min",
     threshold: Annotated[float | None, Option(min=0, max=1, help="Decide anew from the step scores.")] = None,
+    fit: Annotated[bool, Option("--fit-threshold", help="Also fit a threshold, for use on other rows.")] = False,
     column: Columns = None,
     grader: GraderName = "math",
     splitter: Splitter = "auto",
@@ -311,7 +312,7 @@ def score(
     """Print metrics as JSON."""
     from genprm.commands.on_files import score_file
 
-    score_file(file, _reading(locals()), critiques, versus, aggregate, threshold)
+    score_file(file, _reading(locals()), critiques, versus, aggregate, threshold, fit)
 
 
 def main() -> None:

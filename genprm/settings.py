@@ -210,6 +210,7 @@ class Data(Reading):
     resample: bool = False
     balance: bool = False
     mixed_only: bool = False
+    seed: int | None = None  # for the label subset, in place of the recipe's
 
 
 class Example(Section):

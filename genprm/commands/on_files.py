@@ -12,6 +12,7 @@ from genprm.backends.spec import parse_spec
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.predictions import read_predictions
 from genprm.evaluation.summary import Measured
+from genprm.evaluation.threshold import fitted_to_file
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge, trained_folder
 from genprm.metrics.best_of_n import AGGREGATES
@@ -69,15 +70,25 @@ def judge_file(
 
 
 def score_file(
-    source: str, reading: Reading, predictions: str, versus: str | None, aggregate: str, threshold: float | None
+    source: str,
+    reading: Reading,
+    predictions: str,
+    versus: str | None,
+    aggregate: str,
+    threshold: float | None,
+    fit: bool,
 ) -> None:
     if aggregate not in AGGREGATES:
         raise GenprmError(f"There is no aggregate '{aggregate}'. {suggest(aggregate, AGGREGATES)}")
     solutions = with_steps(source, read_solutions([source], reading))
     if all(solution.correct is None and solution.step_labels is None for solution in solutions):
         raise GenprmError(f"{source} has nothing to score against: no step labels, no correct column and no answers.")
-    own = Measured(solutions, read_predictions(predictions, solutions, threshold), aggregate)
+    critiques = read_predictions(predictions, solutions, threshold)
+    own = Measured(solutions, critiques, aggregate)
     result = {"version": RUN_VERSION, **own.summary(), **own.over_blind()}
+    if fit:
+        chosen, facts = fitted_to_file(solutions, critiques)
+        result |= {"fitted_threshold": chosen, "threshold_fit": facts}
     if versus:
         other = Measured(solutions, read_predictions(versus, solutions, threshold), aggregate)
         result |= {"versus": other.summary(), "difference": own.minus(other)}

@@ -64,7 +64,7 @@ def curves(outcomes: Sequence[Outcome], settings: Ablate) -> list[Json]:
         lines = list(dict.fromkeys(line for line, _ in groups))
         ordered = sorted(groups, key=lambda group: (lines.index(group[0]), groups[group][0].facts["labels_consulted"]))
         points = [_point(groups[group], rival, name, key) for group in ordered]
-        curve = {"set": name, "metric": key, "reference": _without_seed(rival[0].cell) if rival else None}
+        curve: Json = {"set": name, "metric": key, "reference": _without_seed(rival[0].cell) if rival else None}
         curve |= {"margin": settings.margin, "blind": first.get(f"blind_{key}"), "points": points}
         result.append(curve | {"levers": _levers(outcomes, settings.levers, name, key)})
     return result

@@ -105,7 +105,7 @@ def _precision(audited: Counter[tuple[Drop | None, bool]]) -> list[Json]:
 
 def kept_precision(funnel: Json) -> Json:
     """The share of kept critiques that agree with the outcome, and that have the labelled first error."""
-    kept, audit = Counter(funnel["rows"]["kept"]), Counter(funnel["audit"])
+    kept, audit = Counter(funnel["rows"]["kept"]), Counter[str](funnel["audit"])
     agree, disagree = kept["right passed"] + kept["wrong flagged"], kept["right flagged"] + kept["wrong passed"]
     counts = {"outcome_precision": (agree, disagree), "step_precision": (audit["kept_right"], audit["kept_wrong"])}
     return {name: right / (right + wrong) for name, (right, wrong) in counts.items() if right + wrong}

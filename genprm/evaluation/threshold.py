@@ -15,23 +15,40 @@ def choose_threshold(
 ) -> tuple[float, Json]:
     if settings.target_fpr:
         return _for_rate(solutions, critiques, settings.target_fpr)
-    items = scored_solutions(solutions, critiques)
-    facts: Json = {"level": "solutions", "scored": len(items.row)}
-    if settings.tune_threshold == "plateau":
-        threshold, facts = fit_plateau(solutions, critiques) or (0.5, facts)
-        if "plateau" not in facts:
-            progress.warn(
-                "No threshold tells the validation split's right solutions from its wrong ones, so it stays at 0.5. "
-                "If the split lacks either kind, raise data.validation_problems."
-            )
-    else:
-        threshold = best_threshold(items)
+    threshold, facts = (_on_plateau if settings.tune_threshold == "plateau" else _best)(solutions, critiques)
     if threshold > 0.99:
         progress.warn(
             f"The tuned threshold is {threshold:.4f}. It cuts between scores that are all near 1, so on other data it "
             "may reject everything. Compare with eval.tune_threshold=false, or raise data.validation_problems."
         )
     return threshold, facts
+
+
+def fitted_to_file(solutions: Sequence[Solution], critiques: Sequence[Critique]) -> tuple[float, Json]:
+    if any(step.score is None for critique in critiques if critique.status == "ok" for step in critique.steps):
+        raise GenprmError("--fit-threshold needs a score for every step. Judge again with --all-steps.")
+    return _on_plateau(solutions, critiques)
+
+
+def _best(solutions: Sequence[Solution], critiques: Sequence[Critique]) -> tuple[float, Json]:
+    items = scored_solutions(solutions, critiques)
+    return best_threshold(items), {"level": "solutions", "scored": len(items.row)}
+
+
+def _on_plateau(solutions: Sequence[Solution], critiques: Sequence[Critique]) -> tuple[float, Json]:
+    fitted = fit_plateau(solutions, critiques)
+    if fitted is None:
+        progress.warn(
+            "No threshold tells these right solutions from the wrong ones, so it stays at 0.5. "
+            "If either kind is missing, raise data.validation_problems."
+        )
+        return 0.5, {"level": "solutions", "scored": len(scored_solutions(solutions, critiques).row)}
+    if all(solution.first_error in (None, -1) for solution in solutions):
+        progress.warn(
+            "The threshold is fitted to outcomes alone, so it may be too low to catch an error at its first step. "
+            "For that, fit it on solutions with step labels."
+        )
+    return fitted
 
 
 def _for_rate(solutions: Sequence[Solution], critiques: Sequence[Critique], target: float) -> tuple[float, Json]:

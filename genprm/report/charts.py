@@ -20,7 +20,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def _shifts(places: Mapping[str, Sequence[float]]) -> dict[tuple[str, float], float]:
     """Bars at one place stand side by side, and inside the plot."""
-    shifts = {}
+    shifts: dict[tuple[str, float], float] = {}
     for x in {x for own in places.values() for x in own}:
         names = [name for name, own in places.items() if x in own]
         width = _BAR * (len(names) - 1)

@@ -162,7 +162,8 @@ class Plan:
 
     def _choose_labels(self) -> None:
         """A prefix of one seeded order, so a smaller subset lies inside every larger one."""
-        data, seed, pool = self.recipe.data, self.recipe.seed, Ranking()
+        data, pool = self.recipe.data, Ranking()
+        seed = self.recipe.seed if data.seed is None else data.seed
         with Grader(data.grader) if data.balance else nullcontext() as grader:
             for number, slot in enumerate(self._candidates(self.counts, named=False)):
                 # `mixed_only` compares the solutions to a problem, so they are drawn together.

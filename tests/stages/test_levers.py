@@ -19,7 +19,7 @@ from genprm.metrics.plateau import fit_plateau
 from genprm.records import StepCritique, conclude
 from genprm.settings import Filter
 from genprm.training.active import doubt
-from tests.helpers import browser_page, critique, lines_of, scored, solution, step_teacher
+from tests.helpers import browser_page, critique, lines_of, scored, solution, step_teacher, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("trains_here")
 LEARNS = ["sft.format=dialogue", "sft.learning_rate=3e-2", "sft.epochs=4", "eval.baselines=[]"]
@@ -181,6 +181,26 @@ def test_a_fitted_threshold_is_stored_and_reported_beside_one_half(cli, small_ru
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert json.loads(Path("run/judge/genprm.json").read_text())["threshold"] == metrics["threshold"] != 0.5
     assert metrics["sets"]["test"]["judges"]["threshold=0.5"] == plain
+
+
+@pytest.mark.parametrize(("labels", "wanted"), [({"label": [-1, 0]}, 0.75), ({"correct": [True, False]}, 0.5)])
+def test_only_step_labels_raise_the_threshold_to_the_first_error(cli, labels, wanted):
+    ((column, values),) = labels.items()
+    rows = [{"id": n, "problem": "Why?", "steps": [f"As {n}.", "So."], column: value} for n, value in enumerate(values)]
+    scores = [{"id": 0, "step_scores": [0.9, 0.95]}, {"id": 1, "step_scores": [0.6, 0.1]}]
+    files = write_jsonl(Path("rows.jsonl"), rows), write_jsonl(Path("scores.jsonl"), scores)
+    result = cli("score", *files, "--fit-threshold")
+    assert json.loads(result.out)["fitted_threshold"] == pytest.approx(wanted)
+    assert ("outcomes alone" in result.err) == (column == "correct")
+    write_jsonl(Path("scores.jsonl"), [scores[0], {"id": 1, "step_scores": [0.1]}])
+    assert "--all-steps" in cli("score", *files, "--fit-threshold", code=2).err
+
+
+def test_a_seed_may_change_the_training_and_leave_the_labels(cli, small_run):
+    for settings in (["seed=0"], ["seed=1", "data.seed=0"], ["seed=1"]):
+        cli("data", *small_run, "data.label_count=6", *settings)
+    first, held, drawn = stored("run/data/*/train.jsonl")
+    assert first == held != drawn
 
 
 PLAN = """
