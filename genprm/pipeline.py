@@ -52,11 +52,12 @@ def make_stages(
         if has_work and not checked:
             check_ahead(run, stage, stages)
             checked = True
+        # Before long work, so that an interrupted run knows its settings.
+        if remembered and (run.data.exists or run.scout):
+            remember(run.out, run.recipe)
         if has_work and stage == "data" and run.scout:
             progress.note("A first judge is trained, to choose the rest of the labels.")
             make_stages(run.scout, STAGES[:3])
-        if remembered and run.data.exists:  # before long work, so that an interrupted run knows its settings
-            remember(run.out, run.recipe)
         if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
             in_child(MAKE[stage], run, stage)  # to free the GPU for the next; training has its own processes anyway
         elif has_work or stage == "teacher":  # whose filters have a folder of their own

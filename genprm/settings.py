@@ -3,11 +3,21 @@
 import json
 import re
 from collections import ChainMap
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from genprm import registry
 from genprm.records import STEPS, Json
@@ -23,6 +33,7 @@ Share = Annotated[float, Field(gt=0, le=1, strict=True)]
 Weight = Annotated[float, Field(ge=0, le=1, strict=True)]
 Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], Listed]
+_Clearable = BeforeValidator(lambda value: None if value == "" else value)  # for a plan, since TOML has no null
 ToolName = Literal["none", "calculator", "python"]
 
 
@@ -57,6 +68,13 @@ def _role_or_spec(name: str) -> str:
     if name not in (*ROLES, "calculator") and not re.search("[:/]", name):
         raise ValueError(f"it must be one of {', '.join(ROLES)}, or a judge's SPEC (a folder here as ./NAME)")
     return name
+
+
+def _plateau_or_flag(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValidationError:  # which would name each side of the union
+        raise ValueError("it must be true, false or plateau") from None
 
 
 def _codec(name: str) -> str:
@@ -302,7 +320,8 @@ class Eval(Judging):
     baselines: Annotated[list[Annotated[str, AfterValidator(_role_or_spec)]], Listed] = list(ROLES)
     aggregate: Literal["min", "last", "mean", "product"] = "min"
     target_fpr: Share | None = None
-    tune_threshold: Literal["plateau"] | bool = False
+    tune_threshold: Annotated[Literal["plateau"] | bool, WrapValidator(_plateau_or_flag)] = False
+    threshold: Annotated[Share | None, _Clearable] = None
     sets: Names = []
     scale_votes: list[Count] = []
     scale_rechecks: list[Count] = []

@@ -41,6 +41,12 @@ def ablate(run: Run) -> None:
         _check_lever(lever, arms, cells)
     if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
+    for cell in cells:
+        if cell.candidates[0][1].active.candidates and (settings.equal_kept or len(cell.candidates) > 1):
+            raise GenprmError(
+                f"The cell '{cell.name}' chooses its labels, and would choose and pay again for each trial of "
+                "ablate.tune or ablate.equal_kept. Leave those out for it."
+            )
     check_metric("ablate.metric", settings.metric)
     check_metric("ablate.tune_metric", settings.tune_metric)
     if settings.jobs > 1:
@@ -175,9 +181,10 @@ def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
     facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
     data = run.data.manifest
-    validates = tuned or metrics.get("threshold_fit")
-    facts["validation_labels"] = data["sets"]["validation"]["solutions"] if validates else 0
-    facts["labels"] = facts["validation_labels"] + (facts["labels_consulted"] if _reads_labels(run) else 0)
+    facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
+    facts["labels"] = facts["labels_consulted"] if _reads_labels(run) else 0
+    if tuned or metrics.get("threshold_fit"):
+        facts["labels"] += facts["validation_labels"]
     if run.task.has_steps and run.recipe.teacher.model not in GIVEN:
         facts |= kept_precision(run.filter.manifest["funnel"])
     facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}

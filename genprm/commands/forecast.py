@@ -138,15 +138,17 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         plan, remote = Plan(recipe), parse_spec(recipe.policy.model).scheme == "openai"
         sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
         step = "x" * round(3.5 * min(_SOLUTION_TOKENS, recipe.policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
-        samples: list[Guess] = []
-        for name, own in {"train": plan.train(), **plan.sets}.items():
-            slots, stride = _spread(own, sizes[name], most)
+        splits = {name: _spread(own, sizes[name], most) for name, own in {"train": plan.train(), **plan.sets}.items()}
+        for name, (slots, stride) in splits.items():
             sets[name] = [replace(slot.row, steps=slot.row.steps or (step,) * _STEPS) for slot in slots], stride
-            for slot in slots:
-                if slot.sample is not None:
-                    samples.append(
-                        (policy_request(recipe.policy, slot.row, slot.sample, remote), _SOLUTION_TOKENS, stride)
-                    )
+        if run.scout:  # the policy writes every candidate
+            splits["train"] = _spread(plan.to_choose_from(), plan.counts["candidates"], most)
+        samples = [
+            (policy_request(recipe.policy, slot.row, slot.sample, remote), _SOLUTION_TOKENS, stride)
+            for slots, stride in splits.values()
+            for slot in slots
+            if slot.sample is not None
+        ]
         if samples and "data" in stages:
             rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: samples)
         if recipe.labels.rule != "none" and "data" in stages:
@@ -157,6 +159,8 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
         if "teacher" in stages:
             rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
+        elif "data" in stages and run.scout and not run.data.exists:
+            rows |= _estimates(run.scout, ["teacher"], most)[1]
         if "eval" in stages and "teacher" in recipe.eval.baselines:
             held = [own for name, own in sets.items() if name not in ("train", "validation")]
             rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))

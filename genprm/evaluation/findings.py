@@ -30,6 +30,7 @@ def _cells(point: Json, metric: str) -> dict[str, str]:
     return {
         "": point["line"],
         "labels": str(labels_of(point)),
+        "solutions": str(point["labels_consulted"]),
         "kept": str(point["labels_kept"]),
         "fit the outcome": _share(point, "outcome_precision"),
         "fit the steps": _share(point, "step_precision"),
@@ -44,6 +45,8 @@ def _cells(point: Json, metric: str) -> dict[str, str]:
 def _curve_table(curve: Json) -> Json:
     rows = [_cells(point, curve["metric"]) for point in curve["points"]]
     header = [name for name in rows[0] if name == curve["metric"] or any(row[name] != "–" for row in rows)]
+    if all(row["solutions"] == row["labels"] for row in rows):
+        header.remove("solutions")
     notes = [note for point in curve["points"] for note in _notes(point)]
     validation = max(point["validation_labels"] for point in curve["points"])
     if validation:
@@ -75,9 +78,11 @@ def _may_be_blind(point: Json) -> bool:
     return point.get("over_blind") is not None and point["over_blind_interval"][0] <= 0
 
 
-def _claim(point: Json, margin: float) -> str | None:
+def _claim(point: Json, metric: str, margin: float) -> str | None:
     """To draw level with the reference counts only for a judge that knows something."""
-    low = point["gain_interval"][0]
+    low, high = point["gain_interval"]
+    if metric.endswith(("false_positive_rate", "calibration_error")):  # less is better
+        low = -high
     if _may_be_blind(point) or low <= -margin:
         return None
     standing = "beats it" if low > 0 else f"is at most {100 * margin:g} points behind it"
@@ -89,7 +94,7 @@ def conclusion(curve: Json) -> str:
     claims: dict[str, str | None] = {}
     for point in curve["points"]:
         if point.get("gain") is not None and not claims.get(point["line"]):
-            claims[point["line"]] = _claim(point, curve.get("margin", 0.0))
+            claims[point["line"]] = _claim(point, curve["metric"], curve.get("margin", 0.0))
     if not claims:
         return f"Nothing could be paired with the reference, {curve['reference']}."
     supported, others = list(filter(None, claims.values())), [line for line in claims if not claims[line]]
@@ -116,7 +121,7 @@ def _lever_table(curves: Sequence[Json]) -> Json:
         for curve, effect in zip(curves, found, strict=True):
             low, high = effect.get("effect_interval") or (0, 0)
             if low > 0 or high < 0:
-                clear.append(f"'{lever}' {'helps' if low > 0 else 'hurts'} on {short_name(curve['set'])}")
+                clear.append(f"'{lever}' {'raises' if low > 0 else 'lowers'} it on {short_name(curve['set'])}")
     note = f"Intervals that leave out 0: {'; '.join(clear)}." if clear else "Every interval holds 0."
     return {
         "title": "What each lever adds (points, paired 95% intervals over problems)",

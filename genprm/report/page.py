@@ -69,6 +69,8 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
 def _ablation_charts(curve: Json) -> Iterator[Json]:
     points = [point for point in curve["points"] if point["value"] is not None]
     axes = {"labels": list(map(labels_of, points)), "teacher tokens": [point["teacher_tokens"] for point in points]}
+    if len({(point["line"], labels_of(point)) for point in points}) < len(points):  # a line that reads no labels
+        axes["solutions"] = [point["labels_consulted"] for point in points]
     for axis, places in axes.items():
         lines: dict[str, list[list[float]]] = {}
         for place, point in zip(places, points, strict=True):
@@ -77,7 +79,7 @@ def _ablation_charts(curve: Json) -> Iterator[Json]:
         if any(places):
             title = f"{curve['metric']} on {short_name(curve['set'])} (%, with 95% intervals)"
             level = ("blind guess", 100 * curve["blind"]) if curve.get("blind") else None
-            yield line_chart(title, axis, lines, axis == "labels" and all(places), level)
+            yield line_chart(title, axis, lines, axis != "teacher tokens" and all(places), level)
 
 
 def _scaling_chart(name: str, judges: Json) -> Json:

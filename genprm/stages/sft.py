@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,6 +14,7 @@ from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
+from genprm.records import CORRECTED, Solution
 from genprm.report.publishing import check_room, publish
 from genprm.stages.run import Run
 from genprm.store.folders import pairs_in, read_rows, replacing, solutions_in, write_rows
@@ -43,7 +46,7 @@ def make_sft(run: Run) -> None:
     launch(folder.path, run.student.name, objective)
     _write_card(run, maker)
     if objective.learns_again:
-        second = objective.second_round(folder.path / "judge", solutions_in(run.set_file("train")), maker)
+        second = objective.second_round(folder.path / "judge", _labelled(run), maker)
         if second:
             launch(folder.path, run.student.name, second)
             _write_card(run, maker)
@@ -56,6 +59,14 @@ def make_sft(run: Run) -> None:
         **json.loads((folder.path / "training.json").read_text()),
     )
     _remove_checkpoints(folder.path / "checkpoints")
+
+
+def _labelled(run: Run) -> Iterator[Solution]:
+    """All the training solutions. A person's correction counts as the label."""
+    kept = pairs_in(run.filter.path / "kept.jsonl")
+    corrected = {solution.id: critique.first_error for solution, critique in kept if critique.detail == CORRECTED}
+    for solution in solutions_in(run.set_file("train")):
+        yield replace(solution, first_error=corrected.get(solution.id, solution.first_error))
 
 
 def _write_card(run: Run, maker: RowMaker) -> None:

@@ -13,6 +13,8 @@ from genprm.store.folders import solutions_in, writing_rows
 
 def doubt(critique: Critique) -> float:
     """From 0 to 1/2, of the least certain step up to the first error, as in ActPRM. A failure is pure doubt."""
+    if critique.status == "too_long":  # the student could not learn from it either
+        return 0.0
     if critique.status != "ok":
         return 0.5
     return max(min(step.score, 1 - step.score) for step in critique.steps if step.score is not None)

@@ -159,5 +159,7 @@ class Job:
     def finish(self) -> None:
         gpu = torch.cuda.max_memory_allocated() / 1e9 if self.device == "cuda" else None
         if self.leads:
-            spent = {"seconds": progress.seconds_tracked(), "gpu_memory_gb": gpu}
+            # After an earlier round, `facts` holds what that one took.
+            seconds = self.facts.get("seconds", 0) + progress.seconds_tracked()
+            spent = {"seconds": seconds, "gpu_memory_gb": gpu and max(gpu, self.facts.get("gpu_memory_gb") or 0)}
             write_json(self.folder / "training.json", self.facts | spent)

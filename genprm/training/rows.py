@@ -33,7 +33,7 @@ class RowMaker:
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
             row = self._row(solution, critique)
-            if self.fits(len(row["input_ids"]), solution):
+            if self._fits(len(row["input_ids"]), solution):
                 runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
@@ -61,18 +61,21 @@ class RowMaker:
 
     def prompt(self, solution: Solution, messages: Sequence[Message], counted: bool = True) -> list[int] | None:
         ids = self.encoder.prompt(messages)
-        return ids if (self.fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
+        return ids if (self._fits(len(ids), solution) if counted else len(ids) <= self.max_length) else None
 
-    def fits(self, length: int, *sources: Solution) -> bool:
+    def _fits(self, length: int, *sources: Solution) -> bool:
         self.shortest = min(self.shortest, length)
         if length > self.max_length:
             self.too_long += 1
             return False
         self.rows += 1
         self.tokens += length
+        self.learns_from(*sources)
+        return True
+
+    def learns_from(self, *sources: Solution) -> None:
         self.problems.update(problem_key(solution.problem) for solution in sources)
         self.labelled.update(solution.id for solution in sources)
-        return True
 
 
 def prefixes(solution: Solution, critique: Critique) -> Iterator[tuple[Solution, bool]]:

@@ -13,9 +13,11 @@ from safetensors.numpy import load_file, save_file
 
 from genprm import models
 from genprm.evaluation.findings import conclusion
+from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
 from genprm.filters import Drop, reasons
 from genprm.metrics.plateau import fit_plateau
+from genprm.recipes import load_recipe
 from genprm.records import StepCritique, conclude
 from genprm.settings import Filter
 from genprm.training.active import doubt
@@ -79,6 +81,7 @@ def test_a_head_learns_from_outcomes_alone(cli, small_run):
         (["active.candidates=20"], "needs a budget"),
         (["active.candidates=8", "data.label_count=8"], "nothing to choose: 8 labels, and 8 candidates"),
         (["active.candidates=20", "data.label_count=8", "data.balance=true"], "leave out data.balance"),
+        (["eval.tune_threshold=plato"], "eval.tune_threshold: it must be true, false or plateau, not 'plato'"),
         (["eval.tune_threshold=plateau"], "data.validation_problems"),
     ],
 )
@@ -131,7 +134,7 @@ def test_dpo_moves_toward_the_critiques_that_fit_the_label(cli, small_run, tiny,
         slipped = int(text.split("What is ")[1].split()[0]) % 2
         verdicts = encoder.decode([token for token in pair["chosen"]["labels"] if token >= 0])
         assert verdicts.startswith("wrong") if slipped else "wrong" not in verdicts
-    losses = [loss for step, loss in json.loads((path.parent / "manifest.json").read_text())["loss"] if step > 16]
+    losses = [loss for _, loss in json.loads((path.parent / "manifest.json").read_text())["dpo_loss"]]
     assert losses[0] == pytest.approx(np.log(2), abs=0.01) and np.mean(losses[-4:]) < losses[0]
 
 
@@ -260,4 +263,24 @@ def test_a_lever_is_checked_before_any_work(cli, small_run, arms, message):
 def test_the_conclusion_goes_by_the_low_end_of_the_interval(gain, over_blind, words):
     point = {"line": "few", "labels_consulted": 158, "validation_labels": 150, "gain": 0.1, "over_blind": 0.2}
     point |= {"gain_interval": [gain, 0.3], "over_blind_interval": [over_blind, 0.3]}
-    assert words in conclusion({"reference": "many", "margin": 0.05, "points": [point]})
+    assert words in conclusion({"reference": "many", "metric": "f1", "margin": 0.05, "points": [point]})
+
+
+def test_fewer_false_passes_beat_the_reference():
+    point = {"line": "few", "labels": 8, "gain": -0.2, "gain_interval": [-0.3, -0.1]}
+    point |= {"labels_consulted": 8, "validation_labels": 0}
+    assert "beats it" in conclusion({"reference": "many", "metric": "false_positive_rate", "points": [point]})
+
+
+def test_the_plan_of_the_levers_fits_the_recipe_that_it_is_for():
+    cells = cells_of(load_recipe("distil", plan="levers"))
+    assert {recipe.eval.threshold for cell in cells for _, recipe in cell.candidates} == {None}
+
+
+def test_a_choice_of_labels_is_forecast_and_is_not_made_again_for_each_trial(cli, small_run, endpoint):
+    write_jsonl(Path("problems.jsonl"), [{"problem": f"What is {n} plus 7?", "answer": n + 7} for n in range(40)])
+    settings = ["data.source=problems.jsonl", "data.test_problems=0", "data.label_count=8", "active.candidates=30"]
+    settings += [f"policy.model={endpoint.spec}", f"teacher.model={endpoint.spec}", "teacher.ask=whole"]
+    forecast = json.loads(cli("data", *small_run, *settings, "--dry-run").out)
+    assert (forecast["policy"]["requests"], forecast["teacher"]["requests"]) == (30, 4)
+    assert "pay again" in cli("ablate", *small_run, *settings, "ablate.equal_kept=true", code=2).err

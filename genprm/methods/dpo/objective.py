@@ -60,8 +60,10 @@ class OwnCritiques(Objective):
                 own = answer_of(calls[0].reply) if self.recipe.sft.solve_first else None
                 side = "chosen" if agrees(solution, critique) else "rejected"
                 sides.setdefault(side, maker.tokens_of(solution, critique, own))
-        longest = max((len(row["input_ids"]) for row in sides.values()), default=0)
-        return sides if len(sides) == 2 and maker.fits(longest, sampled[0][0]) else None
+        if len(sides) < 2 or any(len(row["input_ids"]) > maker.max_length for row in sides.values()):
+            return None
+        maker.learns_from(sampled[0][0])
+        return sides
 
     def facts(self, manifest: Json) -> Json:
         return {"dpo_pairs": manifest.get("dpo_pairs", 0)}

@@ -52,5 +52,7 @@ def fit_dpo(job: Job) -> Any:
         train_dataset=Dataset.from_list(pairs),
         processing_class=models.load_encoder(job.base, job.settings.template_args).tokenizer,
     )
+    first = list(job.facts["loss"])
     job.fit(trainer, "DPO")
+    job.facts |= {"loss": first, "dpo_loss": job.facts["loss"][len(first) :]}  # the two are of different kinds
     return model

@@ -24,7 +24,7 @@ class MarkedRows(RowMaker):
 
     def pair(self, pair: Pair, lookahead: bool = False) -> Json | None:
         right, wrong = (self.encoder.marked(self.style.ask(side))[0] for side in pair)
-        if not self.fits(max(len(right), len(wrong)), *pair):
+        if not self._fits(max(len(right), len(wrong)), *pair):
             return None
         self.trained_tokens += 2
         return {"right": right, "wrong": wrong, "lookahead": lookahead}
