@@ -91,6 +91,8 @@ def _claim(point: Json, metric: str, margin: float) -> str | None:
 
 def conclusion(curve: Json) -> str:
     """For each line, its fewest labels that match or beat the reference, by the low end of the paired interval."""
+    if all(map(_may_be_blind, curve["points"])):
+        return "No judge is clearly better than a blind guess, so this run supports no claim about labels or levers."
     claims: dict[str, str | None] = {}
     for point in curve["points"]:
         if point.get("gain") is not None and not claims.get(point["line"]):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from genprm.records import Json
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 460, 250, 44, 14, 12, 40
-_BAR = 8  # from one bar to the next
+_BAR, _LABEL = 8, 36  # from one to the next
 Lines = Mapping[str, Sequence[Sequence[float]]]  # a point is x and y, and perhaps the ends of a bar
 
 
@@ -16,6 +16,15 @@ def _ticks(low: float, high: float) -> list[float]:
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first = math.floor(low / step + 1e-9)
     return [count * step for count in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
+
+
+def _spaced(ticks: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
+    """Without the labels that would run into another. The two ends stay."""
+    kept = [ticks[0]]
+    for tick in ticks[1:-1]:
+        if min(tick[0] - kept[-1][0], ticks[-1][0] - tick[0]) >= _LABEL:
+            kept.append(tick)
+    return [*kept, ticks[-1]]
 
 
 def _shifts(places: Mapping[str, Sequence[float]]) -> dict[tuple[str, float], float]:
@@ -57,7 +66,7 @@ def line_chart(
         "title": title,
         "x_label": x_label,
         "size": (WIDTH, HEIGHT),
-        "x_ticks": [(x_of(x), f"{x:g}") for x in x_ticks],
+        "x_ticks": _spaced([(x_of(x), f"{x:g}") for x in x_ticks]),
         "y_ticks": [(y_of(y), f"{y:g}") for y in y_ticks],
         "dots": max(map(len, lines.values())) <= 12,
         "lines": [(name, [(x, y) for x, y, *_ in line]) for name, line in placed.items()],

@@ -257,7 +257,7 @@ def test_a_lever_is_checked_before_any_work(cli, small_run, arms, message):
         (0.01, 0.1, "supports that few with 308 labels beats it."),
         (-0.04, 0.1, "supports that few with 308 labels is at most 5 points behind it."),
         (-0.06, 0.1, "does not support that any other judge matches it."),
-        (0.01, -0.01, "does not support that any other judge matches it; 1 of its 1 judges may be no better"),
+        (0.01, -0.01, "No judge is clearly better than a blind guess"),
     ],
 )
 def test_the_conclusion_goes_by_the_low_end_of_the_interval(gain, over_blind, words):
