@@ -58,6 +58,7 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
         if name.endswith(".json"):  # a run's own settings, which are small already
             small = []
         small += ["data.validation_problems=4"] * any("validation_problems" in each for each in overrides)
+        small += ["data.label_count=24"] * any("active.candidates" in each for each in overrides)
         sources = [each for each in overrides if each.startswith("data.source")]
         return load(name, [*overrides, *small, *sources], plan)
 

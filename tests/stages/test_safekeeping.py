@@ -65,7 +65,7 @@ def test_an_ablation_stays_out_of_the_report_on_other_data(cli, small_run, train
     for source, shown in (("sums.jsonl", True), (write_jsonl(tmp_path / "other.jsonl", sums(20)), False)):
         for stage in ("data", "teacher", "report"):
             cli(stage, *small_run, f"data.source={source}")
-        assert ("labels consulted</text>" in Path("run/report.html").read_text()) == shown
+        assert (">labels</text>" in Path("run/report.html").read_text()) == shown
 
 
 def test_a_run_that_compares_responses_exports_no_step_labels(cli, tiny):
