@@ -19,6 +19,10 @@ def has_avx2() -> bool:
     return bool(torch.cpu._is_avx2_supported())
 
 
+def has_avx512() -> bool:
+    return bool(torch.cpu._is_avx512_supported())
+
+
 def has_int8() -> bool:
     return bool(torch.backends.mkldnn.is_available()) and has_avx2()
 
@@ -35,11 +39,32 @@ def packed_product(layer: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Ten
 
 def int8_product(weights: torch.Tensor, scales: torch.Tensor, zero: int) -> Callable[..., torch.Tensor]:
     """From unsigned 8-bit inputs, in which `zero` stands for 0, to outputs of a floating type."""
+    if not has_avx512():
+        return _int8_convolution(weights, scales, zero)
     packed = torch.ops.onednn.qlinear_prepack(weights, [64, weights.shape[1]])
     zeros = torch.zeros(len(weights), dtype=torch.long)
     return lambda inputs, dtype: torch.ops.onednn.qlinear_pointwise(
         inputs, 1.0, zero, packed, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
     )
+
+
+def _int8_convolution(weights: torch.Tensor, scales: torch.Tensor, zero: int) -> Callable[..., torch.Tensor]:
+    """The same product, as a 1x1 convolution over a picture that has a pixel for each row.
+
+    With AVX2 alone, oneDNN's product lays the weights out anew at every call, which takes as long as 18 rows do.
+    Its convolution keeps them laid out.
+    """
+    geometry = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation, groups
+    usual_shape = [1, weights.shape[1], 1, 64]
+    packed = torch.ops.onednn.qconv_prepack(weights[:, :, None, None], scales, 1.0, zero, *geometry, usual_shape)
+    zeros, convolve = torch.zeros(len(weights), dtype=torch.long), torch.ops.onednn.qconv_pointwise.default
+
+    def product(inputs: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        picture = inputs[None, None].permute(0, 3, 1, 2)
+        outputs = convolve(picture, 1.0, zero, packed, scales, zeros, None, *geometry, 1.0, 0, dtype, "none", [], "")
+        return outputs.permute(0, 2, 3, 1)[0, 0]
+
+    return product
 
 
 def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: bool) -> None:

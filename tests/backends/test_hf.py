@@ -177,6 +177,21 @@ def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(ti
     torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)
 
 
+def test_a_large_model_that_lengthens_its_slots_keeps_only_what_they_hold(tiny):
+    model = models.load_model(tiny(), "float32").eval()
+    rows = {0: list(range(300)), 1: list(range(500, 800)), 2: [5, 6]}
+    wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in rows.values()]
+    slots = slots_for(model, 8, 8 * 333 * 256, large=True)
+    slots.fit(200, set())
+    with torch.inference_mode():
+        slots.forward(rows, dict.fromkeys(rows, 0))
+        assert slots.fit(600, set(rows)) == 4
+        written = slots._layers[0].any(-1).sum(-1)
+        assert written[0, :, 0].tolist() == [300, 300, 2, 0]
+        found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
+    torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["llama", "gpt_neox"])
 def test_a_start_that_all_share_is_read_from_one_slot_and_changes_no_logit(tiny, family):
     model, start = models.load_model(tiny(family), "float32").eval(), list(range(3, 43))

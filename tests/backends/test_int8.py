@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import genprm
-from genprm import models
+from genprm import models, torch_hooks
 from genprm.backends.engine import int8
 from genprm.backends.spec import open_client, parse_spec
 from genprm.settings import Engine
@@ -22,6 +22,23 @@ def test_products_are_close_and_do_not_depend_on_the_batch(width):
     rounded = layer(inputs)
     assert ((rounded - exact).norm(dim=-1) / exact.norm(dim=-1)).max() < 0.02
     assert torch.allclose(layer(inputs[1, 2:3]), rounded[1, 2:3], atol=1e-5)
+
+
+@needs_int8
+@pytest.mark.parametrize("shape", [(1, 1), (5, 7), (1500, 96), (64, 1000)])
+def test_both_kernels_give_the_exact_product_for_any_number_of_rows(shape, monkeypatch):
+    torch.manual_seed(0)
+    weights, scales = torch.randint(-64, 65, shape, dtype=torch.int8), torch.rand(shape[0])
+    weights[0] = 64  # with a row of 255, the nearest that a sum comes to overflowing
+    for wide in (False, True):
+        monkeypatch.setattr(torch_hooks, "has_avx512", lambda wide=wide: wide)
+        product = torch_hooks.int8_product(weights, scales, 128)
+        for rows in (1, 2, 13, 200):
+            inputs = torch.randint(256, (rows, shape[1]), dtype=torch.uint8)
+            inputs[0] = 255
+            torch.testing.assert_close(
+                product(inputs, torch.float32), (inputs.float() - 128) @ weights.float().T * scales
+            )
 
 
 @needs_int8

@@ -225,7 +225,11 @@ def _int8_batch(name: str) -> int:
     """A small model's products need many rows to be efficient, and a large model's caches limit its memory."""
     config = json.loads(models.config_file(name).read_bytes())
     parameters = 12 * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2  # roughly
-    return 128 if 0 < parameters < _LARGE else 40
+    if 0 < parameters < _LARGE:
+        return 128
+    if torch_hooks.has_avx512():
+        return 40
+    return min(40, max(12, 6 * torch.get_num_threads()))  # with AVX2 alone, six rows keep a core busy
 
 
 def _goes_on_from(held: list[int], prompt: list[int]) -> bool:

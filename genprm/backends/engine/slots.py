@@ -112,15 +112,19 @@ class PackedSlots(SeparateSlots):
                 return min(slots, self._layers[0].shape[1])
             self.room = room
             self.tokens = [ids[:room] if slot < slots else [] for slot, ids in enumerate(self.tokens)]
-            used = max((slot + 1 for slot, ids in enumerate(self.tokens) if ids), default=0)
-            size = 2 * slots * self._heads * room * self._width
-            for index, old in enumerate(self._layers):
-                kept = old[:, :used, :, : max(map(len, self.tokens))].clone()
-                if size > len(self._pools[index]):
-                    self._pools[index] = self._zeros(index, max(self._budget if self._on_cpu else 0, slots * room))
-                self._layers[index] = self._pools[index][:size].view(2, slots, self._heads, room, self._width)
-                self._layers[index][:, :used, :, : kept.shape[3]] = kept
+            self._lay_out(slots, room)
         return slots
+
+    def _lay_out(self, slots: int, room: int) -> None:
+        """Move what the slots hold to their new places. A large model takes fresh pages, so that the old ones go."""
+        size = 2 * slots * self._heads * room * self._width
+        for index, old in enumerate(self._layers):
+            kept = {slot: old[:, slot, :, : len(ids)].clone() for slot, ids in enumerate(self.tokens) if ids}
+            if self._large or size > len(self._pools[index]):
+                self._pools[index] = self._zeros(index, max(self._budget if self._on_cpu else 0, slots * room))
+            self._layers[index] = self._pools[index][:size].view(2, slots, self._heads, room, self._width)
+            for slot, held in kept.items():
+                self._layers[index][:, slot, :, : held.shape[2]] = held
 
     def reuse(self, slot: int, source: int, length: int) -> None:
         if self._large and (slot != source or 2 * length < len(self.tokens[slot])):
