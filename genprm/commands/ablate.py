@@ -182,7 +182,8 @@ def _outcome(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
     data = run.data.manifest
     facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
-    facts["labels"] = facts["labels_consulted"] if _reads_labels(run) else 0
+    facts["validation_labels"] += data["counts"].get("validation_passed_over", 0)
+    facts["labels"] = facts["labels_consulted"] + data["counts"].get("passed_over", 0) if _reads_labels(run) else 0
     if tuned or metrics.get("threshold_fit"):
         facts["labels"] += facts["validation_labels"]
     if run.task.has_steps and run.recipe.teacher.model not in GIVEN:

@@ -139,12 +139,21 @@ class Plan:
         # Drawn by hash, since files are often sorted by outcome.
         draws = [sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots)]
         plain = [slot for own in draws for slot in islice(own, data.test_samples)]
-        if not balance:
-            return plain
-        with Grader(data.grader) as grader:
-            pairs = [pair for own in draws for pair in _opposites(own, grader)[: max(1, data.test_samples // 2)]]
+        return self._balanced(draws, plain) if balance else plain
+
+    def _balanced(self, draws: list[list[Slot]], plain: list[Slot]) -> list[Slot]:
+        """Right and wrong solutions in pairs, from each problem's draw."""
+        wanted = max(1, self.recipe.data.test_samples // 2)
+        pairs, read = [], 0
+        with Grader(self.recipe.data.grader) as grader:
+            for own in draws:
+                found = _opposites(own, grader)[:wanted]
+                pairs += found
+                read += 1 + max(map(own.index, found[-1])) if len(found) == wanted else len(own)
             pairs = pairs or _opposites(plain, grader)  # where no problem has both kinds
-        return [slot for pair in pairs for slot in pair] or plain
+        chosen = [slot for pair in pairs for slot in pair] or plain
+        self.counts["validation_passed_over"] = read - len(chosen)
+        return chosen
 
     def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
         sampled = Tally()
@@ -191,6 +200,9 @@ class Plan:
         for place, number in enumerate(islice(order, wanted or size)):
             self._marks[number] = _CHOSEN if place < size else _FURTHER
         self.counts.update(pool=count, chosen=size)
+        if data.balance:  # whoever labels the seeded order from its start gets this far before the draw is full
+            read = max(place for place, number in enumerate(pool.numbers(), 1) if self._marks[number])
+            self.counts["passed_over"] = read - size
         if wanted:
             self.counts.update(candidates=min(wanted, usable))
 

@@ -33,6 +33,9 @@ def show_data(run: Run) -> None:
     ]
     progress.table("Data", ["", "solutions", "right", "wrong", "ungraded"], rows)
     progress.note(f"Labels consulted: {counts['labels_consulted']} of a pool of {counts['pool']}.")
+    passed_over = counts.get("passed_over", 0) + counts.get("validation_passed_over", 0)
+    if passed_over:
+        progress.note(f"To find as many wrong solutions as right ones took {passed_over} more labels.")
     for name in _LEFT_OUT:
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")

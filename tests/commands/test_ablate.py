@@ -168,6 +168,26 @@ def test_half_of_a_balanced_draw_is_wrong_at_every_size(cli, small_run, tmp_path
     assert all(row in large for row in small)
 
 
+def test_a_balanced_draw_counts_the_labels_that_it_passes_over(small_run):
+    rows = [{"problem": f"Problem {n}", "solution": "Try.", "correct": n % 7 > 0} for n in range(140)]
+    settings = [*small_run[1:-2], f"data.source={write_jsonl(Path('rows.jsonl'), rows)}", "data.test_problems=0"]
+
+    def plan(count, balance):
+        return Plan(load_recipe("smoke", [*settings, f"data.label_count={count}", f"data.balance={balance}"]))
+
+    read = 10 + plan(10, "true").counts["passed_over"]
+    wrong = [sum(not slot.row.correct for slot in plan(count, "false").train()) for count in (read - 1, read)]
+    assert wrong == [4, 5]  # a plain draw of that size is the first that holds them all
+
+
+def test_a_problem_with_no_wrong_solution_costs_a_balanced_validation_split_all_its_labels(small_run):
+    rows = [{"problem": "Easy", "solution": f"Try {k}.", "correct": True} for k in range(9)]
+    rows += [{"problem": "Hard", "solution": f"Try {k}.", "correct": k > 0} for k in range(2)]
+    held = [f"data.validation_source={write_jsonl(Path('held.jsonl'), rows)}", "data.validation_problems=2"]
+    plan = Plan(load_recipe("smoke", [*small_run[1:-2], *held, "data.balance=true"]))
+    assert (len(plan.sets["validation"]), plan.counts["validation_passed_over"]) == (2, 9)
+
+
 def test_a_balanced_validation_split_is_half_wrong_in_every_problem(cli, small_run, tmp_path):
     """Or tuning would reward a judge that passes everything."""
     rows = [
