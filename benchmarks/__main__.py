@@ -11,8 +11,9 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import Options
-from genprm import host, models
 from genprm.errors import GenprmError, explained, suggest
+from genprm.models import loading
+from genprm.runtime import host
 
 NAMES: tuple[str, ...] = ("startup", "judging", "limit", "votes", "teacher", "training", "scale", "serving")
 NAMES += ("large", "large_training", "first_run")
@@ -21,7 +22,7 @@ NAMES += ("large", "large_training", "first_run")
 def hardware() -> str:
     import torch
 
-    device, dtype = models.placement()
+    device, dtype = loading.placement()
     name = torch.cuda.get_device_name() if device == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return f"{name or platform.machine()}, {os.cpu_count()} cores, {dtype}"
 

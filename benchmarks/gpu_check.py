@@ -14,11 +14,12 @@ from statistics import fmean
 from benchmarks.__main__ import hardware
 from benchmarks.harness import Json, side
 from benchmarks.judging import VLLM_ON_CPU, python_with_vllm
-from genprm import host, models, progress
+from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError, explained, first_line
-from genprm.pipeline import run_stages
-from genprm.recipes import load_recipe
-from genprm.stages.run import Run
+from genprm.models import loading
+from genprm.pipeline.run import Run
+from genprm.pipeline.stages import run_stages
+from genprm.runtime import host, progress
 from genprm.store.folders import write_json
 
 _SETTINGS = ["data.label_count=", "data.test_problems=12", "sft.dtype=bfloat16", "sft.epochs=3", "sft.processes=1"]
@@ -109,7 +110,7 @@ def main() -> None:
     host.own_process()
     if given.cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif models.placement()[0] != "cuda":
+    elif loading.placement()[0] != "cuda":
         raise GenprmError("PyTorch sees no GPU here, so there is nothing to check.")
     folder = given.out.resolve() / time.strftime("%Y%m%d-%H%M%S")  # a new one, or finished stages would be skipped
     result = check(folder, given.overrides)

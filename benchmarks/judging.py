@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skipped
-from genprm import loop, models, progress
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.backends.vllm_engine import lora_rank
 from genprm.commands.export import merge_judge
+from genprm.config.settings import Engine, Judging, Reading
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge
+from genprm.models import loading
 from genprm.records import Critique, Solution, first_false
-from genprm.settings import Engine, Judging, Reading
+from genprm.runtime import loop, progress
 from genprm.sources.reader import Reader
 from genprm.store.folders import read_rows, write_rows
 
@@ -38,7 +39,7 @@ def rows_of(run: Path, source: str | None, count: int) -> list[Solution]:
 
 
 def _vllm_arguments() -> Json:
-    return {"max_model_len": 4096, "enforce_eager": models.placement()[0] == "cpu"}
+    return {"max_model_len": 4096, "enforce_eager": loading.placement()[0] == "cpu"}
 
 
 def timed(judge: Judge, solutions: list[Solution], singly: bool = False) -> Json:
@@ -72,7 +73,7 @@ def timed(judge: Judge, solutions: list[Solution], singly: bool = False) -> Json
 
 def _timed(job: Json, name: str, scheme: str = "hf") -> Json:
     arguments = _vllm_arguments() if scheme == "vllm" else {}
-    settings = Judging.model_validate({"dtype": models.placement()[1], "engine_args": arguments})
+    settings = Judging.model_validate({"dtype": loading.placement()[1], "engine_args": arguments})
     solutions = list(map(Solution.from_dict, read_rows(Path(job["rows"]))))
     with open_judge(f"{scheme}:{job['model']}", settings) as judge:
         if name == "published":
@@ -110,7 +111,7 @@ def raw_vllm(job: Json) -> Json:
         arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(folder)}
         lora = LoRARequest("judge", 1, str(folder))
     weights = str(folder) if card.merged else card.base_model
-    engine = LLM(weights, dtype=models.placement()[1], enable_prefix_caching=True, **arguments)
+    engine = LLM(weights, dtype=loading.placement()[1], enable_prefix_caching=True, **arguments)
     generate = partial(engine.generate, use_tqdm=False, lora_request=lora)
     generate("To warm up.", SamplingParams(max_tokens=8))
     calls = list(read_rows(Path(job["rows"]).with_name("vllm.jsonl")))
@@ -124,7 +125,7 @@ def python_with_vllm() -> Path | None:
     if find_spec("vllm"):
         return Path(sys.executable)
     python = ROOT / ".venv-engines/bin/python"  # a build for the CPU, from `make peers`
-    return python if python.exists() and models.placement()[0] == "cpu" else None
+    return python if python.exists() and loading.placement()[0] == "cpu" else None
 
 
 def prepare(options: Options) -> tuple[list[Solution], Json]:
@@ -166,7 +167,7 @@ def measure(options: Options) -> list[Row]:
             same / len(pairs) >= 0.98,
         ),
     ]
-    on_cpu, python = models.placement()[0] == "cpu", python_with_vllm()
+    on_cpu, python = loading.placement()[0] == "cpu", python_with_vllm()
     if python is None:
         return [*rows, skipped("vLLM", "run `make peers`" if on_cpu else "add EXTRAS=vllm", "1x")]
     engine = side("judging", "vllm", job, python, VLLM_ON_CPU)

@@ -9,17 +9,17 @@ from benchmarks import llama_server
 from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side, skipped
 from benchmarks.judging import rows_of, timed
 from benchmarks.limit import distinct_tokens
-from genprm import models
 from genprm.backends.client import Client
 from genprm.backends.spec import parse_spec
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Engine, Judging
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge, trained_folder
 from genprm.metrics.bootstrap import Problems, estimate
 from genprm.metrics.first_error import first_error_figures
-from genprm.recipes import load_recipe
+from genprm.models import loading
 from genprm.records import Critique, Solution
-from genprm.settings import Engine, Judging
 from genprm.store.folders import read_rows, write_rows
 
 BUNDLED = "bundled:gsm8k"
@@ -63,7 +63,7 @@ def limit(job: Json) -> Json:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from genprm import torch_hooks
+    from genprm.models import torch_hooks
 
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(_RECIPE.model))
@@ -71,7 +71,7 @@ def limit(job: Json) -> Json:
     shapes = [layer.weight.shape for layer in layers[0].modules() if isinstance(layer, torch.nn.Linear)]
     weights = [torch.randint(-64, 64, shape, dtype=torch.int8) for shape in shapes]
     products = [torch_hooks.int8_product(each, torch.ones(len(each)), 128) for each in weights]
-    dtype, memory = getattr(torch, models.floating("int8")), torch.ones(250_000_000)
+    dtype, memory = getattr(torch, loading.floating("int8")), torch.ones(250_000_000)
 
     def best_seconds(rows: int) -> float:
         """With no rows, for reading `memory` once."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, serve_sides, side
 from benchmarks.judging import prepare
-from genprm import models
+from genprm.models import loading
 from genprm.store.folders import read_rows
 
 
@@ -31,8 +31,8 @@ def limit(job: Json) -> Json:
 
     calls = list(read_rows(Path(job["rows"]).with_name("ours.jsonl")))
     read = distinct_tokens(calls)
-    device, dtype = models.placement()
-    model = models.load_model(job["model"], dtype, None, device).eval()
+    device, dtype = loading.placement()
+    model = loading.load_model(job["model"], dtype, None, device).eval()
     speed_up(model, dtype)
     slots = slots_for(model, 256, 2_000_000_000)
     usable = slots.fit(128, set())

@@ -12,9 +12,9 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks.harness import ROOT
-from genprm import models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
 from genprm.backends.local import completion_of, verdict_pair
+from genprm.models import loading
 from genprm.records import Json, digest
 
 HOME = ROOT / ".venv-llama"  # from `make peers`
@@ -25,11 +25,11 @@ _LIKELIEST = 20  # tokens whose probabilities it returns
 
 def converted(base: str, adapter: Path | None) -> Path:
     """The model at 8 bits (Q8_0), with the adapter merged in. It is kept, since converting takes minutes."""
-    target = HOME / f"{digest(models.weights_identity(base, adapter))}.gguf"
+    target = HOME / f"{digest(loading.weights_identity(base, adapter))}.gguf"
     if not target.exists():
         with tempfile.TemporaryDirectory(dir=HOME) as folder:
-            models.load_model(base, "bfloat16", adapter).save_pretrained(folder)
-            models.load_encoder(base).tokenizer.save_pretrained(folder)
+            loading.load_model(base, "bfloat16", adapter).save_pretrained(folder)
+            loading.load_encoder(base).tokenizer.save_pretrained(folder)
             draft, script = Path(folder) / "model.gguf", HOME / "llama.cpp/convert_hf_to_gguf.py"
             command = [sys.executable, str(script), folder, "--outtype", "q8_0", "--outfile", str(draft)]
             subprocess.run(command, env=os.environ | {"PYTHONPATH": str(HOME / "extra")}, check=True)
@@ -40,7 +40,7 @@ def converted(base: str, adapter: Path | None) -> Path:
 class LlamaServer(Backend):
     def __init__(self, base: str, weights: Path, template_args: Json, slots: int) -> None:
         self.weights, self.concurrency = weights, slots
-        self.encoder = models.load_encoder(base, template_args)
+        self.encoder = loading.load_encoder(base, template_args)
 
     def identity(self) -> Json:
         return {"engine": "llama.cpp"}

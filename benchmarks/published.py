@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from genprm import models
 from genprm.backends.base import Backend, Completion, Request
 from genprm.backends.local import completion_of, verdict_pair
+from genprm.models import loading
 from genprm.records import Json
 
 
@@ -20,8 +20,8 @@ class PlainGenerate(Backend):
         return {"engine": "plain generate"}
 
     async def start(self) -> None:
-        device, dtype = models.placement()
-        self.encoder, self.model = models.load_encoder(self.name), models.load_model(self.name, dtype, None, device)
+        device, dtype = loading.placement()
+        self.encoder, self.model = loading.load_encoder(self.name), loading.load_model(self.name, dtype, None, device)
 
     async def complete(self, request: Request) -> Completion:
         prompt, pairs = self.encoder.prompt(request.messages), self.encoder.verdict_ids(request.words)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side
 from benchmarks.teacher import made_up
-from genprm.pipeline import run_stages
-from genprm.recipes import load_recipe
-from genprm.stages.run import Run
+from genprm.config.recipes import load_recipe
+from genprm.pipeline.run import Run
+from genprm.pipeline.stages import run_stages
 from genprm.store.folders import writing_rows
 
 

@@ -8,13 +8,13 @@ import urllib.request
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skipped
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Prompts
 from genprm.formats.whole import WholeFormat
-from genprm.recipes import load_recipe
+from genprm.pipeline.data import make_data
+from genprm.pipeline.run import Run
+from genprm.pipeline.teacher import make_teacher
 from genprm.records import Solution
-from genprm.settings import Prompts
-from genprm.stages.data import make_data
-from genprm.stages.run import Run
-from genprm.stages.teacher import make_teacher
 from genprm.store.folders import writing_rows
 
 _QUIET_PEERS = {

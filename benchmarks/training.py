@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side
-from genprm import models
-from genprm.recipes import load_recipe
-from genprm.settings import Recipe
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Recipe
+from genprm.models import loading
 from genprm.store.folders import read_rows, write_rows
 
 
@@ -18,8 +18,8 @@ def _recipe(job: Json) -> Recipe:
 def _held_out_loss(job: Json, adapter: Path) -> float:
     import torch
 
-    device, dtype = models.placement()
-    model, total, count = models.load_model(_recipe(job).sft.model, dtype, adapter, device), 0.0, 0
+    device, dtype = loading.placement()
+    model, total, count = loading.load_model(_recipe(job).sft.model, dtype, adapter, device), 0.0, 0
     for row in read_rows(Path(job["folder"]) / "held.jsonl"):
         trained = sum(label >= 0 for label in row["labels"])
         with torch.inference_mode():
@@ -46,7 +46,7 @@ def trl(job: Json) -> Json:
     from transformers import AutoConfig, set_seed
     from trl import SFTConfig, SFTTrainer
 
-    folder, settings, (device, dtype) = Path(job["folder"]), _recipe(job).sft, models.placement()
+    folder, settings, (device, dtype) = Path(job["folder"]), _recipe(job).sft, loading.placement()
     arguments = SFTConfig(
         str(folder / "trl"),
         use_cpu=device == "cpu",

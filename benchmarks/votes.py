@@ -5,15 +5,15 @@ from itertools import islice
 from statistics import fmean
 
 from benchmarks.harness import Json, Options, Row, serve_sides, side
-from genprm import loop, progress
 from genprm.answers.grading import Grader
 from genprm.backends.spec import open_client, parse_spec
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Judging
 from genprm.judges.base import rank_of
 from genprm.judges.resolve import open_judge
-from genprm.policy import policy_request, solution_from
-from genprm.recipes import load_recipe
 from genprm.records import Solution
-from genprm.settings import Judging
+from genprm.runtime import loop, progress
+from genprm.sampling.policy import policy_request, solution_from
 from genprm.sources.reader import Reader, graded
 
 

@@ -1,4 +1,4 @@
-from genprm.cli import main
+from genprm.commands.cli import main
 
 if __name__ == "__main__":
     main()

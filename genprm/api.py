@@ -6,11 +6,11 @@ import threading
 import weakref
 from typing import Any
 
-from genprm import loop
+from genprm.config.recipes import settle
+from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.judges.base import Judge, Resource
 from genprm.judges.resolve import open_judge
-from genprm.recipes import settle
-from genprm.settings import Judging, Prompts, ToolName
+from genprm.runtime import loop
 
 
 class JudgeSettings(Judging):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from genprm import cli as command_line
-from genprm import host, progress
+from genprm.runtime import host, progress
 from tests.helpers import SMOL, Endpoint, sums, write_jsonl
 
 pytest.register_assert_rewrite("tests.backends.contract")

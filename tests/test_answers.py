@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from genprm.answers.extract import answer_key
 from genprm.answers.grading import Grader
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError
-from genprm.settings import Reading
 from genprm.sources.reader import Reader, graded
 from tests.helpers import public_data, solution
 

@@ -2,7 +2,7 @@
 
 import json
 
-from genprm import recipes, settings
+from genprm.config import recipes, settings
 from tests.helpers import ROOT
 
 
@@ -14,8 +14,8 @@ def test_a_new_default_is_part_of_the_fingerprint():
 
 
 def test_every_setting_has_a_baseline():
-    """After adding a setting, add its default to genprm/baselines.json. Never change a value that is there."""
+    """After adding a setting, add its default to genprm/config/baselines.json. Never change a value that is there."""
     assert {name: own.essence() for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)} == {
         name: {} for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)
     }
-    assert json.loads((ROOT / "genprm/baselines.json").read_text())["Sft"]["rank"] == 16
+    assert json.loads((ROOT / "genprm/config/baselines.json").read_text())["Sft"]["rank"] == 16

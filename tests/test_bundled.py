@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from genprm import models
 from genprm.backends.spec import parse_spec
+from genprm.config.settings import Reading
 from genprm.judges.card import JudgeCard
+from genprm.models import loading
 from genprm.records import problem_key
-from genprm.settings import Reading
 from genprm.sources.reader import Reader
 from tests.helpers import public_data
 
@@ -14,7 +14,7 @@ from tests.helpers import public_data
 def test_the_judge_is_small_and_fits_its_base():
     folder = Path(parse_spec("bundled:gsm8k").name)
     card = JudgeCard.read(folder)
-    models.check_adapter(card.base_model, folder)
+    loading.check_adapter(card.base_model, folder)
     assert sum(file.stat().st_size for file in folder.iterdir()) < 10_000_000
     assert card.solve_first and f"| Labels | {card.labels_consulted} " in (folder / "README.md").read_text()
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError
-from genprm.recipes import load_recipe
 from tests.helpers import ROOT
 
 

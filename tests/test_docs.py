@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from genprm import recipes
+from genprm.config import recipes
 from tests.helpers import ROOT, SMOL, any_teacher, serving, sums, sums_policy, write_jsonl
 
 BLOCKS = {

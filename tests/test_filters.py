@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from genprm.config.settings import Filter
 from genprm.evaluation.funnel import Funnel, shortfall
-from genprm.filters import Drop, reasons
-from genprm.settings import Filter
+from genprm.filtering.filters import Drop, reasons
 from tests.helpers import critique, solution
 
 

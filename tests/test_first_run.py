@@ -10,7 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import genprm
 from benchmarks import gpu_check
-from genprm import models, rewards
+from genprm.models import loading
+from genprm.rewards import functions
 from tests.helpers import SMOL, chat_reply
 
 
@@ -25,16 +26,16 @@ def test_a_local_model_says_that_it_ignores_extra_body(tiny, capfd):
 
 
 def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, capfd):
-    monkeypatch.setattr(models, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    assert models.placement()[0] == "cpu" and "driver 580" in capfd.readouterr().err
+    assert loading.placement()[0] == "cpu" and "driver 580" in capfd.readouterr().err
 
 
 def test_a_reward_leaves_the_trainer_its_memory(monkeypatch):
     asked = {}
-    monkeypatch.setattr(rewards, "load_judge", lambda spec, **given: asked.update(given) or genprm.load_judge(spec))
+    monkeypatch.setattr(functions, "load_judge", lambda spec, **given: asked.update(given) or genprm.load_judge(spec))
     genprm.trl_reward("calculator")
     assert asked["engine_args"]["gpu_memory_utilization"] == 0.4
 
@@ -69,7 +70,7 @@ def test_every_adapted_weight_is_trained_and_fits(cli, small_run, trains_here, f
 
 
 def test_the_gpu_check_says_when_there_is_none(monkeypatch):
-    monkeypatch.setattr(models, "placement", lambda: ("cpu", "float32"))
+    monkeypatch.setattr(loading, "placement", lambda: ("cpu", "float32"))
     monkeypatch.setattr("sys.argv", ["gpu_check"])
     with pytest.raises(genprm.GenprmError, match="no GPU"):
         gpu_check.main()

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genprm
-from genprm import models
-from genprm.scoring import steps_of
+from genprm.judges.scoring import steps_of
+from genprm.models import loading
 from tests.helpers import serving
 
 RIGHT, SLIP, LUCKLESS = (f"6 * 7 = {n}\nThe answer is {m}." for n, m in ((42, 42), (43, 43), (42, 5)))
@@ -81,7 +81,7 @@ def test_grpo_learns_the_same_from_a_judge_in_process_and_over_http(tiny):
         assert trainer.state.log_history[0]["rewards/genprm_judge/mean"] == 0.5
         return torch.cat([weight.flatten() for name, weight in trainer.model.named_parameters() if "lora_B" in name])
 
-    encoder = models.load_encoder(tiny())
+    encoder = loading.load_encoder(tiny())
     with serving("--judge", "calculator") as server:
         here, there = trained("calculator"), trained(server.url)
     assert here.abs().sum() > 0
@@ -104,7 +104,7 @@ STEPS = "2 + 2 = 4 ✓\n4 * 3 = 13\nThe answer is 13."
 
 
 def test_step_rewards_cover_the_tokens_of_their_steps(tiny, endpoint):
-    tokenizer = models.load_encoder(tiny()).tokenizer
+    tokenizer = loading.load_encoder(tiny()).tokenizer
     ids = [*tokenizer.encode(f"<think>4 * 3 = 13</think>{STEPS}"), tokenizer.eos_token_id]
     (steps, none) = genprm.step_rewards(genprm.load_judge("calculator"), ["p", "p"], [ids, []], tokenizer)
     texts = [tokenizer.decode(ids[step.start : step.end]) for step in steps]
@@ -119,7 +119,7 @@ def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
     from peft import LoraConfig
     from trl import GRPOConfig
 
-    encoder, seen = models.load_encoder(tiny()), {}
+    encoder, seen = loading.load_encoder(tiny()), {}
     completions = [encoder.text(text) for text in (STEPS, RIGHT)]
 
     class Watched(genprm.StepGRPOTrainer):
@@ -148,7 +148,7 @@ def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
 @pytest.mark.parametrize(("returns", "wanted"), [("sum", [1, -1, 1.5]), ("min", [0, -1, 0.5])])
 def test_verls_manager_puts_each_reward_on_its_steps_last_token(tiny, returns, wanted):
     """The batch has the fields that verl 0.9's own manager reads, and the scores travel by pickle, as through Ray."""
-    tokenizer = models.load_encoder(tiny()).tokenizer
+    tokenizer = loading.load_encoder(tiny()).tokenizer
     ids = tokenizer.encode(STEPS)
     ends = [len(tokenizer.encode("\n".join(STEPS.split("\n")[:count]))) - 1 for count in (1, 2, 3)]
     batch = {"responses": torch.tensor([*ids, 0, 0]), "attention_mask": torch.tensor([0, 1, *[1] * len(ids), 0, 0])}
@@ -168,7 +168,7 @@ def test_verls_manager_puts_each_reward_on_its_steps_last_token(tiny, returns, w
 
 def test_in_verls_sum_form_a_failure_earns_no_more_than_wrong_steps(tiny, endpoint):
     endpoint.answer = lambda body: "No idea."
-    tokenizer = models.load_encoder(tiny()).tokenizer
+    tokenizer = loading.load_encoder(tiny()).tokenizer
     ids = torch.tensor(tokenizer.encode(STEPS))
     row = {"data_source": "sums", "reward_model": {"ground_truth": "12"}, "extra_info": {"problem": "p"}}
     item = SimpleNamespace(batch={"responses": ids, "attention_mask": torch.ones_like(ids)}, non_tensor_batch=row)

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from genprm.answers.values import as_number, last_value, plain_maths, value_in
-from genprm.thinking import split_thinking, still_thinking
+from genprm.models.thinking import split_thinking, still_thinking
 
 _CUE = re.compile(
     r"^(?:Step \d+:\s*+)?####(?!#)(?=[^\n]*+\s*+\Z|\s*+\$?-?[\d.,]++\s*$)|^A:|^#+ Answer\b"

@@ -16,7 +16,7 @@ from genprm.answers.choices import chosen_letters, letters_in
 from genprm.answers.extract import conclusion, final_answer, is_cut_off, stated_answer
 from genprm.answers.values import as_number, plain_maths
 from genprm.errors import GenprmError
-from genprm.models import file_hash
+from genprm.models.loading import file_hash
 from genprm.records import Json, Solution
 
 _IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")

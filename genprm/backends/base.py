@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from genprm import models, registry
+from genprm import registry
+from genprm.models import loading
 from genprm.records import Json, Message, digest
 
 Finish = Literal["stop", "length", "refused", "too_long", "error"]
@@ -36,7 +37,10 @@ class Spec:
         if self.parts:
             return {"parts": [part.stamp() for part in self.parts]}
         folder = Path(self.name) / "judge" if (Path(self.name) / "judge").is_dir() else Path(self.name)
-        return {"url": self.url, "files": models.folder_stamp(folder) if self.has_weights and folder.is_dir() else None}
+        return {
+            "url": self.url,
+            "files": loading.folder_stamp(folder) if self.has_weights and folder.is_dir() else None,
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
-from genprm import loop, progress
 from genprm.backends.base import Backend, Completion, Request, Transient
 from genprm.backends.replies import read_replies
 from genprm.backends.retries import Retries
 from genprm.backends.transcript import Call, record
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.records import digest, say
-from genprm.settings import Engine
+from genprm.runtime import loop, progress
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
 from genprm.store.ledger import shared_ledger

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from genprm.backends.base import Completion, Finish, Request
-from genprm.tokens import Encoder
+from genprm.models.tokens import Encoder
 
 
 def too_long(prompt: Sequence[int], context: int) -> Completion:

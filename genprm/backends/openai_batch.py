@@ -10,14 +10,14 @@ from typing import Any
 
 import openai
 
-from genprm import progress
 from genprm.backends.base import Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
 from genprm.backends.openai_chat import OpenAIBackend, Rejected
 from genprm.backends.retries import Retries
+from genprm.config.settings import Engine
 from genprm.errors import Stopped
 from genprm.records import Json, digest
-from genprm.settings import Engine
+from genprm.runtime import progress
 from genprm.store.cache import Cache
 
 _MAX_BYTES = 190_000_000  # a file may hold 200 MB and 50,000 requests

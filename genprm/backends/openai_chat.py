@@ -15,12 +15,12 @@ import aiohttp
 import httpx2
 import openai
 
-from genprm import progress
 from genprm.backends.base import Backend, Completion, Request, Transient
 from genprm.backends.chat_reply import billed_for, read_reply
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, suggest
 from genprm.records import Json
-from genprm.settings import Engine
+from genprm.runtime import progress
 
 _QUOTA = re.compile(r"insufficient_quota|credit_balance|credit balance|spend_limit_exceeded|insufficient balance", re.I)
 _BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass a valid) api[ _]key", re.I)

@@ -9,11 +9,12 @@ from typing import Any
 
 import ray
 
-from genprm import host, models
 from genprm.backends.base import Backend, Completion, Request, Spec, Transient
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, first_line
+from genprm.models import loading
 from genprm.records import Json, digest
-from genprm.settings import Engine
+from genprm.runtime import host
 
 
 class Worker:
@@ -66,7 +67,7 @@ class RayBackend(Backend):
             raise GenprmError(f"{engine.workers} workers need a core and {gpus} GPUs each; Ray has {resources}.")
         cores = 1 if on_gpu or engine.ray_address else int(resources["CPU"]) // engine.workers
         actor: Any = ray.remote(num_cpus=cores, num_gpus=gpus, max_restarts=-1)(Worker)
-        arguments = Spec(spec.scheme, models.full_name(spec.name)), adapter and adapter.resolve(), engine
+        arguments = Spec(spec.scheme, loading.full_name(spec.name)), adapter and adapter.resolve(), engine
         self.workers = [actor.options(max_concurrency=10_000).remote(build, *arguments) for _ in range(engine.workers)]
         self.concurrency = engine.workers * (engine.concurrency or (512 if on_gpu else 64))
         # The workers start here, and not in `start`: only they can say what they run on.

@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from genprm.backends.base import Completion
+from genprm.config.recipes import bundled
 from genprm.errors import GenprmError, suggest
-from genprm.recipes import bundled
 
 
 class StoredReply(BaseModel, defer_build=True):

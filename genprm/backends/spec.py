@@ -8,13 +8,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
-from genprm import models, progress, registry
+from genprm import registry
 from genprm.backends.base import GIVEN, Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
+from genprm.config.recipes import bundled
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, missing_extra, suggest
-from genprm.recipes import bundled
-from genprm.settings import Engine
+from genprm.models import loading
+from genprm.runtime import progress
 
 _SCHEMES = (*registry.BACKENDS, "replay", "bundled", "cascade")
 
@@ -80,7 +82,7 @@ def check_model(spec: Spec, engine: Engine) -> None:
     if engine.dtype == "int8":
         if spec.scheme in ("openai", "vllm"):
             raise GenprmError(f"dtype=int8 runs on transformers, not on {spec.scheme}:. Set dtype=auto, or use hf:.")
-        models.placement(engine.device, engine.dtype)
+        loading.placement(engine.device, engine.dtype)
     if spec.scheme == "openai":
         if spec.url.startswith("https:") and not os.environ.get(engine.api_key_env):
             raise GenprmError(f"{spec.url} needs a key. Set the environment variable {engine.api_key_env}.")
@@ -96,7 +98,7 @@ def check_model(spec: Spec, engine: Engine) -> None:
     if engine.workers and not find_spec("ray"):
         raise missing_extra("ray")
     if spec.has_weights or not spec.is_model:
-        models.config_file(spec.name)
+        loading.config_file(spec.name)
 
 
 def open_client(spec: Spec, engine: Engine, adapter: Path | None = None) -> Client:
@@ -116,7 +118,7 @@ def checked_client(name: str, engine: Engine) -> Client:
 def backend_for(spec: Spec, adapter: Path | None, engine: Engine) -> Backend:
     scheme = spec.scheme
     if not scheme:
-        device = models.placement(engine.device, engine.dtype)[0]
+        device = loading.placement(engine.device, engine.dtype)[0]
         scheme = "vllm" if device == "cuda" and find_spec("vllm") else "hf"
         progress.note(f"{spec.name} runs on {'vLLM' if scheme == 'vllm' else 'transformers'} ({device}).", "dim")
     backend: Backend = resolve_name(registry.BACKENDS[scheme])(spec, adapter, engine)

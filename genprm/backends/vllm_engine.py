@@ -8,12 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from genprm import host, models
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec, Transient
 from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, first_line, suggest
+from genprm.models import loading
 from genprm.records import Json, say
-from genprm.settings import Engine
+from genprm.runtime import host
 
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the values that max_lora_rank takes
 _SPEED_ONLY = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "enforce_eager"}
@@ -39,7 +40,7 @@ class VllmBackend(Backend):
 
     def identity(self) -> Json:
         arguments = {name: value for name, value in self.engine.engine_args.items() if name not in _SPEED_ONLY}
-        weights = models.weights_identity(self.name, self.adapter)
+        weights = loading.weights_identity(self.name, self.adapter)
         return {"engine": "vllm", "weights": weights, "dtype": self._dtype, "arguments": arguments}
 
     async def start(self) -> None:
@@ -60,10 +61,10 @@ class VllmBackend(Backend):
         arguments |= {"generation_config": "vllm", "disable_log_stats": True}  # sample as the request says
         arguments["max_model_len"] = -1  # as much of the model's context as the GPU holds
         if self.adapter:
-            models.check_adapter(self.name, self.adapter)
+            loading.check_adapter(self.name, self.adapter)
             arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(self.adapter)}
             self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()))
-        self.encoder = models.load_encoder(self.name, self.engine.template_args)
+        self.encoder = loading.load_encoder(self.name, self.engine.template_args)
         try:
             # The context decides the batch limits: with none, they are 128 sequences and 2,048 tokens on any GPU.
             settled = AsyncEngineArgs(**arguments | self.engine.engine_args)

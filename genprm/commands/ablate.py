@@ -8,9 +8,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
-from genprm import models, progress
 from genprm.backends.base import GIVEN
-from genprm.checks import STAGES, check_ahead
 from genprm.errors import GenprmError, first_line, suggest
 from genprm.evaluation.ablation import Outcome, cell_rows, curves, headline_metric, write_csv
 from genprm.evaluation.findings import ablation_tables
@@ -18,13 +16,16 @@ from genprm.evaluation.funnel import kept_precision
 from genprm.evaluation.grid import Cell, cells_of, changed
 from genprm.evaluation.summary import Measured, check_metric
 from genprm.evaluation.tables import AT_HALF
-from genprm.filters import LABEL_FREE
-from genprm.jobs import Jobs
-from genprm.pipeline import MAKE, make_stages
+from genprm.filtering.filters import LABEL_FREE
+from genprm.models import loading
+from genprm.pipeline.checks import STAGES, check_ahead
+from genprm.pipeline.jobs import Jobs
+from genprm.pipeline.report import write_report
+from genprm.pipeline.run import Run
+from genprm.pipeline.stages import MAKE, make_stages
 from genprm.records import Json
-from genprm.refining import show_passes
-from genprm.stages.report import write_report
-from genprm.stages.run import Run
+from genprm.runtime import progress
+from genprm.sampling.refining import show_passes
 from genprm.store.folders import RUN_VERSION, exclusive, pairs_in, read_versioned, replacing, write_json
 from genprm.store.ledger import one_cap
 
@@ -120,7 +121,7 @@ def _in_turn(run: Run, cells: list[Cell]) -> list[Task]:
 def _check_sharing(cells: list[Cell]) -> None:
     for _, recipe in (candidate for cell in cells for candidate in cell.candidates):
         own = recipe.eval
-        vllm = own.backend == "vllm" or (own.backend == "auto" and models.has_nvidia_gpu() and find_spec("vllm"))
+        vllm = own.backend == "vllm" or (own.backend == "auto" and loading.has_nvidia_gpu() and find_spec("vllm"))
         if vllm and "gpu_memory_utilization" not in own.engine_args:
             raise GenprmError(
                 "With ablate.jobs above 1, each vLLM would take the whole GPU. "

@@ -6,18 +6,18 @@ from statistics import fmean
 
 import numpy as np
 
-from genprm import progress
 from genprm.api import JudgeSettings
 from genprm.backends.spec import parse_spec
 from genprm.commands.on_files import warn_of_overlap, with_steps
+from genprm.config.recipes import settle
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.judges.cascade import Band
 from genprm.judges.resolve import check_judge, open_part
 from genprm.metrics.bootstrap import Problems
 from genprm.metrics.first_error import first_error_figures, outcome_figures
-from genprm.recipes import settle
 from genprm.records import Critique, Solution
-from genprm.settings import Reading
+from genprm.runtime import progress
 from genprm.sources.reader import read_solutions
 from genprm.store.ledger import one_cap
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from genprm import progress
 from genprm.commands.on_files import with_steps
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import Funnel, show_precision
 from genprm.evaluation.summary import Measured
@@ -13,13 +13,13 @@ from genprm.formats import check_prompts
 from genprm.judges.exchange import FOLLOWED_UP
 from genprm.judges.resolve import check_judge
 from genprm.judges.teachers import way_of
+from genprm.pipeline.data import make_data
+from genprm.pipeline.run import Run
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import calls_row
-from genprm.settings import Recipe
+from genprm.runtime import progress
 from genprm.sources.reader import read_solutions
 from genprm.sources.splits import drawn
-from genprm.stages.data import make_data
-from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, exclusive, solutions_in, writing_rows
 from genprm.store.ledger import one_cap
 

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from genprm import models
 from genprm.errors import GenprmError, suggest
 from genprm.formats import make_format
 from genprm.judges.card import JudgeCard, judge_folder
+from genprm.models import loading
+from genprm.pipeline.run import Run, verify
 from genprm.records import Json
 from genprm.report.calls import replies_in
-from genprm.stages.run import Run, verify
 from genprm.store.folders import pairs_in, write_rows
 
 _DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
@@ -58,8 +58,8 @@ def merge_judge(folder: Path, target: Path) -> None:
         raise GenprmError("This judge has two adapters, so it cannot become one model.")
     shutil.rmtree(draft, ignore_errors=True)
     has_head = make_format(card.format).has_head
-    models.load_model(card.base_model, models.placement()[1], folder, head=has_head).save_pretrained(draft)
-    models.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
+    loading.load_model(card.base_model, loading.placement()[1], folder, head=has_head).save_pretrained(draft)
+    loading.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
     card.model_copy(update={"merged": True}).write(draft)
     shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
     draft.rename(target)

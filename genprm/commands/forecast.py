@@ -8,22 +8,22 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from genprm import loop, progress
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import price_of
 from genprm.backends.spec import open_client, parse_spec
-from genprm.checks import STAGES
+from genprm.config.settings import Generation, Teacher
 from genprm.formats.dialogue import SPELLINGS, Dialogue
 from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
 from genprm.judges.exchange import answer_of, request_for
 from genprm.judges.teachers import for_use
-from genprm.policy import policy_request
+from genprm.pipeline.checks import STAGES
+from genprm.pipeline.eval import needs_all_steps
+from genprm.pipeline.run import Run
 from genprm.records import Message, Solution, say
-from genprm.settings import Generation, Teacher
+from genprm.runtime import loop, progress
+from genprm.sampling.policy import policy_request
 from genprm.sources.splits import Plan
-from genprm.stages.eval import needs_all_steps
-from genprm.stages.run import Run
 from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.

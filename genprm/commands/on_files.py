@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from genprm import progress
 from genprm.api import JudgeSettings
 from genprm.backends.spec import parse_spec
+from genprm.config.recipes import settle
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.predictions import read_predictions
 from genprm.evaluation.summary import Measured
@@ -17,10 +18,9 @@ from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge, trained_folder
 from genprm.metrics.best_of_n import AGGREGATES
 from genprm.metrics.prmbench import is_prmbench
-from genprm.recipes import settle
 from genprm.records import STEPS, Solution
 from genprm.report.terminal import show_critique
-from genprm.settings import Reading
+from genprm.runtime import progress
 from genprm.sources.reader import Reader, read_solutions
 from genprm.sources.splits import keys_of
 from genprm.store.folders import RUN_VERSION

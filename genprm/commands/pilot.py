@@ -5,11 +5,11 @@ import resource
 import sys
 from collections.abc import Sequence
 
-from genprm import progress
 from genprm.evaluation.funnel import shortfall
-from genprm.pipeline import run_stages
+from genprm.pipeline.run import Run
+from genprm.pipeline.stages import run_stages
 from genprm.records import Json
-from genprm.stages.run import Run
+from genprm.runtime import progress
 from genprm.store.folders import write_json
 
 

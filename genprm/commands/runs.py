@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from genprm import progress
+from genprm.config.recipes import is_run
 from genprm.errors import GenprmError
 from genprm.evaluation.ablation import headline_metric
 from genprm.evaluation.tables import short_name
-from genprm.recipes import is_run
 from genprm.records import Json
+from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, read_versioned
 from genprm.store.history import differences, last_settings
 

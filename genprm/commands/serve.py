@@ -6,15 +6,15 @@ import socket
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from genprm import loop, progress
 from genprm.answers.grading import Grader
 from genprm.api import JudgeSettings
+from genprm.config.recipes import settle
 from genprm.errors import GenprmError, missing_extra
 from genprm.judges.remote import KEY_VARIABLE
 from genprm.judges.resolve import open_judge
-from genprm.recipes import settle
+from genprm.judges.scoring import RewardSettings, Scorer
 from genprm.records import Json
-from genprm.scoring import RewardSettings, Scorer
+from genprm.runtime import loop, progress
 
 _GRACE = 15  # seconds for open requests; with closing, that is within the 30 that Kubernetes gives a process
 

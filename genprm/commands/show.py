@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from genprm import progress
 from genprm.backends.transcript import readable
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.tables import short_name
+from genprm.pipeline.run import Run
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import calls_row, critique_key
-from genprm.stages.run import Run
+from genprm.runtime import progress
 from genprm.store.folders import read_rows, solutions_in
 
 

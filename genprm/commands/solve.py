@@ -8,7 +8,6 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from genprm import loop, progress
 from genprm.answers.extract import answer_key, final_answer
 from genprm.answers.grading import Grader
 from genprm.backends.spec import check_model, open_client, parse_spec
@@ -20,11 +19,12 @@ from genprm.judges.resolve import open_judge
 from genprm.metrics.best_of_n import Candidate
 from genprm.metrics.bootstrap import Problems
 from genprm.metrics.budget import against_majority
+from genprm.pipeline.run import Run
 from genprm.records import Json, Solution
+from genprm.runtime import loop, progress
 from genprm.search.strategies import Attempt
 from genprm.sources.reader import Reader, graded
 from genprm.sources.splits import Plan, unsolved
-from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, write_json
 
 Tried = list[tuple[Attempt, Solution | None]]

@@ -8,13 +8,13 @@ from itertools import product
 from statistics import fmean
 from typing import TextIO
 
+from genprm.config.settings import Ablate
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.grid import Cell
 from genprm.evaluation.summary import Measured
+from genprm.judges.tasks import guest_figures
 from genprm.metrics.bootstrap import Figure, difference, estimate, mean_of
 from genprm.records import Json
-from genprm.settings import Ablate
-from genprm.tasks import guest_figures
 
 _HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
 _COUNTS = ("labels", "labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels")

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from genprm import progress
-from genprm.filters import Drop
+from genprm.filtering.filters import Drop
+from genprm.judges.tasks import task_named
 from genprm.records import Critique, Json, Solution
-from genprm.tasks import task_named
+from genprm.runtime import progress
 
 _OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
 _ADVICE = {

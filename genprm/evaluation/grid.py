@@ -6,10 +6,10 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import product
 
+from genprm.config.recipes import FullRecipe, merged, settle
+from genprm.config.settings import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
-from genprm.recipes import FullRecipe, merged, settle
 from genprm.records import Json
-from genprm.settings import Ablate, Recipe
 
 AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
 _LENGTH_KEYS = ("sft.epochs", "sft.trainer.max_steps")  # and along these, if each amount has its own value

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from genprm import progress
 from genprm.errors import GenprmError
 from genprm.records import Critique, Json, Solution, Status, StepCritique, conclude, first_false, labels_to
+from genprm.runtime import progress
 from genprm.sources.cells import as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.files import BadRow
 from genprm.sources.reader import source_rows

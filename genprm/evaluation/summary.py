@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from genprm.errors import GenprmError, suggest
+from genprm.judges.tasks import guest_figures, task_named
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.passes import macro_f1, matched_false_positive_rate, scored_solutions, scored_steps, threshold_curve
 from genprm.records import Critique, Json, Solution, digest
-from genprm.tasks import guest_figures, task_named
 
 MANY_FAILURES = 0.02
 _COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]

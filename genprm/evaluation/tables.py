@@ -1,8 +1,8 @@
 """Metrics as people read them: in percent, with intervals. The terminal and the report share these tables."""
 
-from genprm import progress
+from genprm.judges.tasks import guest_figures
 from genprm.records import Json
-from genprm.tasks import guest_figures
+from genprm.runtime import progress
 
 _NAMES = {
     **guest_figures(),

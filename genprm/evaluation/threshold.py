@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from genprm import progress
+from genprm.config.settings import Eval
 from genprm.errors import GenprmError
 from genprm.metrics.passes import best_threshold, fit_threshold, scored_solutions, scored_steps
 from genprm.metrics.plateau import fit_plateau
 from genprm.records import Critique, Json, Solution
-from genprm.settings import Eval
+from genprm.runtime import progress
 
 
 def choose_threshold(

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from genprm import registry
+from genprm.config.settings import Prompts, ToolName
 from genprm.errors import GenprmError, about, suggest
 from genprm.formats.base import Format
 from genprm.records import Solution, StepCritique, conclude
-from genprm.settings import Prompts, ToolName
 
 
 def make_format(name: str, prompts: Prompts | None = None, tool: ToolName = "none") -> Format:

@@ -3,11 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 
+from genprm.config.settings import Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats.templates import compiled, render
+from genprm.models.thinking import still_thinking
 from genprm.records import Critique, Message, Solution, say
-from genprm.settings import Prompts, ToolName
-from genprm.thinking import still_thinking
 
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"

@@ -2,10 +2,10 @@
 
 import re
 
+from genprm.config.settings import Prompts
 from genprm.formats.base import Format, shown
 from genprm.formats.templates import render
 from genprm.records import Critique, Message, Solution, say
-from genprm.settings import Prompts
 
 # Whichever of these pairs holds the word that the model writes gives the two probabilities.
 SPELLINGS = (("correct", "wrong"), ("Correct", "Wrong"), ("Correct", "Incorrect"), ("correct", "incorrect"))

@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 
+from genprm.config.settings import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sentences import last_sentence
 from genprm.formats.templates import render
 from genprm.formats.whole import CODE
 from genprm.records import Critique, Message, Solution, StepCritique, say
-from genprm.settings import Prompts
 
 _FIRST = "{{ problem }}\n\nStep 1: {{ step }}"
 _NEXT = "Step {{ number }}: {{ step }}"

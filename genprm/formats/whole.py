@@ -2,10 +2,10 @@
 
 import re
 
+from genprm.config.settings import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sections import parse_critique
 from genprm.records import Critique, Message, Solution, say
-from genprm.settings import Prompts
 
 QUESTION = "Is the solution correct?"
 CODE = re.compile(r"```(?:python|py)[ \t]*\n(.*?)```", re.DOTALL)

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
-from genprm import loop
 from genprm.backends.client import Client, Usage
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
 from genprm.records import STEPS, Critique, Solution, StepCritique, conclude
+from genprm.runtime import loop
 from genprm.sources.steps import MAX_STEPS, holds_thinking, split_steps
 
 Steps = str | Sequence[str]

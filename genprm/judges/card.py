@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from genprm.config.settings import Judging, Prompts, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json
-from genprm.settings import Judging, Prompts, ToolName, unwritten
 from genprm.store.folders import read_versioned, write_json
 
 JUDGE_VERSION = 1

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from genprm import progress
 from genprm.backends.base import Completion
 from genprm.formats.dialogue import FOLLOW_UP, SPELLINGS, Dialogue
 from genprm.formats.sentences import finished_part
 from genprm.formats.verdicts import last_verdict, without_quotes
 from genprm.judges.exchange import FOLLOWED_UP, Exchange, Failed, answer_of
 from genprm.judges.generative import GenerativeJudge
+from genprm.models.thinking import split_thinking
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
-from genprm.thinking import split_thinking
+from genprm.runtime import progress
 
 _DECISIVE = 0.5  # of the probability; with less on the verdict words, the model means to say something else first
 

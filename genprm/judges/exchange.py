@@ -6,10 +6,10 @@ from typing import Any
 
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
+from genprm.config.settings import Judging
 from genprm.formats.base import WORDS, Format
+from genprm.models.thinking import split_thinking, still_thinking
 from genprm.records import Critique, Message, Solution, Status, StepCritique, conclude
-from genprm.settings import Judging
-from genprm.thinking import split_thinking, still_thinking
 
 VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
 LEFT_OPEN: tuple[Status, str] = ("truncated", "the reply ends inside its thinking or a check")

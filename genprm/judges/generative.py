@@ -7,14 +7,14 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Generic, TypeVar
 
-from genprm import progress
 from genprm.backends.base import Completion
 from genprm.backends.client import Client
+from genprm.config.settings import Judging
 from genprm.formats.base import Format
 from genprm.judges.base import Judge, rank_of
 from genprm.judges.votes import average, still_needed
 from genprm.records import Critique, Solution, StepCritique
-from genprm.settings import Judging
+from genprm.runtime import progress
 from genprm.tools.sandbox import Sandbox, find_sandbox
 
 F = TypeVar("F", bound=Format)

@@ -11,10 +11,10 @@ import aiohttp
 from genprm.backends.base import Transient
 from genprm.backends.client import Usage
 from genprm.backends.retries import Retries
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped
 from genprm.judges.base import Judge, Resource
 from genprm.records import Critique, Json, Solution, conclude
-from genprm.settings import Engine
 
 KEY_VARIABLE = "GENPRM_API_KEY"
 

@@ -9,12 +9,12 @@ from genprm.formats.base import left_open
 from genprm.judges.base import Judge
 from genprm.judges.exchange import LEFT_OPEN
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
+from genprm.models.thinking import split_thinking
 from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
 from genprm.sources.cells import as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS
 from genprm.sources.files import BadRow
 from genprm.sources.reader import source_rows
-from genprm.thinking import split_thinking
 from genprm.tools.sandbox import Sandbox
 
 _TEXT = ("critique", "critic", "verifier_output", "cot")

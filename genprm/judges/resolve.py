@@ -7,6 +7,7 @@ from pathlib import Path
 from genprm import registry
 from genprm.backends.base import GIVEN
 from genprm.backends.spec import Spec, cascade_parts, check_model, open_client, parse_spec
+from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
@@ -19,7 +20,6 @@ from genprm.judges.replay import ReplayJudge
 from genprm.judges.same_turn import SameTurnJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
-from genprm.settings import Judging, Prompts, ToolName
 from genprm.sources.locate import files_of
 from genprm.tools.sandbox import find_sandbox
 

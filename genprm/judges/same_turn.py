@@ -12,8 +12,8 @@ from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed
 from genprm.judges.whole import CALLS_A_STEP, WholeJudge, best_reading, critique_from
+from genprm.models.thinking import split_thinking
 from genprm.records import Check, Critique, Message, Solution, conclude, say
-from genprm.thinking import split_thinking
 from genprm.tools.sandbox import Sandbox
 
 _FENCE = "\n```\n"

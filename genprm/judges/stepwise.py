@@ -9,8 +9,8 @@ from genprm.formats.verdicts import last_verdict, rationale_around, without_quot
 from genprm.judges.calculator import account_of
 from genprm.judges.exchange import LEFT_OPEN, Failed, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
+from genprm.models.thinking import split_thinking
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
-from genprm.thinking import split_thinking
 from genprm.tools import calculator
 
 

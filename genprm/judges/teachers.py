@@ -1,8 +1,8 @@
 """How a run's teacher is asked, where its recipe leaves that open."""
 
+from genprm.config.settings import Teacher
 from genprm.errors import GenprmError
 from genprm.judges.exchange import VOTING_TEMPERATURE
-from genprm.settings import Teacher
 
 
 def settled_teacher(teacher: Teacher, takes_turns: bool, from_first_release: bool) -> Teacher:

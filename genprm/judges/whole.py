@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from genprm import progress
 from genprm.backends.base import Request
 from genprm.errors import GenprmError
 from genprm.formats.base import left_open
@@ -13,8 +12,9 @@ from genprm.formats.sections import Parsed, parse_critique
 from genprm.formats.whole import CODE, QUESTION, WholeFormat, rechecking
 from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
+from genprm.models.thinking import split_thinking
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
-from genprm.thinking import split_thinking
+from genprm.runtime import progress
 from genprm.tools.sandbox import Sandbox
 
 CALLS_A_STEP = 3

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
+from genprm.config.settings import Recipe
 from genprm.evaluation.tables import set_table
 from genprm.judges.card import JudgeCard
+from genprm.judges.tasks import task_named
 from genprm.records import Json
-from genprm.settings import Recipe
-from genprm.tasks import task_named
 
 MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 

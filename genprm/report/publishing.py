@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from genprm import models
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.judges.card import JudgeCard
+from genprm.models import loading
 from genprm.records import Json
 from genprm.report.model_card import MARK, model_card
-from genprm.settings import Recipe
 from genprm.store.folders import StageFolder, replacing, write_json
 
 
@@ -23,7 +23,7 @@ def publish(sft: StageFolder, recipe: Recipe, metrics: Json | None = None) -> No
     check_room(target)
     card = JudgeCard.read(source)
     weights = target / "adapter_model.safetensors"
-    same = weights.is_file() and models.file_hash(weights) == sft.manifest["output"]["adapter"]
+    same = weights.is_file() and loading.file_hash(weights) == sft.manifest["output"]["adapter"]
     if not same or JudgeCard.read(target).model_copy(update={"threshold": card.threshold}) != card:
         draft, old = sft.out / ".judge.partial", sft.out / ".judge.old"
         for leftover in (draft, old):

@@ -6,11 +6,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from genprm import progress
 from genprm.formats.base import shown
-from genprm.progress import printable
+from genprm.judges.tasks import task_named
 from genprm.records import Critique, Solution
-from genprm.tasks import task_named
+from genprm.runtime import progress
+from genprm.runtime.progress import printable
 
 _LOOKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("·", "dim")}
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from genprm.answers.extract import answer_key, stated_answer
 from genprm.backends.base import Completion
 from genprm.backends.client import Client
+from genprm.config.settings import Policy, Solve
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
-from genprm.policy import policy_request, solution_from
+from genprm.judges.tasks import task_named
 from genprm.records import Critique, Message, Solution, say
-from genprm.settings import Policy, Solve
-from genprm.tasks import task_named
+from genprm.sampling.policy import policy_request, solution_from
 
 
 @dataclass(frozen=True)

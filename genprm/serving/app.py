@@ -17,11 +17,11 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from genprm import loop, progress
 from genprm.errors import GenprmError
 from genprm.judges.base import as_solution
+from genprm.judges.scoring import OnFailure, Scorer, as_written, reference_in
 from genprm.records import Critique
-from genprm.scoring import OnFailure, Scorer, as_written, reference_in
+from genprm.runtime import loop, progress
 from genprm.serving.chat_text import problem_in, response_in
 from genprm.serving.guard import Guard
 

@@ -8,7 +8,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from genprm import progress
+from genprm.runtime import progress
 from genprm.sources.files import BadRow
 
 _TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}

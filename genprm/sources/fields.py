@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from genprm.config.settings import Reading
 from genprm.records import (
     FLAGS,
     OPTION_COLUMNS,
@@ -15,7 +16,6 @@ from genprm.records import (
     labels_to,
     options_text,
 )
-from genprm.settings import Reading
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, names_an_attempt
 from genprm.sources.files import BadRow, column_name

@@ -11,9 +11,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from genprm import progress
 from genprm.errors import GenprmError, first_line
 from genprm.records import Json
+from genprm.runtime import progress
 from genprm.sources.locate import suffix_of
 
 MAX_ROW = 8_000_000  # characters; the longest row that we know in public data has under 100,000

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from genprm import models
+from genprm.config.recipes import bundled
 from genprm.errors import GenprmError, first_line, suggest
-from genprm.recipes import bundled
+from genprm.models import loading
 from genprm.records import Json
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -47,7 +47,7 @@ def files_of(source: str) -> list[Path]:
 
 def source_stamp(source: str) -> list[str]:
     """Changes when the source's contents do. A hub data set counts by its name."""
-    return [models.file_hash(path) for path in files_of(source)] or [source]
+    return [loading.file_hash(path) for path in files_of(source)] or [source]
 
 
 def hub_rows(source: str) -> Iterator[tuple[str, Json]]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
-from genprm import progress
 from genprm.answers.grading import Grader
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json, Solution
-from genprm.settings import Reading
+from genprm.runtime import progress
 from genprm.sources.chats import CHAT_COLUMNS
 from genprm.sources.columns import COLUMNS, account, moved, without
 from genprm.sources.fields import record_from

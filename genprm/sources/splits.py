@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from genprm.answers.grading import Grader
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.records import Json, Solution, digest, problem_key
-from genprm.settings import Recipe
 from genprm.sources.reader import Reader, graded
 from genprm.store.scratch import Ranking, Tally
 

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from genprm.thinking import split_thinking
+from genprm.models.thinking import split_thinking
 
 MAX_STEPS = 2000
 THINKING_STEPS = 40  # a trace may have hundreds of paragraphs, and a step-by-step judge takes a call for each step

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from genprm import progress
-from genprm.recipes import recipe_files
+from genprm.config.recipes import recipe_files
+from genprm.config.settings import RECIPE_VERSION, Recipe
 from genprm.records import Json
-from genprm.settings import RECIPE_VERSION, Recipe
+from genprm.runtime import progress
 from genprm.store.folders import read_versioned, write_json
 
 

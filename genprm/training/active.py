@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from genprm import progress
 from genprm.judges.base import Judge
 from genprm.records import Critique, Json
+from genprm.runtime import progress
 from genprm.store.folders import solutions_in, writing_rows
 
 

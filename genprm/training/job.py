@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
 
-from genprm import host, models, progress, torch_hooks
+from genprm.config.recipes import FullRecipe
 from genprm.errors import GenprmError
-from genprm.recipes import FullRecipe
+from genprm.models import loading, torch_hooks
+from genprm.models.tokens import IGNORE
 from genprm.records import Json
+from genprm.runtime import host, progress
 from genprm.store.folders import read_rows, write_json
-from genprm.tokens import IGNORE
 from genprm.training import memory
 from genprm.training.student import new_student, rounds_adapted_layers
 
@@ -73,8 +74,8 @@ class Job:
         self.objective, self.place = given["objective"], given["place"]
         self.recipe = FullRecipe.model_validate(given["recipe"])
         self.settings = self.recipe.sft
-        self.device, dtype = models.placement("auto", self.settings.dtype)
-        self.dtype = models.floating(dtype)
+        self.device, dtype = loading.placement("auto", self.settings.dtype)
+        self.dtype = loading.floating(dtype)
         self.shards = self.settings.fsdp and self.plan[0] > 1
         rounds = bool(self.settings.top_layers) or rounds_adapted_layers(self.settings)
         self._int8 = dtype == "int8" and rounds and not (self.settings.qlora or self.shards)

@@ -7,9 +7,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from genprm import models, progress
+from genprm.config.settings import Sft
 from genprm.errors import GenprmError, Stopped, first_line, missing_extra, suggest
-from genprm.settings import Sft
+from genprm.models import loading
+from genprm.runtime import progress
 from genprm.store.folders import write_json
 from genprm.training.objective import Objective
 
@@ -57,7 +58,7 @@ def write_job(folder: Path, base: str, objective: Objective, place: str = "judge
     """Returns the number of processes."""
     recipe, kind = objective.recipe, type(objective)
     plan = batch_plan(recipe.sft.batch_size, recipe.sft.micro_batch_size, devices)
-    job = {"base": models.full_name(base), "recipe": recipe.model_dump(), "place": place, "plan": plan}
+    job = {"base": loading.full_name(base), "recipe": recipe.model_dump(), "place": place, "plan": plan}
     write_json(folder / "job.json", job | {"objective": f"{kind.__module__}:{kind.__name__}"})
     return plan[0]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from genprm import progress
+from genprm.config.settings import Sft
 from genprm.errors import GenprmError
-from genprm.settings import Sft
+from genprm.runtime import progress
 
 _KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hidden state
 _FOUR_BITS = 0.52  # bytes a weight, with its share of the scales

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from genprm import registry
+from genprm.config.settings import Recipe, ToolName
 from genprm.errors import GenprmError
-from genprm.filters import Pairs
+from genprm.filtering.filters import Pairs
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.records import STEPS, Json, Solution
-from genprm.settings import Recipe, ToolName
 from genprm.training.rows import RowMaker
 
 if TYPE_CHECKING:  # torch is loaded in the training process alone

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from genprm import loop, progress
 from genprm.backends.base import Spec
 from genprm.backends.spec import open_client
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.formats.base import Format
 from genprm.judges.exchange import Exchange, Failed
 from genprm.records import Solution
-from genprm.settings import Recipe
+from genprm.runtime import loop, progress
 
 SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 

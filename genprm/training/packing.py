@@ -9,8 +9,8 @@ from torch.nn.functional import pad
 from torch.nn.functional import scaled_dot_product_attention as attention
 from torch.nn.utils.rnn import pad_sequence
 
+from genprm.models.tokens import IGNORE
 from genprm.records import Json
-from genprm.tokens import IGNORE
 
 PADDING = {"input_ids": 0, "labels": IGNORE}
 

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
+from genprm.judges.tasks import task_named
+from genprm.models.tokens import IGNORE, Encoder
 from genprm.records import Critique, Json, Message, Solution, problem_key
-from genprm.tasks import task_named
-from genprm.tokens import IGNORE, Encoder
 
 
 @dataclass

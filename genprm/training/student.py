@@ -7,9 +7,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
-from genprm import models
-from genprm.backends.engine import int8
-from genprm.settings import Sft
+from genprm.config.settings import Sft
+from genprm.models import int8, loading
 
 _HEADS = ["score", "classifier"]
 
@@ -20,7 +19,7 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
     lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=targets)
     lora.task_type = "TOKEN_CLS" if head else "CAUSAL_LM"
     lora.modules_to_save = _HEADS if head else None  # or "all-linear" would take the head too
-    model = models.load_model(base, dtype, None, device, head, _four_bits(dtype) if settings.qlora else None)
+    model = loading.load_model(base, dtype, None, device, head, _four_bits(dtype) if settings.qlora else None)
     if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
         lora.exclude_modules = r".*(vision|audio|multi_modal).*"
     if settings.top_layers or dtype == "int8":
@@ -38,7 +37,7 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
 
 def rounds_adapted_layers(settings: Sft) -> bool:
     """`fastest` leaves them in bfloat16 where the processor has that."""
-    return settings.dtype == "int8" or models.floating("int8") == "float32"
+    return settings.dtype == "int8" or loading.floating("int8") == "float32"
 
 
 def _four_bits(dtype: str) -> BitsAndBytesConfig:

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from genprm.backends.base import Spec
+from genprm.config.settings import Eval, Judging
 from genprm.formats import make_format
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import judge_from
 from genprm.records import Json
-from genprm.settings import Eval, Judging
 
 _ENGINE = {*Judging.operational, "engine_args"}  # the rest of [eval] is in no earlier stage's fingerprint
 

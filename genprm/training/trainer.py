@@ -10,13 +10,13 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
-from genprm import models, torch_hooks
 from genprm.backends.engine.blocks import bears_rounding
 from genprm.backends.engine.slots import has_plain_attention
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
+from genprm.models import loading, torch_hooks
+from genprm.models.tokens import IGNORE
 from genprm.records import Json
-from genprm.tokens import IGNORE
 from genprm.training import packing
 from genprm.training.job import Job
 from genprm.training.lower_layers import LowerLayers
@@ -116,7 +116,7 @@ def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
     arguments = job.arguments("rows", job.settings.trainer)
     trainer = JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows))
     if job.settings.verdict_weight != 1:
-        encoder = models.load_encoder(job.base, job.settings.template_args)
+        encoder = loading.load_encoder(job.base, job.settings.template_args)
         trainer.verdicts = [token for pair in encoder.verdict_ids(WORDS + SPELLINGS) for token in pair]
         trainer.verdict_weight, trainer.end_id = job.settings.verdict_weight, encoder.end_id
     # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.

@@ -6,8 +6,8 @@ import threading
 from pathlib import Path
 from pkgutil import resolve_name
 
-from genprm import host
 from genprm.errors import GenprmError, first_line
+from genprm.runtime import host
 
 
 def _end_with_parent() -> None:

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from genprm import loop
 from genprm.backends.base import Request
 from genprm.backends.spec import open_client, parse_spec
+from genprm.config.settings import Engine, Judging, Prompts
 from genprm.errors import GenprmError
 from genprm.formats.base import WORDS
 from genprm.formats.stepwise import Direct
 from genprm.judges.stepwise import StepJudge
 from genprm.records import say
-from genprm.settings import Engine, Judging, Prompts
+from genprm.runtime import loop
 
 FRANCE = (say("user", "What is the capital of France?"),)
 

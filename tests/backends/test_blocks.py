@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from genprm import models
 from genprm.backends.engine import blocks
 from genprm.backends.engine.slots import slots_for
 from genprm.methods.heads.trees import head_logits
+from genprm.models import loading
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("rows", [[[*range(5, 16)], [*range(20, 30)]], [[*range(5, 16)], [*range(5, 13), 1, 2, 3]]])
 @torch.no_grad()
 def test_for_a_head_on_padded_rows_and_on_a_tree(small_blocks, tiny, family, rows):
-    model = models.load_model(tiny(family), "float32", head=True)
+    model = loading.load_model(tiny(family), "float32", head=True)
     torch.nn.init.normal_(model.score.weight)
     wanted = [model(torch.tensor([row])).logits[0, :, 0] for row in rows]
     blocks.use_blocks(model)
@@ -29,7 +29,7 @@ def test_for_a_head_on_padded_rows_and_on_a_tree(small_blocks, tiny, family, row
 
 @torch.no_grad()
 def test_for_tokens_that_follow_cached_ones(small_blocks, tiny):
-    model, ids = models.load_model(tiny("llama"), "float32"), [*range(5, 21)]
+    model, ids = loading.load_model(tiny("llama"), "float32"), [*range(5, 21)]
     wanted = model(torch.tensor([ids])).logits[0]
     slots = slots_for(model, 2, 10**6)
     slots.fit(len(ids), set())
@@ -40,7 +40,7 @@ def test_for_tokens_that_follow_cached_ones(small_blocks, tiny):
 @torch.no_grad()
 def test_large_scores_keep_their_differences_in_bfloat16(tiny):
     """A large bias on a slowly rotating part of the queries and keys, as in Qwen2, adds much to every score."""
-    model, ids = models.load_model(tiny("qwen2"), "bfloat16"), [*range(5, 45)]
+    model, ids = loading.load_model(tiny("qwen2"), "bfloat16"), [*range(5, 45)]
     model.model.rotary_emb.inv_freq[-1] = 0
     for layer in model.model.layers:
         for projection in (layer.self_attn.q_proj, layer.self_attn.k_proj):

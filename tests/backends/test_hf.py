@@ -6,15 +6,16 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 import genprm
-from genprm import loop, models
 from genprm.backends.base import Request, Spec
 from genprm.backends.engine.backend import TransformersBackend, _sample
 from genprm.backends.engine.drafts import Drafter, copied
 from genprm.backends.engine.slots import PackedSlots, slots_for
 from genprm.backends.spec import open_client
+from genprm.config.settings import Engine
 from genprm.formats.base import WORDS
+from genprm.models import loading
 from genprm.records import say
-from genprm.settings import Engine
+from genprm.runtime import loop
 
 EXACT = Engine(dtype="float32", device="cpu", concurrency=3)
 
@@ -38,7 +39,7 @@ def test_batched_replies_equal_plain_generate(tiny, family, device):
     """More requests than slots, shared prefixes, prompts read in pieces, and second turns."""
     backend, model = (
         TransformersBackend(Spec("hf", tiny(family)), None, EXACT),
-        models.load_model(tiny(family), "float32"),
+        loading.load_model(tiny(family), "float32"),
     )
     if device == "gpu" and torch.cuda.is_available():
         backend.device = "cuda"
@@ -88,7 +89,7 @@ def test_verdict_probabilities_are_the_models(tiny):
     request = Request((say("user", "q"), say("assistant", "Verdict:")), 1, words=WORDS)
     (reply,) = all_at_once(backend, [request])
     wanted = (
-        models.load_model(tiny(), "float32")(torch.tensor([backend.encoder.prompt(request.messages)]))
+        loading.load_model(tiny(), "float32")(torch.tensor([backend.encoder.prompt(request.messages)]))
         .logits[0, -1]
         .softmax(-1)
     )
@@ -108,7 +109,7 @@ def test_sampling_follows_the_distribution():
 def save_adapter(base, folder, seed):
     torch.manual_seed(seed)
     lora = LoraConfig(target_modules="all-linear", init_lora_weights=False)
-    get_peft_model(models.load_model(base, "float32"), lora).save_pretrained(folder)
+    get_peft_model(loading.load_model(base, "float32"), lora).save_pretrained(folder)
 
 
 def test_an_adapter_retrained_in_place_shares_no_cached_reply(tiny, tmp_path):
@@ -151,7 +152,7 @@ def test_a_draft_follows_the_longest_match():
 
 
 def test_a_full_batch_gets_copies_only_from_a_model_that_copies(tiny):
-    drafter = Drafter(encoder := models.load_encoder(tiny()))
+    drafter = Drafter(encoder := loading.load_encoder(tiny()))
     asked = encoder.text("So they need 97 * 58 = 5626 pens. Check 97")
     assert drafter.guess(asked, 6, spare=0) == []
     for number in range(1000, 1400, 7):
@@ -163,7 +164,7 @@ def test_a_full_batch_gets_copies_only_from_a_model_that_copies(tiny):
 
 
 def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(tiny):
-    model = models.load_model(tiny(), "float32").eval()
+    model = loading.load_model(tiny(), "float32").eval()
     rows = {slot: [(slot + 1) * place % 999 for place in range(300)] for slot in range(3)}
     wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in (rows[0], rows[0][:9], rows[2][:20])]
     slots = slots_for(model, 3, 3 * 333 * 256, large=True)  # 333 tokens a slot, so that slots share pages
@@ -178,7 +179,7 @@ def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(ti
 
 
 def test_a_large_model_that_lengthens_its_slots_keeps_only_what_they_hold(tiny):
-    model = models.load_model(tiny(), "float32").eval()
+    model = loading.load_model(tiny(), "float32").eval()
     rows = {0: list(range(300)), 1: list(range(500, 800)), 2: [5, 6]}
     wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in rows.values()]
     slots = slots_for(model, 8, 8 * 333 * 256, large=True)
@@ -194,7 +195,7 @@ def test_a_large_model_that_lengthens_its_slots_keeps_only_what_they_hold(tiny):
 
 @pytest.mark.parametrize("family", ["llama", "gpt_neox"])
 def test_a_start_that_all_share_is_read_from_one_slot_and_changes_no_logit(tiny, family):
-    model, start = models.load_model(tiny(family), "float32").eval(), list(range(3, 43))
+    model, start = loading.load_model(tiny(family), "float32").eval(), list(range(3, 43))
     rows = {slot: [*start, *[slot] * slot, 7] for slot in (1, 2, 3, 4, 6, 7, 8, 9)}
     with torch.inference_mode():
         wanted = torch.stack([model(torch.tensor([ids])).logits[0, -1] for ids in rows.values()])
@@ -207,7 +208,7 @@ def test_a_start_that_all_share_is_read_from_one_slot_and_changes_no_logit(tiny,
 
 
 def test_where_arithmetic_is_slow_a_habit_that_often_breaks_is_not_drafted(tiny):
-    quick, slow = (Drafter(models.load_encoder(tiny()), slow) for slow in (False, True))
+    quick, slow = (Drafter(loading.load_encoder(tiny()), slow) for slow in (False, True))
     for drafter in (quick, slow):
         for token in ([4] * 5 + [5]) * 300 + [4] * 3:
             drafter.note([1, 2, 3], token)

@@ -2,12 +2,11 @@ import pytest
 import torch
 
 import genprm
-from genprm import models, torch_hooks
-from genprm.backends.engine import int8
 from genprm.backends.spec import open_client, parse_spec
-from genprm.settings import Engine
+from genprm.config.settings import Engine
+from genprm.models import int8, loading, torch_hooks
 
-needs_int8 = pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
+needs_int8 = pytest.mark.skipif(loading.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
 
 
 @needs_int8
@@ -41,7 +40,7 @@ def test_both_kernels_give_the_exact_product_for_any_number_of_rows(shape, monke
 
 
 @needs_int8
-@pytest.mark.skipif(models.floating("int8") != "bfloat16", reason="the processor has no bfloat16")
+@pytest.mark.skipif(loading.floating("int8") != "bfloat16", reason="the processor has no bfloat16")
 def test_in_bfloat16_the_largest_value_never_wraps_round():
     layer = torch.nn.Linear(1, 4, bias=False).bfloat16()
     inputs = torch.arange(128, 256).mul(torch.tensor([[1], [-1]])).view(-1, 1).bfloat16()  # every significand
@@ -90,7 +89,7 @@ def test_it_is_refused_where_it_cannot_run(tiny, endpoint, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx2_supported", lambda: False)
     with pytest.raises(genprm.GenprmError, match=r"AVX2.*Set dtype=auto"):
         genprm.load_judge(tiny(), dtype="int8")
-    assert models.placement("cpu", "fastest") == models.placement("cpu", "auto")
+    assert loading.placement("cpu", "fastest") == loading.placement("cpu", "auto")
     assert not endpoint.bodies
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from genprm import models
 from genprm.answers.grading import Grader
+from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.ablation import write_csv
 from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
 from genprm.metrics.passes import best_threshold, scored_solutions
-from genprm.recipes import load_recipe
+from genprm.models import loading
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan
 from tests.helpers import ROOT, browser_page, lines_of, scored, solution, sums, write_jsonl
@@ -58,7 +58,7 @@ def test_a_grid_shares_its_work_survives_a_failure_and_resumes(cli, small_run, m
         page.goto(Path("run/report.html").resolve().as_uri())
         assert (page.locator("figure").first.locator("circle").count(), faults) == (4, [])
 
-    monkeypatch.setattr(models, "load_model", None)
+    monkeypatch.setattr(loading, "load_model", None)
     cli("ablate", *small_run, "--plan", "plan.toml")
     assert table() == rows
 

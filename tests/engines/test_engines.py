@@ -11,7 +11,8 @@ from tenacity import Retrying, stop_after_delay, wait_fixed
 
 import genprm
 from benchmarks import gpu_check
-from genprm import loop, models
+from genprm.models import loading
+from genprm.runtime import loop
 from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, opened
 from tests.engines.to_gguf import write_gguf
@@ -93,7 +94,7 @@ class TestVllmServer(Contract):
 def test_a_trained_adapter_gives_the_same_verdicts_on_transformers_and_vllm():
     rows = list(islice(solutions_in(next(RUN.glob("data/*/test.jsonl"))), 100))
     verdicts = []
-    for engine, settings in (("hf", {"dtype": models.placement()[1]}), ("vllm", ON_CPU)):
+    for engine, settings in (("hf", {"dtype": loading.placement()[1]}), ("vllm", ON_CPU)):
         with genprm.load_judge(f"{engine}:{RUN}", **settings) as judge:
             critiques = judge.critique_many((row.problem, row.steps) for row in rows)
         assert {0, -1} <= {critique.first_error for critique in critiques}

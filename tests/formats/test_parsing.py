@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from genprm.config.settings import Prompts
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.sections import parse_critique
 from genprm.formats.verdicts import last_verdict
-from genprm.settings import Prompts
-from genprm.thinking import split_thinking
+from genprm.models.thinking import split_thinking
 from tests.helpers import critique, solution
 
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genprm
-from genprm import models
 from genprm.backends.base import Completion
 from genprm.formats import make_format
 from genprm.formats.follow_up import with_answer
 from genprm.formats.sentences import finished_part
+from genprm.models import loading
+from genprm.models.thinking import split_thinking, still_thinking
 from genprm.records import say
-from genprm.thinking import split_thinking, still_thinking
 from tests.helpers import SMOL, chat_reply, critique, solution, step_teacher
 
 PROBLEM = "What is 3 plus 7?"
@@ -176,7 +176,7 @@ def test_a_compact_target_keeps_its_sentence_whole():
 
 
 def test_each_prompt_of_a_dialogue_is_a_prefix_of_its_training_row():
-    style, encoder, row = make_format("dialogue"), models.load_encoder(SMOL), solution(steps=3)
+    style, encoder, row = make_format("dialogue"), loading.load_encoder(SMOL), solution(steps=3)
     messages = style.conversation(row, critique(row, 1, "It slips."), "My own.")
     ids, _ = encoder.training_row(messages)
     assert [turn.text for turn in messages[1::2]] == ["My own.", "correct", "wrong", "It slips."]
@@ -188,7 +188,7 @@ def test_each_prompt_of_a_dialogue_is_a_prefix_of_its_training_row():
 def test_a_template_gets_its_arguments_and_always_the_same_date():
     from transformers import AutoTokenizer
 
-    from genprm.tokens import Encoder
+    from genprm.models.tokens import Encoder
 
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     tokenizer.chat_template = (

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genprm
-from genprm import loop
 from genprm.judges.votes import average, still_needed
+from genprm.runtime import loop
 from tests.helpers import chat_reply, critique, scored, solution, sums_policy
 
 ROW = solution(steps=3)

@@ -1,8 +1,8 @@
 import json
 
-from genprm.filters import Drop, reasons
+from genprm.config.settings import Filter
+from genprm.filtering.filters import Drop, reasons
 from genprm.records import Critique
-from genprm.settings import Filter
 from tests.helpers import lines_of, solution, sums, write_jsonl
 
 

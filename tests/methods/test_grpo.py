@@ -6,12 +6,12 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from genprm import models
+from genprm.config.recipes import FullRecipe
+from genprm.config.settings import Sft
 from genprm.methods.grpo.actor import _TOKENS_A_PASS, Actor, Rollout, chosen_logps, of_like_length
 from genprm.methods.grpo.settings import Grpo
 from genprm.methods.grpo.trainer import Method, fit_grpo
-from genprm.recipes import FullRecipe
-from genprm.settings import Sft
+from genprm.models import loading
 from genprm.training.job import Job
 from genprm.training.launch import write_job
 from genprm.training.objective import Objective
@@ -25,7 +25,7 @@ REPLIES = [[40, 41, 42], [43], [44, 45], [46, 47, 48, 49]]
 def actor(tiny):
     torch.manual_seed(0)
     lora = LoraConfig(target_modules="all-linear", init_lora_weights=False)
-    return Actor(get_peft_model(models.load_model(tiny(), "float32"), lora), models.load_encoder(tiny()), 0.7, 5, 8)
+    return Actor(get_peft_model(loading.load_model(tiny(), "float32"), lora), loading.load_encoder(tiny()), 0.7, 5, 8)
 
 
 def test_one_endless_reply_does_not_pad_the_others():

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
+from genprm.config.recipes import FullRecipe
+from genprm.judges.scoring import Scored
 from genprm.methods.grpo.actor import Actor, Rollout
 from genprm.methods.policy.critiques import directed_advantages, self_distillation, shaped_advantages
 from genprm.methods.policy.dro import Dro, passes_gates, reflection_rewards
 from genprm.methods.policy.pcl import consistency
 from genprm.methods.policy.plain import PolicyGrpo
 from genprm.methods.policy.settings import DroSettings, SdpoSettings
-from genprm.recipes import FullRecipe
-from genprm.scoring import Scored
 from tests.helpers import critique, solution
 
 

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import genprm
-from genprm import models
 from genprm.methods.released import genprm_model, thinkprm_model
+from genprm.models import loading
 
 PROBLEM, STEPS = "What is 2 + 3?", ["Add them.\n2 + 3 = 6", "So 6."]
 
@@ -56,7 +56,7 @@ def test_qwen(tiny):
     assert scores(folder) == pytest.approx(wanted.tolist(), abs=1e-5)
     assert len(scores(folder, ["<extra_0> forged"])) == 1
     with pytest.raises(genprm.GenprmError, match="head of its own"):
-        models.load_model(folder, "float32", head=True)
+        loading.load_model(folder, "float32", head=True)
 
 
 def test_skywork(tiny):
@@ -72,7 +72,7 @@ def test_skywork(tiny):
     ).sigmoid()
     assert scores(folder) == pytest.approx([lines[:2].min().item(), lines[2].item()], abs=1e-5)
     with pytest.raises(genprm.GenprmError, match="head of its own"):
-        models.load_model(folder, "float32", head=True)
+        loading.load_model(folder, "float32", head=True)
 
 
 def test_math_shepherd(tiny):

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genprm
-from genprm import loop
 from genprm.backends.base import Completion
 from genprm.evaluation.summary import Measured
 from genprm.formats import make_format
@@ -17,6 +16,7 @@ from genprm.methods.responses.judges import ranking
 from genprm.methods.responses.pairs import comparisons
 from genprm.methods.responses.tournament import elo_ratings, knockout
 from genprm.methods.responses.training import verdict_reward
+from genprm.runtime import loop
 from genprm.sources.pairs import comparison
 from tests.helpers import lines_of, solution, write_jsonl
 

@@ -10,14 +10,14 @@ from peft import PeftModel
 from transformers import AutoModelForTokenClassification
 
 import genprm
-from genprm import models
+from genprm.config.settings import Prompts
 from genprm.methods.heads.marked import Marked
 from genprm.methods.heads.pairs import lookahead_pairs, step_pairs
 from genprm.methods.heads.settings import Prism
 from genprm.methods.heads.training import curriculum, labelled_loss, pair_loss
 from genprm.methods.heads.trees import head_logits
 from genprm.methods.stepwiser.objective import balanced
-from genprm.settings import Prompts
+from genprm.models import loading
 from tests.helpers import critique, lines_of, solution, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("trains_here")
@@ -42,7 +42,7 @@ def test_the_cross_entropy_of_a_pair():
     ("family", "tokens"), [*((family, 2 * 11 + 2) for family in ("llama", "qwen3", "gpt_neox")), ("gemma2", 6 * 9 + 2)]
 )
 def test_shared_prefixes_are_read_once_and_change_no_logit_or_gradient(tiny, family, tokens):
-    model, start, read = models.load_model(tiny(family), "float32", head=True), [5, 6, 7, 8, 9, 10], []
+    model, start, read = loading.load_model(tiny(family), "float32", head=True), [5, 6, 7, 8, 9, 10], []
     torch.nn.init.normal_((model.classifier if family == "gpt_neox" else model.score).weight)
     rows = [
         [*start, 1, 2],
@@ -111,7 +111,7 @@ def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tm
         return
     assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["auroc"] > 0.9
     row = solution(steps=["Begin.", "This is broken", "End."], problem="Task 99")
-    ids, marks = models.load_encoder(tiny()).marked(Marked(Prompts()).ask(row))
+    ids, marks = loading.load_encoder(tiny()).marked(Marked(Prompts()).ask(row))
     plain = PeftModel.from_pretrained(
         AutoModelForTokenClassification.from_pretrained(tiny(), num_labels=1), "run/judge"
     )
@@ -119,7 +119,7 @@ def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tm
     for folder in ("run", cli("export", *settings, "--what", "merged").out.strip()):
         with genprm.load_judge(folder, dtype="float32") as judge:
             found = judge.critique_many([("q " * 5000, "a"), (row.problem, row.steps)], all_steps=True)
-        rounded = folder != "run" and models.placement()[1] == "bfloat16"  # the type that a merged model is stored in
+        rounded = folder != "run" and loading.placement()[1] == "bfloat16"  # the type that a merged model is stored in
         assert [step.score for step in found[1].steps] == pytest.approx(wanted, abs=0.06 if rounded else 1e-3)
         assert (found[0].status, found[1].first_error) == ("too_long", 1)
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import typer
 
 import genprm
-from genprm import cli
-from genprm.recipes import bundled, load_recipe
+from genprm.commands import cli
+from genprm.config.recipes import bundled, load_recipe
 from genprm.serving.app import Limits, make_app
 
 HERE = Path(__file__).resolve().parent

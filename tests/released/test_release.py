@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import genprm
-from genprm import models
 from genprm.backends.client import Client
+from genprm.models import loading
 from genprm.training import launch
 from tests.helpers import SMOL
 from tests.released import record
@@ -43,9 +43,9 @@ def test_a_run_resumes_with_no_request_and_no_training(cli, unpacked, monkeypatc
 @pytest.mark.parametrize("name", [name for name in record.RUNS if name not in ("policy", "ablation")])
 def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, monkeypatch, name):
     """So fingerprints, cache keys, filters and judges all still do what they did."""
-    if models.config_file(SMOL).parent.name != RECORDED_WEIGHTS:
+    if loading.config_file(SMOL).parent.name != RECORDED_WEIGHTS:
         pytest.skip("the base model has a new commit on the hub")
-    monkeypatch.setattr(models, "load_model", None)
+    monkeypatch.setattr(loading, "load_model", None)
     before = {path: data for path, data in stage_files(name).items() if path.name != "manifest.json"}
     for stage in ("data", "teacher", "filter", "eval"):
         shutil.rmtree(Path(name, stage))

@@ -9,10 +9,10 @@ import pytest
 import genprm
 from genprm.backends.base import Request
 from genprm.backends.spec import open_client, parse_spec
-from genprm.recipes import load_recipe
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Engine
+from genprm.pipeline.run import Run
 from genprm.records import say
-from genprm.settings import Engine
-from genprm.stages.run import Run
 from genprm.store.cache import Cache
 from genprm.store.folders import write_json
 from tests.helpers import sums, write_jsonl

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.records import Solution
-from genprm.settings import Reading
 from genprm.sources.reader import Reader, read_solutions
 from genprm.sources.steps import merged
 from tests.helpers import lines_of, public_data, write_jsonl

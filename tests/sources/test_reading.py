@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.records import Solution
-from genprm.settings import Reading
 from genprm.sources import files
 from genprm.sources.reader import Reader, read_solutions
 from genprm.sources.steps import split_steps

@@ -1,6 +1,6 @@
 import json
 
-from genprm.recipes import load_recipe
+from genprm.config.recipes import load_recipe
 from genprm.sources.splits import Plan
 from tests.helpers import chat_reply, lines_of, sums, write_jsonl
 

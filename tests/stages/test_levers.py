@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
-from genprm import models
+from genprm.config.recipes import load_recipe
+from genprm.config.settings import Filter
 from genprm.evaluation.findings import conclusion
 from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
-from genprm.filters import Drop, reasons
+from genprm.filtering.filters import Drop, reasons
 from genprm.metrics.plateau import fit_plateau
-from genprm.recipes import load_recipe
+from genprm.models import loading
 from genprm.records import StepCritique, conclude
-from genprm.settings import Filter
 from genprm.training.active import doubt
 from tests.helpers import browser_page, critique, lines_of, scored, solution, step_teacher, write_jsonl
 
@@ -111,13 +111,13 @@ def test_the_rest_of_the_labels_go_where_the_first_judge_is_unsure(cli, small_ru
     nearest = sorted(scores.keys() - taken, key=lambda name: min(abs(score - 0.5) for score in scores[name]))
     assert {row["id"] for row in train[6:]} == set(nearest[:6])
 
-    monkeypatch.setattr(models, "load_model", None)
+    monkeypatch.setattr(loading, "load_model", None)
     cli("run", *small_run, *settings)
 
 
 def test_dpo_moves_toward_the_critiques_that_fit_the_label(cli, small_run, tiny, endpoint):
     # The tiny model's logits are too small for any word to be likely, so those that it needs are scaled up.
-    encoder = models.load_encoder(tiny())
+    encoder = loading.load_encoder(tiny())
     weights = load_file(Path(shutil.copytree(tiny(), "sharp"), "model.safetensors"))
     weights["lm_head.weight"][[*encoder.text("correct"), *encoder.text("wrong"), encoder.end_id]] *= 8
     save_file(weights, "sharp/model.safetensors")

@@ -10,8 +10,8 @@ import pytest
 import genprm
 from genprm.api import JudgeSettings
 from genprm.backends.base import Spec
+from genprm.config.recipes import load_recipe
 from genprm.methods.released import genprm_model
-from genprm.recipes import load_recipe
 from genprm.tools.sandbox import find_sandbox
 from tests.helpers import chat_reply, sums, sums_policy, sums_teacher, write_jsonl
 

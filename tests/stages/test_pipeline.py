@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import genprm
-from genprm import models, pipeline
-from genprm.recipes import load_recipe
-from genprm.stages import teacher
+from genprm.config.recipes import load_recipe
+from genprm.models import loading
+from genprm.pipeline import teacher
 from genprm.store.folders import exclusive
 from tests.helpers import ROOT, any_teacher, lines_of, sums, sums_teacher, write_jsonl
 
@@ -26,7 +26,7 @@ def test_a_run_from_stage_to_stage_and_then_in_use(cli, small_run, monkeypatch):
     assert first["sets"]["test"]["judges"]["teacher"]["outcome_accuracy"] == 1
 
     with monkeypatch.context() as patch:  # a second run does no work
-        patch.setattr(models, "load_encoder", None)
+        patch.setattr(loading, "load_encoder", None)
         cli("run", *settings)
     assert metrics() == first
 
@@ -45,7 +45,7 @@ def test_a_run_from_stage_to_stage_and_then_in_use(cli, small_run, monkeypatch):
             (step,) = judge.critique("p", ["1 + 1 = 2"]).steps
         assert step.verdict == (step.score >= threshold)
         scores.append(step.score)
-    rounded = models.placement()[1] == "bfloat16"  # the type that a merged model is stored in
+    rounded = loading.placement()[1] == "bfloat16"  # the type that a merged model is stored in
     assert scores[0] == pytest.approx(scores[1], abs=0.01 if rounded else 1e-4)
 
 
@@ -100,10 +100,10 @@ def test_a_second_command_in_one_folder_is_turned_away(cli, small_run):
 
 
 def test_with_a_gpu_each_stage_gets_a_process(small_run, monkeypatch):
-    monkeypatch.setattr(models, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(teacher, "_critiques", None)  # a fresh process has the real one
-    run = pipeline.Run(load_recipe("smoke", small_run[1:-2]), Path("run"))
-    pipeline.run_stages(run, ["data", "teacher"])
+    run = Run(load_recipe("smoke", small_run[1:-2]), Path("run"))
+    run_stages(run, ["data", "teacher"])
     assert run.filter.manifest["funnel"]["labels_kept"] == 20
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from genprm.stages.sft import _remove_checkpoints
+from genprm.pipeline.sft import _remove_checkpoints
 from tests.helpers import sums, write_jsonl
 
 
@@ -84,7 +84,7 @@ def test_a_trainer_whose_parent_is_gone_ends_before_it_reads_its_job(tmp_path):
 HOST = """
 import json, os, sys, warnings
 import genprm
-from genprm import host
+from genprm.runtime import host
 before = dict(os.environ)
 with genprm.load_judge(sys.argv[1]) as judge:
     judge.critique("What is 1 plus 7?", ["1 + 7 = 8"])

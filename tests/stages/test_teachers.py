@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import genprm
-from genprm.recipes import load_recipe
-from genprm.stages.run import Run
+from genprm.config.recipes import load_recipe
+from genprm.pipeline.run import Run
 from tests.helpers import (
     HOSTILE,
     ROOT,

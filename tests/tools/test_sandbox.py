@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from genprm import loop
 from genprm.errors import GenprmError
+from genprm.runtime import loop
 from genprm.tools import sandbox as module
 
 

@@ -6,10 +6,10 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig
 
-from genprm import models, torch_hooks
+from genprm.config.settings import Recipe, Sft
 from genprm.errors import GenprmError
+from genprm.models import loading, torch_hooks
 from genprm.records import say
-from genprm.settings import Recipe, Sft
 from genprm.training import job, lower_layers, memory, packing, worker
 from genprm.training.launch import batch_plan, launch, write_job
 from genprm.training.objective import Objective
@@ -22,7 +22,7 @@ def prepare(tmp_path, tiny):
     def make(name, base=None, **overrides):
         base, folder = base or tiny(), tmp_path / name
         folder.mkdir(exist_ok=True)
-        encoder = models.load_encoder(base)
+        encoder = loading.load_encoder(base)
         pairs = [
             encoder.training_row([say("user", "q " * n), say("assistant", "<think>\n" + "a " * n)]) for n in range(1, 5)
         ]
@@ -45,7 +45,7 @@ def losses(folder):
 def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, family, thinking):
     folder, _, rows = prepare("job", base := tiny(family, thinking))
     worker.train(folder)
-    plain = models.load_model(base, "float32")
+    plain = loading.load_model(base, "float32")
     before = plain(**collate(rows)).loss.item()
     assert losses(folder)[0] == pytest.approx(before, rel=1e-4)
     tuned = PeftModel.from_pretrained(plain, folder / "judge")
@@ -57,7 +57,7 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
 def test_a_base_model_trains_and_its_adapter_loads(prepare, tiny, family):
     folder, _, rows = prepare("job", base := tiny(family))
     worker.train(folder)
-    plain, tuned = (models.load_model(base, "float32", adapter) for adapter in (None, folder / "judge"))
+    plain, tuned = (loading.load_model(base, "float32", adapter) for adapter in (None, folder / "judge"))
     assert tuned(**collate(rows)).loss.item() < plain(**collate(rows)).loss.item() - 0.1
 
 
@@ -72,7 +72,9 @@ def test_bfloat16_has_the_same_loss_and_rounds_no_large_scores(prepare, tiny, mo
     monkeypatch.setattr(job.Job, "save", note_and_save)
     folder, _, rows = prepare("job", base := tiny(family), dtype="bfloat16", epochs=1)
     worker.train(folder)
-    assert losses(folder)[0] == pytest.approx(models.load_model(base, "float32")(**collate(rows)).loss.item(), rel=0.01)
+    assert losses(folder)[0] == pytest.approx(
+        loading.load_model(base, "float32")(**collate(rows)).loss.item(), rel=0.01
+    )
     assert used == [attention]
 
 
@@ -122,7 +124,7 @@ def test_qlora_trains_on_4_bits_and_its_adapter_helps_the_whole_model(prepare, t
     student = job.Job(folder).new_model()
     assert {weight.dtype for name, weight in student.named_parameters() if "base_layer" in name} == {torch.uint8}
     worker.train(folder)
-    plain, tuned = (models.load_model(tiny(), "float32", adapter) for adapter in (None, folder / "judge"))
+    plain, tuned = (loading.load_model(tiny(), "float32", adapter) for adapter in (None, folder / "judge"))
     assert tuned(**collate(rows)).loss.item() < plain(**collate(rows)).loss.item() - 0.1
 
 
@@ -140,7 +142,7 @@ def test_a_student_that_will_not_fit_is_told_what_to_change(tmp_path, capfd):
 
 def test_the_estimate_comes_before_the_weights(prepare, monkeypatch):
     monkeypatch.setattr(memory, "capacity", lambda *_: 1e6)
-    monkeypatch.setattr(models, "load_model", None)
+    monkeypatch.setattr(loading, "load_model", None)
     with pytest.raises(GenprmError, match="qlora=true"):
         worker.train(prepare("job")[0])
 
@@ -162,7 +164,7 @@ def test_batch_plan(batch, micro, devices, plan):
 def test_a_pack_has_the_logits_and_gradients_of_separate_rows(tiny, family):
     rows = [[5, 6, 7, 8, 9], [5, 6, 1, 8, 9, 3, 3], [5, 6, 7], [5, 6, 7, 8, 9], [2, 6, 7], [5, 6, 1, 8, 9, 3, 3, 4]]
     batch = collate([{"input_ids": ids, "labels": ids} for ids in rows])
-    model, marks, results = models.load_model(tiny(family), "float32"), batch["labels"] >= 0, []
+    model, marks, results = loading.load_model(tiny(family), "float32"), batch["labels"] >= 0, []
 
     def note(part):
         logits = model(**part.arguments, use_cache=False).logits.flatten(0, 1)[part.places[marks]]
@@ -195,7 +197,7 @@ def test_the_layers_below_the_adapter_run_in_the_first_epoch_only(prepare, tiny,
     assert losses(folders[0]) == pytest.approx(losses(folders[1]), rel=1e-4 if dtype == "float32" else 1e-2)
 
 
-@pytest.mark.skipif(models.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
+@pytest.mark.skipif(loading.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
 @pytest.mark.parametrize("settings", [{}, {"top_layers": 1}, {"trainer": {"gradient_checkpointing": True}}])
 def test_int8_learns_what_float32_does(prepare, settings):
     exact, rounded = (prepare(dtype, dtype=dtype, **settings)[0] for dtype in ("float32", "int8"))

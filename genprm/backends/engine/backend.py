@@ -13,15 +13,15 @@ from pathlib import Path
 
 import torch
 
-from genprm import models, torch_hooks
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec
 from genprm.backends.engine.drafts import LOOK_BACK, Drafter
 from genprm.backends.engine.products import speed_up
 from genprm.backends.engine.slots import shared_length, slots_for
 from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError
+from genprm.models import loading, torch_hooks
 from genprm.records import Json
-from genprm.settings import Engine
 
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
 # A large model reads them thinly spread, so that few passes carry only a token or two for each row.
@@ -51,7 +51,7 @@ class _Sequence:
 class TransformersBackend(Backend):
     def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
         self.name, self.adapter, self.engine = spec.name, adapter, engine
-        self.device, self.dtype = models.placement(engine.device, engine.dtype)
+        self.device, self.dtype = loading.placement(engine.device, engine.dtype)
         self.concurrency = engine.concurrency or (_int8_batch(self.name) if self.dtype == "int8" else 64)
         self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
         self._waiting: list[_Sequence] = []
@@ -60,14 +60,14 @@ class TransformersBackend(Backend):
         self._driver: asyncio.Task[None] | None = None
 
     def identity(self) -> Json:
-        return {"engine": "hf", "weights": models.weights_identity(self.name, self.adapter), "dtype": self.dtype}
+        return {"engine": "hf", "weights": loading.weights_identity(self.name, self.adapter), "dtype": self.dtype}
 
     async def start(self) -> None:
         await asyncio.to_thread(self._load)
 
     def _load(self) -> None:
-        self.encoder = models.load_encoder(self.name, self.engine.template_args)
-        model = models.load_model(self.name, self.dtype, self.adapter, self.device).eval()
+        self.encoder = loading.load_encoder(self.name, self.engine.template_args)
+        model = loading.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:
             self._pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
@@ -98,7 +98,7 @@ class TransformersBackend(Backend):
         if self._driver:
             await self._driver
         self.__dict__.pop("_slots", None)
-        models.release_memory()
+        loading.release_memory()
 
     async def _drive(self) -> None:
         while self._waiting or self._running:
@@ -223,7 +223,7 @@ class TransformersBackend(Backend):
 
 def _int8_batch(name: str) -> int:
     """A small model's products need many rows to be efficient, and a large model's caches limit its memory."""
-    config = json.loads(models.config_file(name).read_bytes())
+    config = json.loads(loading.config_file(name).read_bytes())
     parameters = 12 * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2  # roughly
     if 0 < parameters < _LARGE:
         return 128

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from genprm import torch_hooks
+from genprm.models import torch_hooks
 
 _BLOCK = 96  # tokens
 _UNBIASED_KEYS = {"llama", "mistral", "qwen3", "qwen3_moe", "smollm3"}

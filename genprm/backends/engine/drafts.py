@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from genprm.tokens import Encoder
+from genprm.models.tokens import Encoder
 
 LOOK_BACK = 400  # tokens: the current step and a few turns before it
 # A wrong guess wastes a token's arithmetic, and a right one saves the rest of a pass's work on that sequence. So the

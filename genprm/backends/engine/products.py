@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from genprm import torch_hooks
-from genprm.backends.engine.int8 import quantize, widen
+from genprm.models import torch_hooks
+from genprm.models.int8 import quantize, widen
 
 
 def speed_up(model: Any, dtype: str) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-from genprm import torch_hooks
 from genprm.backends.engine import blocks
+from genprm.models import torch_hooks
 
 # Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
 _PLAIN_ATTENTION = {"gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}

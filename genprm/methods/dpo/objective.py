@@ -5,13 +5,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from genprm import progress
-from genprm.filters import consensus, outcome_agreement
+from genprm.filtering.filters import consensus, outcome_agreement
 from genprm.judges.base import Recorded
 from genprm.judges.exchange import answer_of
 from genprm.methods.dpo.settings import Dpo
 from genprm.metrics.passes import is_sound
 from genprm.records import Critique, Json, Solution
+from genprm.runtime import progress
 from genprm.store.folders import write_rows
 from genprm.training.objective import Objective
 from genprm.training.rows import RowMaker

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from genprm.config.settings import GuestSection, Positive, Recipe
 from genprm.records import Json
-from genprm.settings import GuestSection, Positive, Recipe
 
 
 class Dpo(GuestSection):

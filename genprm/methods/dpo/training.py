@@ -9,10 +9,10 @@ from datasets import Dataset
 from peft import load_peft_weights, set_peft_model_state_dict
 from trl import DPOConfig, DPOTrainer
 
-from genprm import models
 from genprm.methods.dpo.settings import Dpo
+from genprm.models import loading
+from genprm.models.tokens import IGNORE
 from genprm.records import Json
-from genprm.tokens import IGNORE
 from genprm.training.job import Job
 from genprm.training.trainer import collate
 
@@ -50,7 +50,7 @@ def fit_dpo(job: Job) -> Any:
         args=job.arguments("dpo", changes, DPOConfig),
         data_collator=collate_pairs,
         train_dataset=Dataset.from_list(pairs),
-        processing_class=models.load_encoder(job.base, job.settings.template_args).tokenizer,
+        processing_class=loading.load_encoder(job.base, job.settings.template_args).tokenizer,
     )
     first = list(job.facts["loss"])
     job.fit(trainer, "DPO")

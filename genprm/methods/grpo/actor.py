@@ -13,8 +13,8 @@ import torch
 from transformers import DynamicCache
 
 from genprm.backends.engine.slots import shared_length
+from genprm.models.tokens import Encoder
 from genprm.records import Json
-from genprm.tokens import Encoder
 
 Ids = list[int]
 _TOKENS_A_PASS = {"cpu": 128, "gpu": 8192}  # what one more pass costs, counted in padding

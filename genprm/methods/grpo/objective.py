@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from genprm.filters import Pairs
+from genprm.filtering.filters import Pairs
 from genprm.methods.grpo.settings import Grpo
 from genprm.records import digest
 from genprm.training.objective import Objective

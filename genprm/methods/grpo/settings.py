@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from genprm.config.settings import Count, GuestSection, NotNegative, Positive, Recipe, Size
 from genprm.records import STEPS, Json
-from genprm.settings import Count, GuestSection, NotNegative, Positive, Recipe, Size
 
 
 class Grpo(GuestSection):

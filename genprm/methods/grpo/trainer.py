@@ -15,9 +15,9 @@ from trl.experimental.sdpo.loss_utils import compute_topk_self_distillation_loss
 from trl.experimental.sdpo.teacher_sync import PEFTAdapterEMACallback as AveragedAdapter
 from trl.trainer.utils import use_adapter
 
-from genprm import models
 from genprm.methods.grpo.actor import Actor, Rollout, chosen_logps
 from genprm.methods.grpo.settings import Grpo
+from genprm.models import loading
 from genprm.records import Json
 from genprm.training.job import Job
 from genprm.training.launch import batch_plan
@@ -123,7 +123,7 @@ def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
     _, rows, passes = batch_plan(settings.prompts * settings.group, settings.micro_batch_size, 1)
     if model.is_gradient_checkpointing:
         model.gradient_checkpointing_disable()  # it would turn off the cache that rollouts share
-    encoder = models.load_encoder(job.base, job.settings.template_args)
+    encoder = loading.load_encoder(job.base, job.settings.template_args)
     actor = Actor(model, encoder, settings.temperature, settings.max_tokens, rows)
     method = kind(job, actor)
     arguments = {

@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from genprm import models
 from genprm.backends.base import Spec
+from genprm.config.settings import Engine, Judging
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge, Resource, from_scores
 from genprm.judges.card import JudgeCard
 from genprm.methods.heads.marked import Marked
+from genprm.models import loading
 from genprm.records import Critique, Message, Solution, digest
-from genprm.settings import Engine, Judging
 from genprm.store.cache import Cache
 
 _TOKENS_A_PASS = {"cpu": 1024, "gpu": 16384}
@@ -29,10 +29,10 @@ class Head:
 
     def __init__(self, name: str, adapter: Path | None, engine: Engine) -> None:
         self._name, self._adapter = name, adapter
-        self._device, self._dtype = models.placement(engine.device, engine.dtype)
+        self._device, self._dtype = loading.placement(engine.device, engine.dtype)
         self._template_args = engine.template_args
         template = [engine.template_args] if engine.template_args else []
-        self._identity = digest("head", models.weights_identity(name, adapter), self._dtype, *template)
+        self._identity = digest("head", loading.weights_identity(name, adapter), self._dtype, *template)
         self._cache, self._waiting = Cache(), list[_Waiting]()
         self._started: asyncio.Task[None] | None = None
         self._driver: asyncio.Task[None] | None = None
@@ -45,8 +45,8 @@ class Head:
     def _load(self) -> None:
         from genprm.backends.engine import blocks, products, slots
 
-        self._encoder = models.load_encoder(self._name, self._template_args)
-        self._model = models.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
+        self._encoder = loading.load_encoder(self._name, self._template_args)
+        self._model = loading.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
         products.speed_up(self._model.base_model, self._dtype)  # the head itself stays in float32
         if blocks.suits(self._model) and slots.has_plain_attention(self._model.config):
             blocks.use_blocks(self._model)
@@ -57,7 +57,7 @@ class Head:
         await asyncio.gather(*filter(None, [self._started, self._driver]), return_exceptions=True)
         self._cache.close()
         self.__dict__.pop("_model", None)
-        models.release_memory()
+        loading.release_memory()
 
     async def logits(self, messages: Sequence[Message]) -> list[float] | None:
         """One for each mark; None if the text is too long for the model."""

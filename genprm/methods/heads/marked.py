@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from genprm.config.settings import Prompts
 from genprm.formats.base import Format, shown
+from genprm.models.tokens import IGNORE
 from genprm.records import Critique, Json, Message, Solution, say
-from genprm.settings import Prompts
-from genprm.tokens import IGNORE
 
 
 def marked(opening: Sequence[Message], texts: Sequence[str]) -> list[Message]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import product
 
-from genprm.filters import Pairs
+from genprm.filtering.filters import Pairs
 from genprm.methods.heads.settings import Prism
 from genprm.records import Solution, digest
 from genprm.training.rows import prefixes

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from genprm.config.settings import Count, GuestSection, NotNegative, Positive, Recipe, Weight
 from genprm.records import Json
-from genprm.settings import Count, GuestSection, NotNegative, Positive, Recipe, Weight
 
 
 class Prism(GuestSection):

@@ -11,12 +11,12 @@ from datasets import Dataset
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 from transformers import Trainer
 
-from genprm import progress
 from genprm.methods.heads.marked import marked_row
 from genprm.methods.heads.settings import Prism
 from genprm.methods.heads.trees import head_logits
+from genprm.models.tokens import IGNORE
 from genprm.records import Json
-from genprm.tokens import IGNORE
+from genprm.runtime import progress
 from genprm.training.job import Job
 from genprm.training.packing import Pass
 from genprm.training.trainer import SummingTrainer

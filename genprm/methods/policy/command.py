@@ -4,9 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from genprm import loop, models, progress
 from genprm.answers.grading import Grader, grader_stamp
 from genprm.backends.spec import Spec, open_client, parse_spec
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import percent
 from genprm.formats.templates import compiled
@@ -15,9 +15,10 @@ from genprm.methods.grpo.objective import WithGrpo
 from genprm.methods.grpo.settings import Grpo
 from genprm.methods.policy.settings import Learn
 from genprm.metrics.bootstrap import Problems, difference, estimate
-from genprm.policy import policy_request, solution_from
+from genprm.models import loading
 from genprm.records import Json, Solution
-from genprm.settings import Recipe
+from genprm.runtime import loop, progress
+from genprm.sampling.policy import policy_request, solution_from
 from genprm.sources.locate import source_stamp
 from genprm.sources.reader import graded, read_solutions
 from genprm.sources.splits import Plan
@@ -77,7 +78,7 @@ def _train(recipe: Recipe, folder: StageFolder) -> None:
     spec = parse_spec(recipe.policy.model)
     if spec.scheme not in ("", "hf"):
         raise GenprmError("The policy is trained here, so policy.model must be a hub name or a model's folder.")
-    models.config_file(spec.name)
+    loading.config_file(spec.name)
     check_judge(Learn.of(recipe).judge, recipe.eval, recipe.teacher.tool)
     compiled(recipe.solve.revise_prompt, ("feedback",))
     plan = Plan(recipe.model_copy(update={"data": recipe.data.model_copy(update={"resample": True})}))

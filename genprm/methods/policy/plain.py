@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from genprm import loop
 from genprm.answers.grading import Grader
 from genprm.judges.resolve import open_judge
+from genprm.judges.scoring import Scorer
 from genprm.methods.grpo.actor import Ids, Rollout
 from genprm.methods.grpo.trainer import Method
 from genprm.methods.policy.settings import Learn
-from genprm.policy import policy_request
 from genprm.records import Json, Message, Solution, say
-from genprm.scoring import Scorer
+from genprm.runtime import loop
+from genprm.sampling.policy import policy_request
 
 
 class PolicyGrpo(Method):

@@ -4,8 +4,19 @@ from typing import Literal
 
 from pydantic import Field
 
+from genprm.config.settings import (
+    Count,
+    GuestSection,
+    Names,
+    NotNegative,
+    Positive,
+    Recipe,
+    Section,
+    Share,
+    Size,
+    Weight,
+)
 from genprm.methods.grpo.settings import Grpo
-from genprm.settings import Count, GuestSection, Names, NotNegative, Positive, Recipe, Section, Share, Size, Weight
 
 
 class SdpoSettings(Section):

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from genprm.backends.base import Spec
 from genprm.backends.spec import open_client
+from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.formats.stepwise import GenPrm
 from genprm.judges.base import Judge
 from genprm.judges.exchange import Exchange, Failed
 from genprm.judges.generative import GenerativeJudge
 from genprm.judges.same_turn import Turn
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
-from genprm.settings import Judging, Prompts, ToolName
 
 _PROMPTS = Prompts(
     system="As a maths teacher, go through the solution a paragraph at a time, and critique each paragraph.",

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from genprm import models
 from genprm.backends.base import Spec
+from genprm.config.settings import Judging, ToolName
 from genprm.errors import GenprmError
 from genprm.formats.base import shown
 from genprm.formats.templates import render
@@ -17,8 +17,8 @@ from genprm.judges.base import Judge, Resource, from_scores
 from genprm.judges.resolve import Opener
 from genprm.methods.released.genprm_model import open_genprm
 from genprm.methods.released.thinkprm_model import open_thinkprm
+from genprm.models import loading
 from genprm.records import Critique, Solution, digest
-from genprm.settings import Judging, ToolName
 from genprm.store.cache import Cache
 
 _BY_ARCHITECTURE = {"Qwen2ForProcessRewardModel": "qwen", "Qwen2ForPrmModel": "skywork"}
@@ -31,7 +31,7 @@ def opener(spec: Spec, format_name: str | None) -> Opener | None:
     if "math-shepherd" in Path(spec.name).name.lower():  # a plain Mistral, which only its name gives away
         return partial(ReleasedJudge, spec, "shepherd")
     with suppress(GenprmError, ValueError):  # whatever opens it next says what is wrong with it
-        for architecture in json.loads(models.config_file(spec.name).read_bytes()).get("architectures") or []:
+        for architecture in json.loads(loading.config_file(spec.name).read_bytes()).get("architectures") or []:
             if architecture in _BY_ARCHITECTURE:
                 return partial(ReleasedJudge, spec, _BY_ARCHITECTURE[architecture])
     return None
@@ -42,9 +42,9 @@ class _Model:
 
     def __init__(self, name: str, family: str, settings: Judging) -> None:
         self._name, self._family = name, family
-        self._device, dtype = models.placement(settings.device, settings.dtype)
-        self._dtype = models.floating(dtype)
-        self._identity = digest("released", models.weights_identity(name, None), self._dtype)
+        self._device, dtype = loading.placement(settings.device, settings.dtype)
+        self._dtype = loading.floating(dtype)
+        self._identity = digest("released", loading.weights_identity(name, None), self._dtype)
         self._cache, self._turn = Cache(), asyncio.Lock()
         self._scorer: Callable[[str, list[str]], list[float] | None] | None = None
         self._closed = False
@@ -60,7 +60,7 @@ class _Model:
         async with self._turn:
             self._closed, self._scorer = True, None
             self._cache.close()
-        models.release_memory()
+        loading.release_memory()
 
     async def scores(self, problem: str, steps: list[str]) -> list[float] | None:
         """None if the text is too long for the model."""

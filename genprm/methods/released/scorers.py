@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Model, Qwen2PreTrainedModel
 
-from genprm import host
 from genprm.errors import GenprmError, first_line
+from genprm.runtime import host
 
 
 class QwenWeights(Qwen2PreTrainedModel):

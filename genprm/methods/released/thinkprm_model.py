@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from genprm.backends.base import Request, Spec
 from genprm.backends.spec import open_client
+from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.formats.sections import parse_critique
 from genprm.formats.whole import QUESTION, WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.exchange import failure_of
 from genprm.judges.whole import WholeJudge, critique_from
 from genprm.records import Critique, Solution, conclude
-from genprm.settings import Judging, Prompts, ToolName
 
 _PROMPTS = Prompts(
     first="""\

@@ -3,11 +3,11 @@
 import re
 from abc import abstractmethod
 
+from genprm.config.settings import Prompts, Recipe, ToolName
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.methods.responses.settings import Responses
 from genprm.records import Critique, Message, Solution, say
-from genprm.settings import Prompts, Recipe, ToolName
 
 _SHOWN = """\
 {% if history is defined %}

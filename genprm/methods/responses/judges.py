@@ -10,6 +10,7 @@ from statistics import fmean
 from genprm.backends.base import Request, Spec
 from genprm.backends.client import Client
 from genprm.backends.spec import open_client
+from genprm.config.settings import Judging
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge, Resource, rank_of
 from genprm.judges.card import JudgeCard
@@ -21,7 +22,6 @@ from genprm.methods.responses.pairs import reordered
 from genprm.methods.responses.settings import Responses
 from genprm.methods.responses.tournament import knockout, round_robin
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
-from genprm.settings import Judging
 from genprm.sources.pairs import comparison
 from genprm.sources.steps import split_steps
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from genprm.config.settings import GuestSection, Positive, Recipe, Share, Size
 from genprm.records import Json
-from genprm.settings import GuestSection, Positive, Recipe, Share, Size
 
 
 class Responses(GuestSection):

@@ -5,14 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from genprm import filters
 from genprm.backends.spec import open_client, parse_spec
+from genprm.config.settings import Filter, Recipe, Teacher
 from genprm.errors import GenprmError
-from genprm.filters import Drop, Drops, Pairs
+from genprm.filtering import filters
+from genprm.filtering.filters import Drop, Drops, Pairs
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
 from genprm.judges.given import LabelJudge
 from genprm.judges.resolve import trained_folder
+from genprm.judges.tasks import Task
 from genprm.methods.responses.formats import Comparing, letter, method_format
 from genprm.methods.responses.judges import TOO_EASY, CoachedTeacher, ComparingJudge, EachResponse
 from genprm.methods.responses.metrics import preference_figures
@@ -20,9 +22,7 @@ from genprm.methods.responses.pairs import comparisons
 from genprm.methods.responses.settings import Responses
 from genprm.metrics.bootstrap import Figure, Problems
 from genprm.records import STEPS, Critique, Json, Solution, digest
-from genprm.settings import Filter, Recipe, Teacher
 from genprm.store.folders import solutions_in, write_rows
-from genprm.tasks import Task
 
 
 class _GivenPreference(LabelJudge):

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from genprm.errors import GenprmError
-from genprm.filters import Pairs
+from genprm.filtering.filters import Pairs
 from genprm.formats.stepwise import StepFormat
 from genprm.methods.grpo.objective import WithGrpo
 from genprm.methods.grpo.settings import Grpo

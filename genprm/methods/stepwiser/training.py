@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from genprm import progress
 from genprm.formats import make_format
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict
@@ -11,6 +10,7 @@ from genprm.methods.grpo.actor import Rollout
 from genprm.methods.grpo.trainer import Method
 from genprm.metrics.bootstrap import Problems, difference, estimate
 from genprm.records import Json, Solution
+from genprm.runtime import progress
 from genprm.tools import calculator
 
 

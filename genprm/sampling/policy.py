@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from genprm.backends.base import Completion, Request
+from genprm.config.settings import Policy
 from genprm.formats.templates import render
+from genprm.models.thinking import split_thinking
 from genprm.records import Solution, say
-from genprm.settings import Policy
 from genprm.sources.steps import split_steps
-from genprm.thinking import split_thinking
 
 _TEMPERATURE = 0.7  # for a local model; a greedy one would give the same solution N times
 

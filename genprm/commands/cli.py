@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from genprm import host, registry
+from genprm import registry
 from genprm.errors import GenprmError, explained
+from genprm.runtime import host
 
 if TYPE_CHECKING:
-    from genprm.settings import Reading
-    from genprm.stages.run import Run
+    from genprm.config.settings import Reading
+    from genprm.pipeline.run import Run
 
 app = typer.Typer(
     help="Distil a small judge that says which step of a solution is wrong, and why.",
@@ -55,21 +56,21 @@ def _around_every_command(context: typer.Context) -> None:
 
 
 def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":
-    from genprm.recipes import load_recipe, locate_recipe
+    from genprm.config.recipes import load_recipe, locate_recipe
 
     words = list(words or [])
     name = words.pop(0) if words and ("=" not in words[0] or os.path.exists(words[0])) else default
     file, folder = locate_recipe(name)
     recipe = load_recipe(file, words, plan)
-    from genprm.stages.run import Run
+    from genprm.pipeline.run import Run
 
     return Run(recipe, out or folder)
 
 
 def _reading(given: dict[str, Any]) -> "Reading":
     """From a command's arguments, whichever of them say how to read a file."""
-    from genprm.recipes import settle
-    from genprm.settings import Reading
+    from genprm.config.recipes import settle
+    from genprm.config.settings import Reading
 
     settings = {name: value for name, value in given.items() if name in Reading.model_fields and value is not None}
     return settle(Reading, settings | {"columns": dict(pair.partition("=")[::2] for pair in given["column"] or [])})
@@ -84,10 +85,10 @@ def _add_stage(name: str) -> None:
         pilot: Annotated[int | None, Option(min=1, metavar="N", help="Try it on N problems, and project.")] = None,
     ) -> None:
         run = _run(words, out)
-        from genprm import pipeline
-        from genprm.checks import STAGES
         from genprm.commands import forecast
         from genprm.commands.pilot import pilot as run_pilot
+        from genprm.pipeline.checks import STAGES
+        from genprm.pipeline.stages import run_stages
 
         stages = STAGES if name == "run" else (name,)
         if dry_run:
@@ -96,7 +97,7 @@ def _add_stage(name: str) -> None:
             run_pilot(run, STAGES[: STAGES.index(stages[-1]) + 1], pilot)
         else:
             forecast.announce(run, stages)
-            pipeline.run_stages(run, stages)
+            run_stages(run, stages)
 
 
 for _name in _STAGE_HELP:
@@ -107,7 +108,7 @@ for _name in _STAGE_HELP:
 def report(words: RecipeWords = None, out: Out = None) -> None:
     """Write report.html again from the stages that have run."""
     run = _run(words, out)
-    from genprm.stages.report import write_report
+    from genprm.pipeline.report import write_report
 
     print(write_report(run))
 

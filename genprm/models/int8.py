@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from genprm import host, models, torch_hooks
+from genprm.models import loading, torch_hooks
+from genprm.runtime import host
 
 _BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
 _ZERO = 128  # the fast kernels take unsigned activations
@@ -122,8 +123,8 @@ def quantize(module: Any, gradients: bool = False) -> None:
 
 
 def widen(model: Any) -> None:
-    """Give what `quantize` left of a model the processor's own floating type. See `models.load_model`."""
-    if models.floating("int8") != "float32":
+    """Give what `quantize` left of a model the processor's own floating type. See `loading.load_model`."""
+    if loading.floating("int8") != "float32":
         return
     words, head = model.get_input_embeddings(), model.get_output_embeddings()
     if type(words) is torch.nn.Embedding and (head is None or head.weight is not words.weight):

@@ -11,16 +11,16 @@ from pathlib import Path
 from genprm.answers.grading import grader_stamp
 from genprm.backends.base import Spec
 from genprm.backends.spec import parse_spec
+from genprm.config.settings import Active, Recipe, Teacher
 from genprm.errors import GenprmError
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
+from genprm.judges.tasks import Task, task_named
 from genprm.judges.teachers import for_use, settled_teacher
-from genprm.models import file_hash
+from genprm.models.loading import file_hash
 from genprm.records import Json, digest
-from genprm.settings import Active, Recipe, Teacher
 from genprm.sources.locate import source_stamp
 from genprm.store.folders import RUN_VERSION, StageFolder, read_versioned
-from genprm.tasks import Task, task_named
 from genprm.training.objective import Objective, objective_of
 
 # Raise a stage's number when a change to the code changes what it writes.

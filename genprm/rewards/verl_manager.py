@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from genprm.config.recipes import settle
+from genprm.config.settings import NotNegative, Section
 from genprm.errors import GenprmError
-from genprm.recipes import settle
-from genprm.rewards import judge_for_rewards, turn_text
-from genprm.scoring import OnFailure
-from genprm.settings import NotNegative, Section
+from genprm.judges.scoring import OnFailure
+from genprm.rewards.functions import judge_for_rewards, turn_text
+from genprm.rewards.step_scores import StepReward, step_rewards
 from genprm.sources.steps import split_steps
-from genprm.step_scores import StepReward, step_rewards
 
 
 class _Settings(Section):

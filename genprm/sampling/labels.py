@@ -8,9 +8,9 @@ from statistics import fmean
 
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
-from genprm.policy import policy_request
+from genprm.config.settings import Labels, Policy
 from genprm.records import Solution, labels_to, say
-from genprm.settings import Labels, Policy
+from genprm.sampling.policy import policy_request
 
 Value = Callable[[int], Awaitable[float | None]]  # the share of rollouts that succeed after this many steps
 

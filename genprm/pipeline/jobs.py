@@ -9,9 +9,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from genprm import host
 from genprm.errors import GenprmError, Stopped, explained
-from genprm.stages.run import Run
+from genprm.pipeline.run import Run
+from genprm.runtime import host
 from genprm.store.folders import StageFolder
 
 Make = Callable[[Run], None]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
+from genprm.pipeline.run import Run
 from genprm.records import Critique, Solution, digest
 from genprm.report.calls import calls_of, critique_key
 from genprm.report.page import TRAINING, Entry, render_page
-from genprm.stages.run import Run
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
 
 _WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large

@@ -9,14 +9,15 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from genprm import models, progress
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
+from genprm.models import loading
+from genprm.pipeline.run import Run
 from genprm.records import CORRECTED, Solution
 from genprm.report.publishing import check_room, publish
-from genprm.stages.run import Run
+from genprm.runtime import progress
 from genprm.store.folders import pairs_in, read_rows, replacing, solutions_in, write_rows
 from genprm.training.launch import launch
 from genprm.training.own_solutions import SHORT_REPLY, own_solutions
@@ -51,7 +52,7 @@ def make_sft(run: Run) -> None:
             launch(folder.path, run.student.name, second)
             _write_card(run, maker)
     folder.finish(
-        output={"adapter": models.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
+        output={"adapter": loading.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
         rows=maker.rows,
         rows_too_long=maker.too_long,
         tokens=maker.tokens,
@@ -74,7 +75,7 @@ def _write_card(run: Run, maker: RowMaker) -> None:
     # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
     usual = SHORT_REPLY if style.judge == "dialogue" else style.max_tokens
     card = JudgeCard(
-        base_model=models.full_name(run.student.name),
+        base_model=loading.full_name(run.student.name),
         format=style.name,
         prompts=style.prompts,
         tool=style.tool,
@@ -93,7 +94,7 @@ def _write_rows(run: Run) -> RowMaker:
     """Turn the kept critiques into token ids, here in the parent, so that a fault shows before a model loads."""
     settings, folder, style = run.recipe.sft, run.sft.path, run.student_format
     kept = partial(pairs_in, run.filter.path / "kept.jsonl")
-    encoder = models.load_encoder(run.student.name, settings.template_args)
+    encoder = loading.load_encoder(run.student.name, settings.template_args)
     if run.recipe.eval.logprobs and style.judge in ("stepwise", "whole"):
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
     maker = run.objective.maker(encoder, style, settings.max_length)

@@ -6,17 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from genprm import loop, progress
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
 from genprm.backends.spec import checked_client
-from genprm.chunks import regrouped
+from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
-from genprm.labels import Labeller
+from genprm.judges.tasks import task_named
 from genprm.records import Json, Solution, problem_key
-from genprm.settings import Recipe
+from genprm.runtime import loop, progress
+from genprm.sampling.chunks import regrouped
+from genprm.sampling.labels import Labeller
 from genprm.store.folders import solutions_in, writing_rows
-from genprm.tasks import task_named
 
 
 def refine(recipe: Recipe, folder: Path, sets: Json) -> Json:

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from genprm import loop
 from genprm.answers.grading import Grader
 from genprm.api import load_judge
+from genprm.config.recipes import settle
+from genprm.config.settings import Engine
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge
-from genprm.recipes import settle
-from genprm.scoring import OnFailure, RewardSettings, Scorer, as_written, reference_in
-from genprm.settings import Engine
+from genprm.judges.scoring import OnFailure, RewardSettings, Scorer, as_written, reference_in
+from genprm.runtime import loop
 
 JudgeOrSpec = Judge | str | os.PathLike[str]
 _scorers: dict[str, Scorer] = {}

@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from genprm import host, progress
 from genprm.errors import GenprmError, first_line
+from genprm.models.tokens import Encoder
 from genprm.records import Json, digest
-from genprm.tokens import Encoder
+from genprm.runtime import host, progress
 
 
 @cache
@@ -89,7 +89,7 @@ def placement(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
     """Resolve "auto". bfloat16 is four times as fast as float32 on a processor that has it, else far slower."""
     import torch
 
-    from genprm import torch_hooks
+    from genprm.models import torch_hooks
 
     if dtype == "int8":
         if device not in ("auto", "cpu"):

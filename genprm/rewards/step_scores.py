@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from genprm import loop, progress
 from genprm.judges.base import Context, Judge, as_context
+from genprm.judges.scoring import steps_of
+from genprm.models.thinking import split_thinking
 from genprm.records import Solution
-from genprm.scoring import steps_of
+from genprm.runtime import loop, progress
 from genprm.sources.steps import MAX_STEPS
-from genprm.thinking import split_thinking
 
 
 @dataclass(frozen=True)

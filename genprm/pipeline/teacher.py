@@ -6,14 +6,15 @@ from contextlib import closing
 from dataclasses import asdict
 from itertools import chain, islice
 
-from genprm import models, progress
-from genprm.corrections import Corrections
 from genprm.errors import Stopped
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
+from genprm.filtering.corrections import Corrections
 from genprm.judges.base import Recorded
+from genprm.models import loading
+from genprm.pipeline.run import Run, verify
 from genprm.records import Critique, Solution
 from genprm.report.calls import calls_row
-from genprm.stages.run import Run, verify
+from genprm.runtime import progress
 from genprm.store.folders import pair_row, pairs_in, replacing, solutions_in, writing_rows
 
 _TRIAL = 12  # solutions that a language model critiques before the rest are sent
@@ -72,7 +73,7 @@ def _critiques(run: Run) -> Generator[tuple[Solution, Critique]]:
                 if calls:
                     write_calls(calls_row(solution, critique, calls))
                 yield solution, critique
-    output = {"critiques": models.file_hash(folder.path / "critiques.jsonl")}
+    output = {"critiques": loading.file_hash(folder.path / "critiques.jsonl")}
     usage = teacher.usage
     folder.finish(output=output, seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
 
@@ -119,5 +120,5 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: C
                 rejected.write(f'{{"reason": "{drop}", {line[1:]}')
             else:
                 kept.write(line)
-    output = {"kept": models.file_hash(folder.path / "kept.jsonl")}
+    output = {"kept": loading.file_hash(folder.path / "kept.jsonl")}
     folder.finish(output=output, funnel=funnel.summary(drops), corrections=corrections.summary())

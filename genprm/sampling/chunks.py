@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from genprm.backends.base import Request
 from genprm.backends.client import Client
+from genprm.config.settings import Chunks
 from genprm.formats.templates import render
+from genprm.models.thinking import split_thinking
 from genprm.records import Solution, say
-from genprm.settings import Chunks
-from genprm.thinking import split_thinking
 
 
 def chunks_in(reply: str, text: str) -> tuple[str, ...] | None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from genprm import progress
 from genprm.backends.base import GIVEN
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.summary import Measured
@@ -16,10 +15,11 @@ from genprm.judges.card import JudgeCard
 from genprm.judges.generative import GenerativeJudge
 from genprm.judges.resolve import judge_from, open_judge
 from genprm.metrics.prmbench import is_prmbench
+from genprm.pipeline.run import Run
 from genprm.records import Json, Solution
 from genprm.report.calls import calls_row
 from genprm.report.publishing import publish
-from genprm.stages.run import Run
+from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, pair_row, read_versioned, solutions_in, write_json, writing_rows
 
 

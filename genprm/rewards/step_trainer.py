@@ -6,8 +6,8 @@ import torch
 from trl import GRPOTrainer
 
 from genprm.errors import GenprmError
-from genprm.rewards import JudgeOrSpec, judge_for_rewards, turn_text
-from genprm.step_scores import step_rewards
+from genprm.rewards.functions import JudgeOrSpec, judge_for_rewards, turn_text
+from genprm.rewards.step_scores import step_rewards
 
 
 class StepGRPOTrainer(GRPOTrainer):

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError, create_model
 
 from genprm import registry
+from genprm.config.settings import RECIPE_VERSION, Recipe, Section
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json
-from genprm.settings import RECIPE_VERSION, Recipe, Section
 
 S = TypeVar("S", bound=Section)
 _guests = {name: registry.guest("section", name) for name in registry.guest_names("section")}
@@ -22,7 +22,7 @@ FullRecipe = create_model("FullRecipe", __base__=Recipe, __module__=__name__, **
 
 def bundled(relative: str) -> Path:
     """A file that ships with genprm: inside the package when it is installed, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
 
 

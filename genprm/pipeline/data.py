@@ -5,18 +5,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 
-from genprm import loop, models, progress
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
 from genprm.backends.spec import checked_client
 from genprm.errors import GenprmError
 from genprm.formats import check_prompts
-from genprm.policy import policy_request, solution_from
+from genprm.models import loading
+from genprm.pipeline.run import DEFAULTS, Run
 from genprm.records import Json, Solution
-from genprm.refining import refine, show_passes
+from genprm.runtime import loop, progress
+from genprm.sampling.policy import policy_request, solution_from
+from genprm.sampling.refining import refine, show_passes
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, piloted
-from genprm.stages.run import DEFAULTS, Run
 from genprm.store.folders import solutions_in, writing_rows
 from genprm.training.active import keep_doubtful
 from genprm.training.trained import open_student
@@ -85,7 +86,7 @@ def make_data(run: Run) -> None:
     run.data.finish(
         defaults=DEFAULTS,
         passes=passes,
-        output={name: models.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
+        output={name: loading.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
         sets=sets,
         seconds=progress.seconds_tracked(),
         counts=dict(plan.counts, labels_consulted=consulted),

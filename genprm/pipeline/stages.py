@@ -8,15 +8,16 @@ contents, so a stage that is done is skipped, and a changed setting destroys not
 
 from collections.abc import Callable, Sequence
 
-from genprm import models, progress
-from genprm.checks import STAGES, check_ahead
-from genprm.jobs import in_child
-from genprm.stages.data import make_data, show_data
-from genprm.stages.eval import make_eval, show_eval
-from genprm.stages.report import write_report
-from genprm.stages.run import Run
-from genprm.stages.sft import make_sft, show_sft
-from genprm.stages.teacher import make_teacher, show_teacher
+from genprm.models import loading
+from genprm.pipeline.checks import STAGES, check_ahead
+from genprm.pipeline.data import make_data, show_data
+from genprm.pipeline.eval import make_eval, show_eval
+from genprm.pipeline.jobs import in_child
+from genprm.pipeline.report import write_report
+from genprm.pipeline.run import Run
+from genprm.pipeline.sft import make_sft, show_sft
+from genprm.pipeline.teacher import make_teacher, show_teacher
+from genprm.runtime import progress
 from genprm.store.folders import exclusive
 from genprm.store.history import remember
 
@@ -58,7 +59,7 @@ def make_stages(
         if has_work and stage == "data" and run.scout:
             progress.note("A first judge is trained, to choose the rest of the labels.")
             make_stages(run.scout, STAGES[:3])
-        if has_work and stage != "sft" and len(stages) > 1 and models.has_nvidia_gpu():
+        if has_work and stage != "sft" and len(stages) > 1 and loading.has_nvidia_gpu():
             in_child(MAKE[stage], run, stage)  # to free the GPU for the next; training has its own processes anyway
         elif has_work or stage == "teacher":  # whose filters have a folder of their own
             MAKE[stage](run)

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from genprm import progress
 from genprm.answers.extract import last_box, stated_answer
 from genprm.answers.grading import Grader
+from genprm.config.settings import Reading
 from genprm.formats.base import shown
 from genprm.judges.base import Judge, as_context
+from genprm.models.thinking import split_thinking
 from genprm.records import Critique, Solution
-from genprm.settings import Reading
+from genprm.runtime import progress
 from genprm.sources.steps import MAX_STEPS, split_steps
-from genprm.thinking import split_thinking
 
 OnFailure = Literal["lowest", "error"]
 _EMPTY_LINE = re.compile(r"(?<!\n)\n++[ \t]*+[.,;:!?*_#~…•-][ \t.,;:!?*_#~…•-]*+$", re.MULTILINE)

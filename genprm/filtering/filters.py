@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import groupby, islice
 
+from genprm.config.settings import Filter
 from genprm.records import CORRECTED, Critique, Solution, digest
-from genprm.settings import Filter
 from genprm.store.scratch import Ranking, Tally
 
 

@@ -7,8 +7,9 @@ from typing import ClassVar
 
 from genprm import registry
 from genprm.backends.spec import parse_spec
+from genprm.config.settings import Filter, Recipe, Teacher
 from genprm.errors import GenprmError
-from genprm.filters import Drops, Pairs, reasons
+from genprm.filtering.filters import Drops, Pairs, reasons
 from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.judges.base import Judge
@@ -20,7 +21,6 @@ from genprm.metrics.first_error import first_error_figures, outcome_figures
 from genprm.metrics.passes import pass_figures, scored_solutions, scored_steps
 from genprm.metrics.prmbench import prmbench_figures
 from genprm.records import STEPS, Critique, Json, Solution
-from genprm.settings import Filter, Recipe, Teacher
 
 
 class Task:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from genprm import loop, models, progress
 from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.config.settings import Teacher
 from genprm.errors import GenprmError, about, suggest
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import check_judge
-from genprm.settings import Teacher
+from genprm.models import loading
+from genprm.pipeline.run import Run
+from genprm.runtime import loop, progress
 from genprm.sources.splits import Plan
-from genprm.stages.run import Run
 from genprm.training.launch import check_trainer_arguments
 
 STAGES = ("data", "teacher", "sft", "eval")
@@ -37,7 +38,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
             _reach(recipe.teacher, needed="teacher" in wanted or "eval" in wanted)
     _ = run.student_format
     with about("sft.model"):
-        models.config_file(run.student.name)
+        loading.config_file(run.student.name)
     with about("eval"):
         check_model(run.student, recipe.eval)
     for name in recipe.eval.sets:
@@ -51,7 +52,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         check_trainer_arguments(recipe.sft)
         if recipe.sft.dtype == "int8":
             with about("sft"):
-                models.placement("auto", "int8")
+                loading.placement("auto", "int8")
         explain = run.teacher_settings.explain
         if explain in ("errors", "none") and run.student_format.reasons_first:
             raise GenprmError(

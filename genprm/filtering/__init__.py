@@ -1,0 +1,1 @@
+"""Keep a critique, or drop it."""

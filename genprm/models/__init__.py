@@ -1,0 +1,1 @@
+"""Loading a model, its tokens, its thinking and int8."""

@@ -1,0 +1,1 @@
+"""The main job, and a file for each of its stages."""

@@ -1,0 +1,1 @@
+"""A judge as a reward in reinforcement learning."""

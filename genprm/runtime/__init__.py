@@ -1,0 +1,1 @@
+"""The process, the event loop and progress."""

@@ -1,0 +1,1 @@
+"""Solutions from a policy, and labels for their steps."""

@@ -1,1 +1,0 @@
-"""The five stages, and the folder that they fill."""
