@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from genprm import cli as command_line
+from genprm.commands import cli as command_line
 from genprm.runtime import host, progress
 from tests.helpers import SMOL, Endpoint, sums, write_jsonl
 

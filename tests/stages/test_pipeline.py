@@ -8,6 +8,8 @@ import genprm
 from genprm.config.recipes import load_recipe
 from genprm.models import loading
 from genprm.pipeline import teacher
+from genprm.pipeline.run import Run
+from genprm.pipeline.stages import run_stages
 from genprm.store.folders import exclusive
 from tests.helpers import ROOT, any_teacher, lines_of, sums, sums_teacher, write_jsonl
 
