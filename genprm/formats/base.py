@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from genprm.config.settings import Prompts, ToolName
 from genprm.errors import GenprmError
+from genprm.formats.echoes import without_echoes
 from genprm.formats.templates import compiled, render
 from genprm.models.thinking import still_thinking
 from genprm.records import Critique, Message, Solution, say
@@ -19,8 +20,8 @@ def verdict_word(verdict: bool | None) -> str:
 
 
 def shown(step: str) -> str:
-    """A step as every judge sees it: without its own number, and without GSM8K's `<<2*6=12>>` marks."""
-    return re.sub(r"^[#*\s]*Step \d+\s*[:.]\**\s*|<<[^<>]*=[^<>]*>>", "", step).strip()
+    """A step as every judge sees it: whole, but for its own number and for marks that only repeat their neighbours."""
+    return without_echoes(re.sub(r"^[#*\s]*Step \d+\s*(?::|\.(?!\d))\**\s*", "", step)).strip()
 
 
 def left_open(text: str) -> bool:

@@ -31,9 +31,11 @@ _TRACE = (
 )
 
 
-def _in_words(step: str) -> str:
-    """Asked about GSM8K's bare "#### 15", a model calls it wrong for showing no work."""
-    return re.sub(r"\A####\s*(-?\$?\d[\d,./]*)\s*\Z", r"The answer is \1.", shown(step))
+def _in_words(solution: Solution, index: int) -> str:
+    """A model calls GSM8K's closing "#### 15" wrong for showing no work. Before the end, that is a heading."""
+    step = shown(solution.steps[index])
+    closing = re.fullmatch(r"####\s*(-?\$?\d[\d,./]*)", step)
+    return f"The answer is {closing[1]}." if closing and index == len(solution.steps) - 1 else step
 
 
 class Dialogue(Format):
@@ -46,7 +48,7 @@ class Dialogue(Format):
 
     def ask(self, solution: Solution, index: int, own: str | None = None) -> list[Message]:
         """The turns that present one step. `own` is the judge's own solution, if it solved the problem first."""
-        values = {"step": _in_words(solution.steps[index]), "number": index + 1}
+        values = {"step": _in_words(solution, index), "number": index + 1}
         if index == 0:
             return self._opening(solution, own, **values)
         return [say("user", render(self.prompts.next or _NEXT, solution, **values))]
@@ -62,7 +64,7 @@ class Dialogue(Format):
         return say("assistant", SPELLINGS[0][not verdict])
 
     def why(self, solution: Solution, index: int, verdict: bool) -> Message:
-        values = {"step": _in_words(solution.steps[index]), "number": index + 1, "verdict": verdict}
+        values = {"step": _in_words(solution, index), "number": index + 1, "verdict": verdict}
         return say("user", render(self.prompts.why or _WHY, solution, **values))
 
     def conversation(self, solution: Solution, critique: Critique, own: str | None = None) -> list[Message]:

@@ -9,10 +9,10 @@ from itertools import pairwise
 from genprm.tools import calculator
 
 _GROUP = r"\{((?:[^{}]|\{[^{}]*\})*)\}"
+_ASIDE = re.compile(r"(?<![\d)])(?<![\d)] )<<([^<>]*)>>")  # is checked apart; after a number, << shifts bits
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"<<[^<>]*>>", ""),
         (r"\\(?:text|textbf|mathrm|mbox)\s*\{([^{}]*)\}", r" \1 "),
         (r"\\(?:boxed|mathbf)\s*" + _GROUP, r"\1"),
         (r"\{,\}|,\\!", ","),
@@ -89,6 +89,7 @@ def find_claims(step: str) -> list[str]:
     """Equations such as `16-3=13`, in order. A chain `a = b = c` gives one for each link."""
     if "=" not in step and "equal" not in step:
         return []
+    step = "\n".join([_ASIDE.sub("", step), *_ASIDE.findall(step)])
     for pattern, replacement in _REWRITES:
         step = pattern.sub(replacement, step)
     step = _SUM_IN_ONE_UNIT.sub(lambda own: own[0] if own["larger"] else own[0].replace(own["unit"], ""), step)

@@ -119,8 +119,8 @@ def test_any_reply_gives_one_section_a_step_or_a_reason(pieces):
 
 def test_templates_get_extra_columns_and_text_stays_text():
     style = make_format("compact", Prompts(system="", first="{{ topic }}: {{ problem }} / {{ step }}"))
-    row = solution(steps=["Step 1: {{ 7*7 }} <<1+1=2>>2"], problem="{% raw %}", extra={"topic": "sums"})
-    assert [message.text for message in style.ask(row, 0)] == ["sums: {% raw %} / {{ 7*7 }} 2"]
+    row = solution(steps=["Step 1: {{ 7*7 }} 1+1 = <<1+1=2>>2"], problem="{% raw %}", extra={"topic": "sums"})
+    assert [message.text for message in style.ask(row, 0)] == ["sums: {% raw %} / {{ 7*7 }} 1+1 = 2"]
 
 
 def test_a_template_cannot_see_the_reference_and_must_show_the_solution():
