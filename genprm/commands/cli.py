@@ -114,6 +114,14 @@ def report(words: RecipeWords = None, out: Out = None) -> None:
 
 
 @app.command()
+def settings(section: Annotated[str | None, Argument(help="Such as teacher. [default: all]")] = None) -> None:
+    """Print the settings of a recipe, with their defaults."""
+    from genprm.commands.settings import print_settings
+
+    print_settings(section)
+
+
+@app.command()
 def runs(
     folders: Annotated[list[Path] | None, Argument(help="Runs, or a folder of them. [default: data/runs]")] = None,
 ) -> None:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError, create_model
 
 from genprm import registry
-from genprm.config.settings import RECIPE_VERSION, Recipe, Section
+from genprm.config.section import Section
+from genprm.config.settings import RECIPE_VERSION, Recipe
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json
 

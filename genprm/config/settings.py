@@ -1,58 +1,31 @@
-"""The settings of the main job, in typed sections. A guest keeps its own beside its code."""
+"""The sections of a recipe, and the rules between them. A guest keeps its section beside its code."""
 
-import json
 import re
-from collections import ChainMap
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from genprm import registry
+from genprm.config.model_settings import Engine, Generation, Judging
+from genprm.config.section import (
+    Count,
+    Listed,
+    Names,
+    NotNegative,
+    Positive,
+    Section,
+    Share,
+    Size,
+    Template,
+    Weight,
+    setting,
+    unwritten,
+)
 from genprm.records import STEPS, Json
 
 RECIPE_VERSION = 1
-ROLES = ("untrained", "untrained_direct", "teacher")  # the baselines that a run has of its own
-
-Count = Annotated[int, Field(ge=1, strict=True)]
-Size = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
-NotNegative = Annotated[float, Field(ge=0, strict=True)]
-Share = Annotated[float, Field(gt=0, le=1, strict=True)]
-Weight = Annotated[float, Field(ge=0, le=1, strict=True)]
-Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Names = Annotated[list[str], Listed]
-_Clearable = BeforeValidator(lambda value: None if value == "" else value)  # for a plan, since TOML has no null
-ToolName = Literal["none", "calculator", "python"]
-
-
-def _from_file(value: object) -> object:
-    """`{ file = "PATH" }` stands for the file's text. A run then depends on that text, and not on the path."""
-    if not isinstance(value, dict):
-        return value
-    if list(value) != ["file"] or not isinstance(value["file"], str):
-        raise ValueError('a template is a text, or { file = "PATH" }')
-    try:
-        return Path(value["file"]).expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        reason = f"cannot read the template {value['file']} ({error.strerror})"
-        raise ValueError(f"{reason}. Give its path from the current folder") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"the template {value['file']} is not UTF-8 text. Save it as UTF-8") from None
-
-
-Template = Annotated[str, BeforeValidator(_from_file)]
+ROLES = ("untrained", "untrained_direct", "teacher")  # the baselines that every run can have
 
 
 def _one_of(names: list[str]) -> AfterValidator:
@@ -85,131 +58,41 @@ def _codec(name: str) -> str:
     return name
 
 
-def unwritten(default: Any) -> Any:
-    """A field that is stored only when it is set, so the fingerprints and files that lack it stay as they are."""
-    return Field(default, exclude_if=lambda value: value == default)
-
-
-@cache
-def _baselines() -> Json:
-    return dict(json.loads(Path(__file__).with_name("baselines.json").read_text(encoding="utf-8")))
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
-    operational: ClassVar[frozenset[str]] = frozenset()  # settings that change no result
-
-    def essence(self) -> Json:
-        """The settings that decide the result, but for those at their baseline. So a new one renames no stored folder.
-
-        The baseline is a setting's first default, and never changes. If today's default were left out instead, a stage
-        made with an earlier default would pass for one made with today's.
-        """
-        baseline = ChainMap(*(_baselines().get(kind.__name__, {}) for kind in type(self).__mro__))
-        essence = {}
-        for name, written in self.model_dump(mode="json", exclude=set(self.operational)).items():
-            value = getattr(self, name)
-            if isinstance(value, Section):
-                written = value.essence()
-            elif isinstance(value, list) and value and isinstance(value[0], Section):
-                written = [item.essence() for item in value]
-            if name not in baseline or written != baseline[name]:
-                essence[name] = written
-        return essence
-
-
-class Engine(Section):
-    """How to run or reach a model."""
-
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fastest"] = "auto"
-    template_args: Json = {}
-    replies: Names = []
-    concurrency: Count | None = None
-    engine_args: Json = {}
-    workers: Size = 0
-    ray_address: str | None = None
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
-    extra_body: Json = {}
-    timeout: Positive = 600
-    retries: Size = 6
-    requests_per_minute: Positive | None = None
-    batch_api: bool = False
-    price_input: NotNegative | None = None
-    price_output: NotNegative | None = None
-    max_cost: Positive | None = None
-
-    operational = frozenset(
-        {"device", "concurrency", "workers", "ray_address", "api_key_env", "timeout", "retries"}
-        | {"requests_per_minute", "batch_api", "price_input", "price_output", "max_cost", "replies"}
-    )
-
-    def sharing_a_gpu(self) -> Self:
-        """Left to itself, vLLM takes nearly all of a GPU's memory."""
-        return self.model_copy(update={"engine_args": {"gpu_memory_utilization": 0.4} | self.engine_args})
-
-    @model_validator(mode="after")
-    def _is_usable(self) -> Self:
-        prices = self.price_input, self.price_output
-        if None in prices and (self.max_cost or any(prices)):
-            raise ValueError("a cost needs both price_input and price_output (dollars a million tokens)")
-        for name in (*self.engine_args, *self.extra_body):
-            if re.search(r"(^|_)(token|key|secret|password)$", name, re.IGNORECASE) and not name.endswith("cache_key"):
-                raise ValueError(f"'{name}' would be stored with the run; keep secrets in the environment")
-        return self
-
-
-class Generation(Engine):
-    """How to sample from it."""
-
-    max_tokens: Count | None = None
-    temperature: NotNegative | None = None
-    top_p: Share | None = None
-    top_k: Count | None = None
-    seed: int | None = None
-
-
-class Judging(Generation):
-    """How a judge is asked."""
-
-    votes: Count = 1
-    logprobs: bool = True
-    threshold: Share | None = None
-    rechecks: Size = 0
-    solve_first: bool | None = None
-    follow_up: bool | None = None
-    explain: Literal["none", "errors", "all"] | None = None
-    score: Literal["lowest", "closing"] | None = None
-    same_turn: bool = False
-
-    @model_validator(mode="after")
-    def _has_scores(self) -> Self:
-        if self.threshold and not self.logprobs:
-            raise ValueError("a threshold needs scores between 0 and 1: leave logprobs on")
-        return self
+ToolName = Literal["none", "calculator", "python"]
+GraderName = Annotated[str, Field(pattern=r"^(math|exact|choice|[\w.]+:\w+)$")]
+Agreement = Literal["outcome", "steps", "consensus", "majority", "none"]
+Baselines = Annotated[list[Annotated[str, AfterValidator(_role_or_spec)]], Listed]
+Tuning = Annotated[Literal["plateau"] | bool, WrapValidator(_plateau_or_flag)]
+Objective = Annotated[str, _one_of(["generative", *registry.guest_names("objective")])]
+FormatName = Annotated[str, _one_of(list(registry.FORMATS))]
+Searches = Annotated[list[Literal["best_of_n", "beam", "chunk_reset", "revise"]], Listed]
+LabelRule = Literal["none", "abs_q", "relative_progress", "rel_ratio", "rel_effective"]
+Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
+_Clearable = BeforeValidator(lambda value: None if value == "" else value)  # for a plan, since TOML has no null
+TwoArms = Annotated[list[str], Field(min_length=2, max_length=2)]
 
 
 class Prompts(Section):
-    """Jinja templates that replace a format's own."""
+    """For `[teacher.prompts]` and `[sft.prompts]`: Jinja templates that replace a format's."""
 
-    system: Template | None = None
-    first: Template | None = None
-    next: Template | None = None
-    solve: Template | None = unwritten(None)
-    why: Template | None = unwritten(None)
+    system: Template | None = setting(None, "the system turn")
+    first: Template | None = setting(None, "the first question")
+    next: Template | None = setting(None, "the question on each later step")
+    solve: Template | None = unwritten(None, "asks for the judge's solution")
+    why: Template | None = unwritten(None, "asks for a verdict's reason")
 
 
 class Reading(Section):
     """How to understand a file of problems or solutions."""
 
-    columns: dict[str, str] = {}
-    grader: Annotated[str, Field(pattern=r"^(math|exact|choice|[\w.]+:\w+)$")] = "math"
-    splitter: Literal["auto", "paragraph", "line", "sentence"] = "auto"
-    skip_bad_rows: bool = False
-    encoding: Annotated[str, AfterValidator(_codec)] | None = None
-    context: Names = []  # columns that the judge is shown beside the problem
-    max_steps: Count | None = None
-    pairs: bool = False  # read a preference row as one comparison, not as two solutions
+    columns: dict[str, str] = setting({}, 'your names for ours: `{ problem = "task" }`')
+    grader: GraderName = setting("math", "or `exact`, `choice`, `module:function`")
+    splitter: Literal["auto", "paragraph", "line", "sentence"] = setting("auto", "cuts a solution into steps")
+    skip_bad_rows: bool = setting(False, "count bad rows and go on")
+    encoding: Annotated[str, AfterValidator(_codec)] | None = setting(None, "the files', such as `cp1251`")
+    context: Names = setting([], "columns that are shown beside the problem")
+    max_steps: Count | None = setting(None, "join neighbouring steps down to this many")
+    pairs: bool = setting(False, "read a preference row as one comparison")
 
     @property
     def task(self) -> str:
@@ -217,18 +100,18 @@ class Reading(Section):
 
 
 class Data(Reading):
-    source: Names = ["bundled:train"]
-    test_source: Names = []
-    validation_source: Names = []
-    label_fraction: Share = 1.0
-    label_count: Count | None = None
-    test_problems: Size = 64
-    validation_problems: Size = 0
-    test_samples: Count = 4
-    resample: bool = False
-    balance: bool = False
-    mixed_only: bool = False
-    seed: int | None = None  # for the label subset, in place of the recipe's
+    source: Names = setting(["bundled:train"], "files or hub names; the policy samples missing solutions")
+    test_source: Names = setting([], "in place of problems held out of `source`")
+    validation_source: Names = setting([], "likewise")
+    label_fraction: Share = setting(1.0, "the share that goes on, of `label_count` if that is set")
+    label_count: Count | None = setting(None, "solutions that go on, drawn before the teacher is paid")
+    test_problems: Size = setting(64, "held out")
+    validation_problems: Size = setting(0, "held out to fit thresholds and to tune")
+    test_samples: Count = setting(4, "solutions a held-out problem")
+    resample: bool = setting(False, "sample even where rows have solutions")
+    balance: bool = setting(False, "draw as many wrong solutions as right ones, for validation too")
+    mixed_only: bool = setting(False, "keep only problems that have a right and a wrong solution")
+    seed: int | None = setting(None, "for the label subset alone")
 
 
 class Example(Section):
@@ -238,63 +121,65 @@ class Example(Section):
 
 
 class Policy(Generation):
-    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
-    samples: Count = 4
-    system: Template | None = None
-    prompt: Template = "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}."
-    examples: list[Example] = []
-    separator: Annotated[str, Field(min_length=1)] = "\n\n"
+    model: str = setting("HuggingFaceTB/SmolLM2-360M-Instruct", "a SPEC")
+    samples: Count = setting(4, "solutions a training problem")
+    system: Template | None = setting(None, "a template")
+    prompt: Template = setting(
+        "{{ problem }}\n\nSolve this step by step, and put the final answer in \\boxed{}.", "a template"
+    )
+    examples: list[Example] = setting([], "each has `problem`, `solution`, and any `columns` that the prompt uses")
+    separator: str = setting("\n\n", "between steps, for search and rollouts", min_length=1)
 
 
 class Teacher(Judging):
-    model: str = "calculator"
-    ask: Literal["whole", "steps"] | None = None
-    samples: Count = 1
-    tool: Literal["none", "python"] = "none"
-    all_steps: bool = False
+    model: str = setting("calculator", "a SPEC")
+    ask: Literal["whole", "steps"] | None = setting(None, "one reply for the solution, or a turn a step")
+    samples: Count = setting(1, "critiques a solution")
+    tool: Literal["none", "python"] = setting("none", "run the teacher's code in the sandbox")
+    all_steps: bool = setting(False, "go on after the first error")
     prompts: Prompts = Field(default_factory=Prompts)
-    min_read: Weight = 0.5
+    min_read: Weight = setting(0.5, "stop if a smaller share of the first 12 solutions' critiques can be read")
 
     operational = Engine.operational | {"min_read"}
 
 
 class Filter(Section):
-    agreement: Literal["outcome", "steps", "consensus", "majority", "none"] = "outcome"
-    drop_reference: bool = True
-    max_words: Count | None = None
-    per_solution: Count = 1
-    balance: Annotated[float, Field(ge=1, strict=True)] | None = None
-    max_kept: Count | None = None
-    min_kept: Count = 8
-    allow_one_verdict: bool = False
+    agreement: Agreement = setting("outcome", "what a critique must agree with")
+    drop_reference: bool = setting(True, "drop a critique that cites an answer which the student will not see")
+    max_words: Count | None = setting(None, "of a critique")
+    per_solution: Count = setting(1, "critiques kept at most")
+    balance: float | None = setting(None, "cut the commoner verdict to this multiple of the rarer", ge=1, strict=True)
+    max_kept: Count | None = setting(None, "keep a seeded draw of this many")
+    min_kept: Count = setting(8, "with fewer, `sft` stops")
+    allow_one_verdict: bool = setting(False, "train even if all kept critiques have one verdict")
 
     operational = frozenset({"min_kept", "allow_one_verdict"})
 
 
 class Sft(Section):
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    objective: Annotated[str, _one_of(["generative", *registry.guest_names("objective")])] = "generative"
-    pairs: Count | None = None
-    format: Annotated[str, _one_of(list(registry.FORMATS))] = "compact"
-    tool: Literal["auto", "none", "calculator", "python"] = "auto"
+    model: str = setting("HuggingFaceTB/SmolLM2-135M-Instruct", "the student: a hub name or a folder")
+    objective: Objective = setting("generative", "or `dpo`, `discriminative`, `prism`, `grpo`")
+    pairs: Count | None = setting(None, "pairs of a right and a wrong step that a head trains on")
+    format: FormatName = setting("compact", "or `dialogue`, `direct`, `genprm`, `thinkprm`")
+    tool: Literal["auto", "none", "calculator", "python"] = setting("auto", "the teacher's, if the format can use it")
     prompts: Prompts = Field(default_factory=Prompts)
-    rank: Count = 16
-    alpha: Count = 32
-    target_modules: Names = ["all-linear"]
-    learning_rate: Positive = 2e-4
-    epochs: Positive = 1
-    batch_size: Count = 8
-    micro_batch_size: Count = 4
-    max_length: Count = 4096
-    dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = "auto"
-    top_layers: Count | None = None
-    verdict_weight: Positive = 1.0
-    solve_first: bool = False
-    template_args: Json = {}
-    qlora: bool = False
-    fsdp: bool = False
-    processes: Count | None = None
-    trainer: Json = {}
+    rank: Count = setting(16, "LoRA's")
+    alpha: Count = setting(32, "LoRA's")
+    target_modules: Names = setting(["all-linear"], "LoRA's")
+    learning_rate: Positive = setting(2e-4, "5% warm-up, then linear decay")
+    epochs: Positive = setting(1, "passes over the rows")
+    batch_size: Count = setting(8, "rows a step, over all GPUs")
+    micro_batch_size: Count = setting(4, "rows a pass, at most")
+    max_length: Count = setting(4096, "tokens; longer rows are dropped and counted")
+    dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = setting("auto", "of the frozen weights")
+    top_layers: Count | None = setting(None, "adapt only this many layers")
+    verdict_weight: Positive = setting(1.0, "multiplies the loss on a verdict that ends a turn")
+    solve_first: bool = setting(False, "a `dialogue` student solves each problem before it judges")
+    template_args: Json = setting({}, "for the student's chat template; the judge keeps them")
+    qlora: bool = setting(False, "hold the frozen weights in 4 bits")
+    fsdp: bool = setting(False, "spread the weights over the GPUs")
+    processes: Count | None = setting(None, "by default one a GPU; the largest count that divides `batch_size` is used")
+    trainer: Json = setting({}, "further transformers `TrainingArguments`")
 
     operational = frozenset({"processes", "micro_batch_size", "fsdp"})
 
@@ -314,17 +199,17 @@ class Sft(Section):
 
 
 class Eval(Judging):
-    backend: Literal["auto", "hf", "vllm"] = "auto"
-    benchmarks: Names = []
-    max_rows: Count | None = None
-    baselines: Annotated[list[Annotated[str, AfterValidator(_role_or_spec)]], Listed] = list(ROLES)
-    aggregate: Literal["min", "last", "mean", "product"] = "min"
-    target_fpr: Share | None = None
-    tune_threshold: Annotated[Literal["plateau"] | bool, WrapValidator(_plateau_or_flag)] = False
+    backend: Literal["auto", "hf", "vllm"] = setting("auto", "for the student")
+    benchmarks: Names = setting([], "labelled sources, scored beside the held-out set")
+    max_rows: Count | None = setting(None, "of each benchmark: whole problems, or PRM800K's single steps")
+    baselines: Baselines = setting(list(ROLES), "also any judge's SPEC")
+    aggregate: Literal["min", "last", "mean", "product"] = setting("min", "step scores to a solution's")
+    target_fpr: Share | None = setting(None, "fit the threshold to pass at most this share of wrong steps")
+    tune_threshold: Tuning = setting(False, "fit the threshold on the validation split; also `true`")
     threshold: Annotated[Share | None, _Clearable] = None
-    sets: Names = []
-    scale_votes: list[Count] = []
-    scale_rechecks: list[Count] = []
+    sets: Names = setting([], "which to score; unset, `test` and the benchmarks")
+    scale_votes: list[Count] = setting([], "also score the judge with each number of votes")
+    scale_rechecks: list[Count] = setting([], "likewise, with rechecks")
 
     @property
     def rivals(self) -> list[str]:
@@ -334,45 +219,43 @@ class Eval(Judging):
     @property
     def for_rivals(self) -> Self:
         """Without what is meant for the student alone."""
-        own: Json = {"votes": 1, "rechecks": 0, "threshold": None, "solve_first": None, "template_args": {}}
-        return self.model_copy(update=own | {"score": None, "same_turn": False})
+        plain: Json = {"votes": 1, "rechecks": 0, "threshold": None, "solve_first": None, "template_args": {}}
+        return self.model_copy(update=plain | {"score": None, "same_turn": False})
 
 
 class Solve(Section):
-    source: Names = []
-    problems: Count | None = None
-    methods: Annotated[list[Literal["best_of_n", "beam", "chunk_reset", "revise"]], Listed] = [
-        "best_of_n",
-        "beam",
-        "chunk_reset",
-        "revise",
-    ]
-    pick: Literal["weighted_vote", "score"] = "weighted_vote"
-    samples: Count = 8
-    beams: Count = 2
-    width: Count = 4
-    attempts: Count = 5
-    revisions: Count = 3
-    max_steps: Count = 20
-    revise_prompt: Template = "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}"
+    source: Names = setting([], "problems; unset, the held-out ones")
+    problems: Count | None = setting(None, "at most")
+    methods: Searches = setting(["best_of_n", "beam", "chunk_reset", "revise"], "beside greedy decoding")
+    pick: Literal["weighted_vote", "score"] = setting("weighted_vote", "the largest sum of scores, or the top score")
+    samples: Count = setting(8, "for `best_of_n`")
+    beams: Count = setting(2, "prefixes that `beam` keeps")
+    width: Count = setting(4, "next steps a beam")
+    attempts: Count = setting(5, "at a step, in `chunk_reset`")
+    revisions: Count = setting(3, "for `revise`")
+    max_steps: Count = setting(20, "for `beam` and `chunk_reset`")
+    revise_prompt: Template = setting(
+        "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}", "a template"
+    )
 
 
 class Chunks(Generation):
-    model: str | None = None
-    tries: Count = 4
-    prompt: Template = (
+    model: str | None = setting(None, "a SPEC that regroups each solution's steps")
+    tries: Count = setting(4, "then the steps stay as they were")
+    prompt: Template = setting(
         "Copy this solution exactly, and put each run of text that serves one purpose inside <chunk></chunk>. "
-        "Change, add and leave out nothing.\n\n{{ solution_text }}"
+        "Change, add and leave out nothing.\n\n{{ solution_text }}",
+        "a template",
     )
 
 
 class Labels(Section):
-    rule: Literal["none", "abs_q", "relative_progress", "rel_ratio", "rel_effective"] = "none"
-    rollouts: Count = 8
-    search: Literal["full", "binary", "both"] = "full"
-    ratio: Positive = 0.8
-    alpha: NotNegative = 0.4
-    best_of: Count = 4
+    rule: LabelRule = setting("none", "labels steps from rollouts")
+    rollouts: Count = setting(8, "continuations a step")
+    search: Literal["full", "binary", "both"] = setting("full", "for the first negative step")
+    ratio: Positive = setting(0.8, "for `relative_progress` and `rel_ratio`")
+    alpha: NotNegative = setting(0.4, "for `rel_effective`")
+    best_of: Count = setting(4, "for `rel_effective`")
 
     @model_validator(mode="after")
     def _can_be_searched(self) -> Self:
@@ -382,34 +265,29 @@ class Labels(Section):
 
 
 class Active(Section):
-    """Spend part of the labels where a first judge is least sure."""
-
-    candidates: Count | None = None
-    first: Annotated[float, Field(gt=0, lt=1, strict=True)] = 0.5
-    votes: Count = 1
-
-
-Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
+    candidates: Count | None = setting(None, "solutions among which a first judge chooses what to label")
+    first: float = setting(0.5, "the share of the labels that is drawn at random", gt=0, lt=1, strict=True)
+    votes: Count = setting(1, "critiques a candidate")
 
 
 class Ablate(Section):
-    grid: Grids = []
-    arms: dict[str, Json] = {}
-    tune: Grids = []
-    tune_metric: str | None = None
-    metric: str | None = None
-    reference: str | None = None
-    levers: dict[str, Annotated[list[str], Field(min_length=2, max_length=2)]] = {}  # the arms with and without each
-    margin: Weight = 0.05
-    equal_kept: bool = False
-    jobs: Count = 1
+    grid: Grids = setting([], "recipe keys, each with a list of values; or a list of such grids")
+    arms: dict[str, Json] = setting({}, "named sets of overrides, each run at every point")
+    tune: Grids = setting([], "grids that each cell tries on the validation split")
+    tune_metric: str | None = setting(None, "the figure that picks the best try")
+    metric: str | None = setting(None, "the figure of the table; unset, the set's headline")
+    reference: str | None = setting(None, "an arm; every point is compared with its cell of most labels")
+    levers: dict[str, TwoArms] = setting({}, "for each name, the arm with it and the arm without")
+    margin: Weight = setting(0.05, "how far behind the reference a judge may be and still match it")
+    equal_kept: bool = setting(False, "cut every cell to the fewest critiques that any keeps")
+    jobs: Count = setting(1, "trainings and evaluations at once")
 
 
 class Recipe(Section):
     """`recipes.FullRecipe` adds the guests' sections."""
 
-    version: Literal[1] = 1
-    seed: int = 0
+    version: Literal[1] = setting(1, "of the recipe's format")
+    seed: int = setting(0, "for the label subset, balancing and training")
     data: Data = Field(default_factory=Data)
     policy: Policy = Field(default_factory=Policy)
     teacher: Teacher = Field(default_factory=Teacher)
@@ -464,7 +342,7 @@ class Recipe(Section):
 
 
 class GuestSection(Section):
-    """A guest's own section of a recipe."""
+    """A guest's section of a recipe."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:

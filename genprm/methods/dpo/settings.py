@@ -1,19 +1,16 @@
 """[dpo]"""
 
-from typing import Annotated
-
-from pydantic import Field
-
-from genprm.config.settings import GuestSection, Positive, Recipe
+from genprm.config.section import Positive, setting
+from genprm.config.settings import GuestSection, Recipe
 from genprm.records import Json
 
 
 class Dpo(GuestSection):
-    samples: Annotated[int, Field(ge=2, strict=True)] = 4
-    temperature: Positive = 1.0
-    beta: Positive = 0.1
-    learning_rate: Positive = 5e-5
-    epochs: Positive = 1
+    samples: int = setting(4, "critiques a solution", ge=2, strict=True)
+    temperature: Positive = setting(1.0, "of those critiques, verdicts included")
+    beta: Positive = setting(0.1, "holds the judge near the first one")
+    learning_rate: Positive = setting(5e-5, "of DPO")
+    epochs: Positive = setting(1, "a batch is `sft.batch_size` pairs")
 
     def stamp(self, stage: str, recipe: Recipe) -> Json:
         return {"dpo": self.essence()} if stage == "sft" and recipe.sft.objective == "dpo" else {}

@@ -1,27 +1,24 @@
 """[grpo]"""
 
-from typing import Annotated
-
-from pydantic import Field
-
-from genprm.config.settings import Count, GuestSection, NotNegative, Positive, Recipe, Size
+from genprm.config.section import Count, NotNegative, Positive, Size, setting
+from genprm.config.settings import GuestSection, Recipe
 from genprm.records import STEPS, Json
 
 
 class Grpo(GuestSection):
-    steps: Count = 100
-    prompts: Count = 8
-    group: Annotated[int, Field(ge=2, strict=True)] = 4
-    micro_batch_size: Count = 32
-    learning_rate: Positive = 1e-5
-    temperature: Positive = 1.0
-    max_tokens: Count = 512
-    iterations: Count | None = None
-    clip: Positive = 0.2
-    clip_high: Positive = 0.28
-    beta: NotNegative = 0.0
-    warm_up: Size | None = None
-    held_out: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.1
+    steps: Count = setting(100, "of the optimiser")
+    prompts: Count = setting(8, "in each step")
+    group: int = setting(4, "rollouts a prompt", ge=2, strict=True)
+    micro_batch_size: Count = setting(32, "rollouts a pass")
+    learning_rate: Positive = setting(1e-5, "of GRPO")
+    temperature: Positive = setting(1.0, "of rollouts")
+    max_tokens: Count = setting(512, "of a rollout")
+    iterations: Count | None = setting(None, "steps a batch; unset, 2 for StepWiser and else 1")
+    clip: Positive = setting(0.2, "of the probability ratio below 1, from the second iteration")
+    clip_high: Positive = setting(0.28, "likewise, above 1")
+    beta: NotNegative = setting(0.0, "weighs the KL term")
+    warm_up: Size | None = setting(None, "critiques trained on first; unset, all")
+    held_out: float = setting(0.1, "the share of problems that measures StepWiser's gain", ge=0, lt=1, strict=True)
 
     def check(self, recipe: Recipe) -> None:
         if recipe.sft.objective != "grpo" or recipe.data.task != STEPS:

@@ -2,16 +2,17 @@
 
 from typing import Literal
 
-from genprm.config.settings import Count, GuestSection, NotNegative, Positive, Recipe, Weight
+from genprm.config.section import Count, NotNegative, Positive, Weight, setting
+from genprm.config.settings import GuestSection, Recipe
 from genprm.records import Json
 
 
 class Prism(GuestSection):
-    warm_up: Weight = 0.25
-    reward: Literal["logit", "probability"] = "logit"
-    lookahead: NotNegative = 1.0
-    offsets: list[Count] = [1, 2, 3]
-    bins: list[Positive] = [75, 23.5, 23.5, 10]
+    warm_up: Weight = setting(0.25, "the share of pairs that first trains a head by cross-entropy")
+    reward: Literal["logit", "probability"] = setting("logit", "r in -log sigmoid(r_right - r_wrong)")
+    lookahead: NotNegative = setting(1.0, "for each real pair, this many whose negative is a later right step")
+    offsets: list[Count] = setting([1, 2, 3], "how many steps later")
+    bins: list[Positive] = setting([75, 23.5, 23.5, 10], "the curriculum's shares, widest margin first; `[]` for none")
 
     def check(self, recipe: Recipe) -> None:
         has_head = recipe.sft.objective in ("discriminative", "prism")

@@ -2,18 +2,19 @@
 
 from typing import Literal
 
-from genprm.config.settings import GuestSection, Positive, Recipe, Share, Size
+from genprm.config.section import Positive, Share, Size, setting
+from genprm.config.settings import GuestSection, Recipe
 from genprm.records import Json
 
 
 class Responses(GuestSection):
-    method: Literal["rrm", "rm-r1", "grm", "plus"] | None = None
-    repair: bool = False
-    drop_easy: bool = False
-    tournament: Literal["knockout", "elo"] = "knockout"
-    elo_k: Positive = 4
-    meta_samples: Size = 0
-    meta_share: Share = 0.5
+    method: Literal["rrm", "rm-r1", "grm", "plus"] | None = setting(None, "needs `data.pairs`")
+    repair: bool = setting(False, "a teacher that is never right on a row is told the answer, and retries")
+    drop_easy: bool = setting(False, "drop a row on which all of several `teacher.samples` are right")
+    tournament: Literal["knockout", "elo"] = setting("knockout", "ranks more than two; `elo` plays every pair")
+    elo_k: Positive = setting(4, "Elo's K")
+    meta_samples: Size = setting(0, "`grm`: critiques that train the meta reward model")
+    meta_share: Share = setting(0.5, "the share of `votes` that it keeps")
 
     def check(self, recipe: Recipe) -> None:
         if not self.method:

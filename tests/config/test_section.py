@@ -15,7 +15,6 @@ def test_a_new_default_is_part_of_the_fingerprint():
 
 def test_every_setting_has_a_baseline():
     """After adding a setting, add its default to genprm/config/baselines.json. Never change a value that is there."""
-    assert {name: own.essence() for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)} == {
-        name: {} for name, own in recipes.FullRecipe() if isinstance(own, settings.Section)
-    }
+    sections = {name: value for name, value in recipes.FullRecipe() if isinstance(value, settings.Section)}
+    assert {name: section.essence() for name, section in sections.items()} == {name: {} for name in sections}
     assert json.loads((ROOT / "genprm/config/baselines.json").read_text())["Sft"]["rank"] == 16
