@@ -23,7 +23,7 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
     if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
         lora.exclude_modules = r".*(vision|audio|multi_modal).*"
     if settings.top_layers or dtype == "int8":
-        name, layers = _layers_of(model)
+        name, layers = layers_of(model)
         lowest = max(0, len(layers) - (settings.top_layers or len(layers)))
         if settings.top_layers:
             _keep_to_top(lora, name, layers, lowest)
@@ -51,7 +51,7 @@ def _four_bits(dtype: str) -> BitsAndBytesConfig:
     )
 
 
-def _layers_of(model: Any) -> tuple[str, Any]:
+def layers_of(model: Any) -> tuple[str, Any]:
     depth = model.config.get_text_config().num_hidden_layers
     stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
     return next(own for own in stacks if len(own[1]) == depth)

@@ -10,16 +10,16 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
-from genprm.backends.engine.blocks import bears_rounding
-from genprm.backends.engine.slots import has_plain_attention
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
 from genprm.models import loading, torch_hooks
+from genprm.models.attention import bears_rounding, has_plain_attention
 from genprm.models.tokens import IGNORE
 from genprm.records import Json
 from genprm.training import packing
 from genprm.training.job import Job
 from genprm.training.lower_layers import LowerLayers
+from genprm.training.student import layers_of
 
 _EAGER_BYTES = 1_500_000_000
 _WIDTH_STEP = 16  # in bfloat16 a CPU builds kernels for each new shape, and those that it keeps break up the heap
@@ -46,7 +46,7 @@ class SummingTrainer(Trainer):
         adapted = self.model.peft_config["default"].layers_to_transform if plain else None
         self._lower = None
         if adapted and min(adapted) and self.args.num_train_epochs > 1 and not self.args.neftune_noise_alpha:
-            self._lower = LowerLayers(self.model.get_base_model().base_model, min(adapted))
+            self._lower = LowerLayers(layers_of(self.model)[1], min(adapted))
 
     def train(self, *arguments: Any, **options: Any) -> Any:
         if not self._packs:
@@ -84,7 +84,7 @@ class SummingTrainer(Trainer):
     def _choose_attention(self, rows: int, length: int) -> None:
         """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
         config = self.model.config
-        if self.args.use_cpu and self.args.bf16 and bears_rounding(config):
+        if self.args.use_cpu and self.args.bf16 and bears_rounding(self.model):
             kept = 6 * rows * length**2 * config.num_attention_heads * config.num_hidden_layers
             self.model.set_attn_implementation("eager" if kept < _EAGER_BYTES else "sdpa")
 

@@ -31,7 +31,7 @@ def all_at_once(target, requests):
 @pytest.mark.parametrize(
     ("family", "device"),
     [
-        *((family, "cpu") for family in ("llama", "qwen2", "qwen3", "gemma2", "gpt_neox")),
+        *((family, "cpu") for family in ("llama", "qwen2", "qwen3", "gemma2", "gpt_neox", "olmo2", "granite")),
         *((family, "gpu") for family in ("llama", "qwen3")),
     ],
 )

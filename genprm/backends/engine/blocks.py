@@ -5,21 +5,13 @@ from typing import Any
 import torch
 
 from genprm.models import torch_hooks
+from genprm.models.attention import bears_rounding
 
 _BLOCK = 96  # tokens
-_UNBIASED_KEYS = {"llama", "mistral", "qwen3", "qwen3_moe", "smollm3"}
-
-
-def bears_rounding(config: Any) -> bool:
-    """Products round the scores to bfloat16, which the fused kernel does not.
-
-    A bias on the keys, as Qwen2 has, can make the scores so large that the rounding hides their differences.
-    """
-    return config.model_type in _UNBIASED_KEYS and not getattr(config, "attention_bias", False)
 
 
 def products_suit(model: Any) -> bool:
-    return model.device.type == "cpu" and model.dtype == torch.bfloat16 and bears_rounding(model.config)
+    return model.device.type == "cpu" and model.dtype == torch.bfloat16 and bears_rounding(model)
 
 
 def suits(model: Any) -> bool:

@@ -13,9 +13,8 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 
 from genprm.backends.engine import blocks
 from genprm.models import torch_hooks
+from genprm.models.attention import has_plain_attention, short_context
 
-# Families whose attention is plain causal softmax attention. Others take `SeparateSlots`.
-_PLAIN_ATTENTION = {"gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
 _SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
 
@@ -38,6 +37,7 @@ class SeparateSlots:
         self.model, self.count = model, count
         self.tokens: list[list[int]] = [[] for _ in range(count)]
         self._caches: dict[int, Any] = {}
+        self._short_context = short_context(model.config)
 
     def fit(self, length: int, busy: set[int]) -> int:
         """Say how many slots may be used, and make room for this length once no slot beyond those is busy."""
@@ -53,6 +53,9 @@ class SeparateSlots:
         """Append tokens to slots, and return the logits after the last `wanted` of each, in the order of `new`."""
         rows = []
         for slot, ids in new.items():
+            if len(self.tokens[slot]) <= self._short_context < len(self.tokens[slot]) + len(ids):
+                ids, self.tokens[slot] = self.tokens[slot] + ids, []  # from here on, earlier keys are turned otherwise
+                self._caches.pop(slot, None)
             inputs = torch.tensor([ids], device=self.model.device)
             output = self.model(inputs, past_key_values=self._caches.get(slot), use_cache=True, logits_to_keep=1)
             self._caches[slot] = output.past_key_values
@@ -257,10 +260,6 @@ def _after_common_start(queries: Any, keys: Any, values: Any, mask: Any, slot: i
 
 def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, slots: PackedSlots, **options: Any) -> Any:
     return slots.attend(module.layer_idx, query, key, value, options["scaling"]), None
-
-
-def has_plain_attention(config: Any) -> bool:
-    return config.model_type in _PLAIN_ATTENTION and not getattr(config, "sliding_window", None)
 
 
 def slots_for(model: Any, count: int, memory: int, large: bool = False) -> SeparateSlots:

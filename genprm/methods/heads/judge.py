@@ -12,6 +12,7 @@ from genprm.judges.base import Judge, Resource, from_scores
 from genprm.judges.card import JudgeCard
 from genprm.methods.heads.marked import Marked
 from genprm.models import loading
+from genprm.models.attention import has_plain_attention
 from genprm.records import Critique, Message, Solution, digest
 from genprm.store.cache import Cache
 
@@ -43,12 +44,12 @@ class Head:
         await asyncio.shield(self._started)
 
     def _load(self) -> None:
-        from genprm.backends.engine import blocks, products, slots
+        from genprm.backends.engine import blocks, products
 
         self._encoder = loading.load_encoder(self._name, self._template_args)
         self._model = loading.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
         products.speed_up(self._model.base_model, self._dtype)  # the head itself stays in float32
-        if blocks.suits(self._model) and slots.has_plain_attention(self._model.config):
+        if blocks.suits(self._model) and has_plain_attention(self._model.config):
             blocks.use_blocks(self._model)
         self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", 2**20)
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from genprm.backends.engine.slots import has_plain_attention, shared_length
+from genprm.backends.engine.slots import shared_length
+from genprm.models.attention import has_plain_attention
 
 _LARGEST = 2048  # tokens; the mask grows with the square
 
