@@ -18,6 +18,10 @@ class Stopped(GenprmError):
     """The run cannot go on now (a bad key, a spent quota, a cap); the same command resumes it."""
 
 
+class Waiting(Stopped):
+    """Requests were written to a file, and the command goes on once their replies are beside it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, or all of them when none is near."""
     known = sorted(choices)
@@ -44,9 +48,11 @@ def about(setting: str) -> Iterator[None]:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """End the process with one message and no traceback: exit code 2, or 130 after Ctrl-C."""
+    """End the process with one message and no traceback: exit code 2, 3 to wait for replies, 130 after Ctrl-C."""
     try:
         yield
+    except Waiting as waiting:
+        _leave(str(waiting), 3)
     except KeyboardInterrupt:
         _leave("Interrupted. All that was finished is stored; the same command resumes.", 130)
     except BrokenPipeError:  # as after `| head`

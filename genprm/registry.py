@@ -14,6 +14,7 @@ FORMATS = {
 # By the scheme of a SPEC. Each is called with the SPEC, an adapter or None, and the engine's settings.
 BACKENDS = {
     "openai": "genprm.backends.openai_batch:endpoint_backend",
+    "files": "genprm.backends.files:FilesBackend",
     "vllm": "genprm.backends.vllm_engine:VllmBackend",
     "hf": "genprm.backends.engine.backend:TransformersBackend",
 }

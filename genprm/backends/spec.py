@@ -80,7 +80,7 @@ def check_model(spec: Spec, engine: Engine) -> None:
     for name in engine.replies:
         replies_file(name)
     if engine.dtype == "int8":
-        if spec.scheme in ("openai", "vllm"):
+        if spec.scheme in ("openai", "files", "vllm"):
             raise GenprmError(f"dtype=int8 runs on transformers, not on {spec.scheme}:. Set dtype=auto, or use hf:.")
         loading.placement(engine.device, engine.dtype)
     if spec.scheme == "openai":
@@ -91,7 +91,7 @@ def check_model(spec: Spec, engine: Engine) -> None:
         return
     if engine.batch_api:
         raise GenprmError("batch_api needs an openai: model.")
-    if engine.extra_body:
+    if engine.extra_body and spec.scheme != "files":
         progress.warn(f"extra_body goes to endpoints only, so {spec.name} ignores it. For thinking, set template_args.")
     if spec.scheme == "vllm" and not find_spec("vllm"):
         raise missing_extra("vllm")

@@ -1,0 +1,119 @@
+"""A model that is reached through a folder: requests go out in OpenAI's batch layout, and replies come back in it."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from genprm.backends.base import Backend, Completion, Request, Spec, Transient
+from genprm.backends.chat_reply import read_reply
+from genprm.config.recipes import bundled
+from genprm.config.settings import Engine
+from genprm.errors import GenprmError, Waiting
+from genprm.records import Json, digest
+from genprm.runtime import progress
+from genprm.store.folders import replacing, write_rows
+
+_NAMED = 5  # faulty lines of a kind; the rest are only counted
+
+
+class FilesBackend(Backend):
+    """A request with no reply fails for now. Closing writes all such requests down, and raises `Waiting`."""
+
+    remote = True
+    concurrency = 64
+
+    def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
+        self.engine, self._name = engine, spec.name
+        self._ships = spec.name.startswith("bundled:")
+        self.folder = bundled("data/replies") / spec.name.removeprefix("bundled:") if self._ships else Path(spec.name)
+        if self._ships and not self.folder.is_dir():
+            raise GenprmError(f"No folder of replies called '{spec.name}' ships with genprm.")
+        if self.folder.is_file():
+            raise GenprmError(f"files: takes a folder for the requests and replies, but {self.folder} is a file.")
+        if engine.max_cost:
+            raise GenprmError("genprm does not send a files: model's requests, so it cannot hold them to max_cost.")
+        self._lines: dict[str, list[tuple[str, Json]]] = defaultdict(list)  # by custom_id, each with its place
+        self._faults: dict[str, list[str]] = defaultdict(list)  # places, by what is wrong there
+        self._replies: dict[str, Completion] = {}
+        self._open: dict[str, Json] = {}
+
+    def identity(self) -> Json:
+        folder = self._name if self._ships else str(self.folder.resolve())
+        return {"engine": "files", "folder": folder, "extra": self.engine.extra_body}
+
+    async def start(self) -> None:
+        for path in sorted(self.folder.glob("*.jsonl")):
+            if path.name != "requests.jsonl":
+                for number, line in enumerate(path.read_bytes().splitlines(), 1):
+                    self._take(f"{path.name}, line {number}", line)
+
+    def _take(self, place: str, line: bytes) -> None:
+        try:
+            row = json.loads(line)
+            self._lines[row["custom_id"]].append((place, row))
+        except (ValueError, KeyError, TypeError):
+            if line.strip():
+                self._faults["not a whole JSON object with a custom_id"].append(place)
+
+    async def complete(self, request: Request) -> Completion:
+        body = self._body(request)
+        name = digest(body, request.sample)
+        for place, row in self._lines.pop(name, []):
+            self._read(name, f"{place} ({name})", row, request)
+        if name in self._replies:
+            return self._replies[name]
+        self._open[name] = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": body}
+        return Completion("", "error", detail=f"its reply is not in {self.folder} yet")
+
+    def _body(self, request: Request) -> Json:
+        body = {"messages": [message.to_chat() for message in request.messages]}
+        return body | self.engine.extra_body
+
+    def _read(self, name: str, place: str, row: Json, request: Request) -> None:
+        """The first whole reply to a request counts. Failing that, the first that was cut off or refused."""
+        try:
+            response = row.get("response") or {}
+            if row.get("error") or response.get("status_code", 200) != 200:
+                raise Transient(json.dumps(row.get("error") or response.get("body"))[:200])
+            reply = read_reply(response.get("body"), request)
+        except (Transient, AttributeError) as fault:
+            self._faults["an error, or no chat completion"].append(f"{place}: {fault}")
+            return
+        if reply.finish == "length":
+            self._faults["cut off, which is never scored"].append(place)
+        earlier = self._replies.get(name)
+        if earlier and (earlier.finish == "stop" or reply.finish != "stop"):
+            self._faults["a second reply to one request"].append(place)
+        else:
+            self._replies[name] = reply
+
+    async def close(self) -> None:
+        if not self._ships:
+            self._write_requests()
+        for fault, places in self._faults.items():
+            more = f"; and {len(places) - _NAMED} more" if len(places) > _NAMED else ""
+            progress.warn(f"{self.folder}: {fault}, on {len(places)} of the lines: {'; '.join(places[:_NAMED])}{more}.")
+        if self._open and self._ships:
+            raise GenprmError(
+                f"{self._name} has no reply to {len(self._open)} of these requests, since their rows or prompts differ "
+                f"from its own. Copy {self.folder}, and name the copy as files:FOLDER to ask for the rest."
+            )
+        if self._open:
+            requests, replies = self.folder / "requests.jsonl", self.folder / "NAME.jsonl"
+            model = "" if "model" in self.engine.extra_body else ' For a provider, first set extra_body.model="MODEL".'
+            raise Waiting(
+                f"{len(self._open)} requests wait in {requests}. Have a model answer them, as with\n"
+                f"  vllm run-batch -i {requests} -o {replies} --model MODEL\n"
+                f"or a provider's batch page, put its replies in that folder, and run the same command again.{model}"
+            )
+
+    def _write_requests(self) -> None:
+        """`asked.txt` lists every request ever written here, to tell an earlier round's replies from strangers."""
+        record = self.folder / "asked.txt"
+        asked = set(record.read_text(encoding="utf-8-sig").split()) if record.is_file() else set()
+        for name in self._lines.keys() - asked:
+            self._faults["a reply to no request of this folder"] += [f"{at} ({name})" for at, _ in self._lines[name]]
+        if self._open or self._replies:
+            write_rows(self.folder / "requests.jsonl", (self._open[name] for name in sorted(self._open)))
+            with replacing(record) as file:
+                file.writelines(f"{name}\n" for name in sorted(asked | self._open.keys() | self._replies.keys()))
