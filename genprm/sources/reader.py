@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
 from genprm.answers.grading import Grader
@@ -20,6 +20,7 @@ from genprm.sources.labelled import FROM_ONE, step_number
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.pairs import comparison
+from genprm.sources.references import KEY, Texts, fetched
 from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
@@ -95,7 +96,7 @@ class Reader:
             try:
                 if isinstance(row, BadRow):
                     raise row
-                layout, plain = plain_rows(self._mapped(row))
+                layout, plain = plain_rows(self._texts.filled(row) if KEY in row else self._mapped(row))
                 solutions, taken = self._records(plain)
             except BadRow as fault:
                 self._skip(place, fault)
@@ -109,6 +110,10 @@ class Reader:
             yield from solutions
         if column and column not in FROM_ONE:
             _question_numbering(source, column, first_errors)
+
+    @cached_property
+    def _texts(self) -> Texts:
+        return Texts(Reader([*map(fetched, self.reading.texts)], Reading()).rows(named=False))
 
     def _skip(self, place: str, fault: BadRow) -> None:
         if not self.reading.skip_bad_rows:
