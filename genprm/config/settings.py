@@ -92,7 +92,10 @@ class Reading(Section):
     encoding: Annotated[str, AfterValidator(_codec)] | None = setting(None, "the files', such as `cp1251`")
     context: Names = setting([], "columns that are shown beside the problem")
     max_steps: Count | None = setting(None, "join neighbouring steps down to this many")
+    texts: Names = setting([], "files, URLs or hub names that hold what a row's `text_key` stands for")
     pairs: bool = setting(False, "read a preference row as one comparison")
+
+    operational = frozenset({"texts"})  # a hash finds the same text in any of them
 
     @property
     def task(self) -> str:
@@ -309,8 +312,8 @@ class Recipe(Section):
         for guest in self.guests:
             guest.check(self)
         sft, evaluation = self.sft, self.eval
-        if sft.solve_first and (sft.format != "dialogue" or sft.objective not in ("generative", "dpo")):
-            raise ValueError("sft.solve_first needs sft.format=dialogue, and the objective generative or dpo")
+        if sft.solve_first and (sft.format == "thinkprm" or sft.objective not in ("generative", "dpo")):
+            raise ValueError("sft.solve_first needs a format with a turn a step, and the objective generative or dpo")
         if (evaluation.rechecks or evaluation.scale_rechecks) and sft.format != "thinkprm":
             raise ValueError("rechecks need sft.format=thinkprm")
         if evaluation.score == "closing" and (sft.format != "thinkprm" or evaluation.aggregate != "min"):

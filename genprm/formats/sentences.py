@@ -5,11 +5,15 @@ import re
 _BREAK = re.compile(r"(?<=[.!?])(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bMrs\.)\s+(?=[A-Z*])|\n+")
 
 
-def last_sentence(text: str) -> str:
-    """The last that says something: a closing "So it holds." does not."""
+def closing_part(text: str, most_words: int = 40) -> str:
+    """The last sentence that says something, which "So it holds." does not, after as many earlier ones as fit."""
     sentences = _BREAK.split(text)
-    telling = [sentence for sentence in sentences if len(sentence.split()) > 4] or sentences
-    return " ".join(telling[-1].split())
+    telling = [number for number, sentence in enumerate(sentences) if len(sentence.split()) > 4]
+    if len(text.split()) > most_words and telling:
+        del sentences[telling[-1] + 1 :]
+    while len(sentences) > 1 and len(" ".join(sentences).split()) > most_words:
+        del sentences[0]
+    return " ".join(" ".join(sentences).split())
 
 
 def finished_part(text: str) -> str:

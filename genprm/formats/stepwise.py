@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from genprm.config.settings import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
-from genprm.formats.sentences import last_sentence
+from genprm.formats.sentences import closing_part
 from genprm.formats.templates import render
 from genprm.formats.whole import CODE
 from genprm.records import Critique, Message, Solution, StepCritique, say
@@ -19,19 +19,19 @@ class StepFormat(Format):
     shows = "step"
     max_calls = 0  # of the tool, in one step
 
-    def ask(self, solution: Solution, index: int) -> list[Message]:
-        """The turns that present one step."""
+    def ask(self, solution: Solution, index: int, solved: str | None = None) -> list[Message]:
+        """The turns that present one step. `solved` is the judge's solution, if it solved the problem first."""
         values = {"step": shown(solution.steps[index]), "number": index + 1}
         if index == 0:
-            return self._opening(solution, None, **values)
+            return self._opening(solution, solved, **values)
         return [say("user", render(self.prompts.next or _NEXT, solution, tool=self.tool, **values))]
 
-    def conversation(self, solution: Solution, critique: Critique) -> list[Message]:
+    def conversation(self, solution: Solution, critique: Critique, solved: str | None = None) -> list[Message]:
         messages = []
         for index, step in enumerate(critique.steps):
             if step.verdict is None:
                 break
-            messages += [*self.ask(solution, index), say("assistant", *self.turn(step))]
+            messages += [*self.ask(solution, index, solved), say("assistant", *self.turn(step))]
         return messages
 
     def call_in(self, text: str) -> tuple[str, str] | None:
@@ -52,7 +52,7 @@ class StepFormat(Format):
 
 
 class Compact(StepFormat):
-    """With the calculator, a line for each check. Without it, the last sentence of the teacher's rationale."""
+    """With the calculator, a line for each check. Without it, the teacher's derivation, or the end of a long one."""
 
     name = "compact"
     tools = ("none", "calculator")
@@ -75,7 +75,7 @@ class Compact(StepFormat):
     def turn(self, step: StepCritique) -> list[str]:
         verdict = CUE + verdict_word(step.verdict)
         if self.tool == "none":
-            return [f"{last_sentence(step.rationale)}\n{verdict}".lstrip()]
+            return [f"{closing_part(step.rationale)}\n{verdict}".lstrip()]
         checks = [part for check in step.checks for part in (f"Check {check.source}\n", self.result(check.output))]
         return [*checks, verdict]
 

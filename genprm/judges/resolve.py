@@ -142,8 +142,8 @@ def judge_from(
 ) -> Judge:
     if settings.rechecks and style.judge != "whole":
         raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
-    if settings.solve_first and style.judge not in ("whole", "dialogue"):
-        raise GenprmError(f"solve_first needs the format 'dialogue' or 'thinkprm', not '{style.name}'.")
+    if settings.solve_first and style.judge not in _JUDGES:
+        raise GenprmError(f"solve_first needs a judge that writes, which the format '{style.name}' is not.")
     if settings.score == "closing" and (style.judge != "whole" or style.tool != "none"):
         raise GenprmError("score=closing needs the format 'thinkprm', with no tool.")
     if settings.same_turn and (style.judge, style.tool) != ("whole", "python"):

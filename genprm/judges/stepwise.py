@@ -7,7 +7,7 @@ from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
-from genprm.judges.exchange import LEFT_OPEN, Failed, failure_of, request_for
+from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
 from genprm.models.thinking import split_thinking
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
@@ -24,17 +24,19 @@ class StepJudge(GenerativeJudge[StepFormat]):
         messages: list[Message] = []
         steps: list[StepCritique] = []
         spent: list[int] = []
-        for index in range(len(solution.steps)):
-            messages += self._format.ask(solution, index)
-            try:
-                step, turn = await self._turn(messages, solution.steps[index], steps, sample, spent)
-            except Failed as failed:
-                return failed.at_step(solution, steps, sum(spent))
-            messages.append(turn)
-            steps.append(step)
-            if not step.verdict and not all_steps:
-                break
-        return conclude(solution, steps, tokens=sum(spent))
+        exchange = Exchange(self.client, self._format, self._settings, sample)
+        try:
+            solved = await exchange.solve(solution) if self._settings.solve_first else None
+            for index, text in enumerate(solution.steps):
+                messages += self._format.ask(solution, index, solved)
+                step, turn = await self._turn(messages, text, steps, sample, spent)
+                messages.append(turn)
+                steps.append(step)
+                if not step.verdict and not all_steps:
+                    break
+        except Failed as failed:
+            return failed.at_step(solution, steps, exchange.tokens + sum(spent))
+        return conclude(solution, steps, tokens=exchange.tokens + sum(spent))
 
     async def _turn(
         self, messages: list[Message], text: str, earlier: list[StepCritique], sample: int, spent: list[int]

@@ -96,8 +96,8 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
             said = begun.text + more
         if self._settings.score == "closing" and critique.status == "ok":
-            return await self._closed(exchange, solution, messages, said, critique)
-        return critique
+            critique = await self._closed(exchange, solution, messages, said, critique)
+        return replace(critique, judge_solution=own or "")
 
     async def _closed(
         self, exchange: Exchange, solution: Solution, messages: list[Message], said: str, critique: Critique

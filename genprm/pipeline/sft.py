@@ -99,7 +99,7 @@ def _write_rows(run: Run) -> RowMaker:
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
     maker = run.objective.maker(encoder, style, settings.max_length)
     if settings.solve_first:
-        maker.own_solutions = own_solutions(run.recipe, run.student, style, (row for row, _ in kept()))
+        maker.own_solutions = own_solutions(run.recipe, run.student, style, kept())
     for name, rows in run.objective.rows(kept, maker):
         write_rows(folder / f"{name}.jsonl", filter(None, rows))
     if not maker.rows:

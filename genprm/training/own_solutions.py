@@ -1,11 +1,10 @@
-"""The untrained student's own solution to each problem, as it will write one when it judges."""
-
-from collections.abc import Iterable
+"""What a student that solves first learns to write: the teacher's solution to each problem, or else its own."""
 
 from genprm.backends.base import Spec
 from genprm.backends.spec import open_client
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
+from genprm.filtering.filters import Pairs
 from genprm.formats.base import Format
 from genprm.judges.exchange import Exchange, Failed
 from genprm.records import Solution
@@ -14,13 +13,21 @@ from genprm.runtime import loop, progress
 SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 
 
-def own_solutions(recipe: Recipe, student: Spec, style: Format, rows: Iterable[Solution]) -> dict[str, str]:
+def own_solutions(recipe: Recipe, student: Spec, style: Format, kept: Pairs) -> dict[str, str]:
     """By the prompt that asks for one."""
     sft = recipe.sft
     changes = {"max_tokens": SHORT_REPLY, "template_args": sft.template_args, "votes": 1, "dtype": sft.judging_dtype}
     changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
     settings = recipe.eval.model_copy(update=changes)
-    problems = {style.solving(row)[0].text: row for row in rows}
+    problems, taught = {}, {}
+    for row, critique in kept:
+        prompt = style.solving(row)[0].text
+        problems[prompt] = row
+        if critique.judge_solution:
+            taught[prompt] = critique.judge_solution
+    problems = {prompt: row for prompt, row in problems.items() if prompt not in taught}
+    if not problems:
+        return taught
 
     async def solve(solution: Solution) -> str:
         try:
@@ -33,4 +40,4 @@ def own_solutions(recipe: Recipe, student: Spec, style: Format, rows: Iterable[S
 
     with open_client(student, settings) as client, progress.track("The student's own solutions", len(problems)) as tick:
         done = loop.in_order(solve, problems.values(), client.backend.concurrency, tick)
-        return dict(zip(problems, (own for _, own in done), strict=True))
+        return taught | dict(zip(problems, (solved for _, solved in done), strict=True))

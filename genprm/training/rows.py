@@ -6,6 +6,7 @@ from itertools import groupby
 
 from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
+from genprm.formats.stepwise import StepFormat
 from genprm.judges.tasks import task_named
 from genprm.models.tokens import IGNORE, Encoder
 from genprm.records import Critique, Json, Message, Solution, problem_key
@@ -41,13 +42,13 @@ class RowMaker:
                 yield row
 
     def _row(self, solution: Solution, critique: Critique) -> Json:
-        own = self.own_solutions[self.style.solving(solution)[0].text] if self.own_solutions else None
-        return self.tokens_of(solution, critique, own)
+        solved = self.own_solutions[self.style.solving(solution)[0].text] if self.own_solutions else None
+        return self.tokens_of(solution, critique, solved)
 
-    def tokens_of(self, solution: Solution, critique: Critique, own: str | None) -> Json:
-        """`own` is the judge's own solution, if it solved the problem first."""
-        if own and isinstance(self.style, Dialogue):
-            messages = self.style.conversation(solution, critique, own)
+    def tokens_of(self, solution: Solution, critique: Critique, solved: str | None) -> Json:
+        """`solved` is the judge's solution, if it solves the problem first."""
+        if solved and isinstance(self.style, Dialogue | StepFormat):
+            messages = self.style.conversation(solution, critique, solved)
         else:
             messages = self.style.conversation(solution, critique)
         ids, labels = self.encoder.training_row(messages)
