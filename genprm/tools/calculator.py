@@ -1,11 +1,18 @@
 """Exact arithmetic on an equation that a judge wrote. It parses numbers and operators, and executes no code."""
 
 import re
+from contextlib import suppress
 from fractions import Fraction
 
 MAX_LENGTH = 300
 _MAX_BITS = 4096
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\S")
+_READINGS = [
+    (r"/([\d.]+(?:\*[\d.]+)+|[\d.]+\([^()]*\))", r"/(\1)"),  # "2*4/7*4" as a fraction
+    (r"(?<=\d)\.(?=\d{3}(?!\d))", ""),  # the point marks thousands
+    ("%", ""),  # "4*50%/100"
+]
+_ROUNDED = [(r"\.\d*(33|67|66)\b", 50), (r"\.\d{3}", 500)]  # a factor like this allows one part in so many
 HOLDS, FAILS, UNREADABLE = "true", "false, it is ", "unreadable: "
 
 
@@ -93,12 +100,37 @@ def holds(left: str, right: str) -> bool:
     return gap == 0
 
 
+def has_another_reading(left: str, right: str) -> bool:
+    """Whether an equation that fails as it stands may be right as its writer meant it."""
+    if re.search(r"/[\d.]+/", left + " " + right):
+        return True  # "6/3/4" may divide by three quarters
+    if re.search(r"[-+][\d.]+%", left) and "%" not in right:
+        return True  # "50+10%" adds a tenth of 50
+    for pattern, replacement in _READINGS:
+        with suppress(Unreadable):
+            if holds(re.sub(pattern, replacement, left), re.sub(pattern, replacement, right)):
+                return True
+    value, claimed = evaluate(left), evaluate(right)
+    for pattern, share in _ROUNDED:
+        if re.search(pattern, left) and abs(value - claimed) <= abs(claimed) / share:
+            return True
+    if not re.search("[*/]", left) or not re.fullmatch(r"-?\d+%?", right):
+        return False
+    if "%" in right:
+        return abs(value - claimed) * 100 < 1 or abs(value - claimed * 100) < 1
+    return abs(value - claimed) < 1  # rounded, or a division with a remainder
+
+
 def run(source: str) -> str:
     """The tool: `16-3=13` gives `true`, `16-3=12` gives `false, it is 13`, and `16-3` gives `13`."""
     left, equals, right = source.partition("=")
     try:
         if not equals:
             return show(evaluate(left))
-        return HOLDS if holds(left, right) else FAILS + show(evaluate(left))
+        if holds(left, right):
+            return HOLDS
+        if has_another_reading(left.replace(" ", ""), right.replace(" ", "")):
+            raise Unreadable("it has two readings")
+        return FAILS + show(evaluate(left))
     except Unreadable as error:
         return f"{UNREADABLE}{error}"

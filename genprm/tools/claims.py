@@ -1,224 +1,184 @@
 """Find the arithmetic that a step claims, as equations that the calculator can check.
 
-A false alarm costs more than a miss, so whatever may be algebra, a unit conversion or half an expression is left alone.
+A false alarm costs more than a miss, so an equation that fails is given only if it has no other reading.
 """
 
 import re
-from itertools import pairwise
+from contextlib import suppress
+from fractions import Fraction
+from itertools import pairwise, takewhile
 
-from genprm.tools import calculator
+from genprm.tools.calculator import Unreadable, evaluate, has_another_reading, holds
+from genprm.tools.notation import LINK, SCALE, Token, segments_of, words_in
 
-_GROUP = r"\{((?:[^{}]|\{[^{}]*\})*)\}"
-_ASIDE = re.compile(r"(?<![\d)])(?<![\d)] )<<([^<>]*)>>")  # is checked apart; after a number, << shifts bits
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\\(?:text|textbf|mathrm|mbox)\s*\{([^{}]*)\}", r" \1 "),
-        (r"\\(?:boxed|mathbf)\s*" + _GROUP, r"\1"),
-        (r"\{,\}|,\\!", ","),
-        (r"(?<![\d.])(\d+)\s*\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"(\1+\2/\3)"),
-        (r"\\[dt]?frac\{([\d.]+)\}\{([\d.]+)\}", r"(\1/\2)"),
-        (r"\\[dt]?frac\s*" + _GROUP + r"\s*" + _GROUP, r"((\1)/(\2))"),
-        (r"\^\{([^{}]*)\}", r"^(\1)"),
-        (r"\\times|\\cdot(?!s)|[×·⋅∗]|\\\*", "*"),
-        (r"\\div|÷", "/"),
-        (r"[−–]", "-"),
-        (r"\\%|(?<=\d) ?percent\b|(?<=\d) %", "%"),
-        (r"\\left|\\right|\\[,;! ]|\\quad|&|\\?[$€£¥]", ""),
-        (r"\\[()\[\]]|\\\\", "\n"),
-        (r"\n\s*=", " ="),
-        (r"(?m)^[ \t]*(?:[-*•]|\d+[.)])[ \t]+", ""),
-        (r"(?<=\d)\*\*(?=\d)", "^"),
-        (r"\*\*", ""),
-        (r"(?<=\d),(?=\d{3}(?!\d))", ""),
-        (r"(?<![\d./])(\d+) (?:and )?(\d/\d+)", r"(\1+\2)"),
-        (r"(?<=[A-Za-z]{2})(?: ?\^\(?[23]\)?|[²³])", ""),
-        (r"\b(ft|in|oz|lbs?|sq|hrs?|mins?)\.(?= *[-+*/=a-z])", r"\1"),
-        (r"(\d%|\d/\d+\)?) of (?=[\d(])", r"\1 * "),
-        (r"(?<=\d)[xX](?=\d)|(?<=[\w%)]) [xX] (?=[\d(.])", " * "),
-        (r"(?<=\d) times (?=\d)| multiplied by (?=\d)", " * "),
-        (r" divided by (?=\d)", " / "),
-        (r"(?<=[\w)] / )(\d+/\d+)", r"(\1)"),
-        (r"(?<=\d) plus (?=\d)", " + "),
-        (r"(?<=\d) minus (?=\d)", " - "),
-        (r"(?<=\d) (?:equals|is equal to) (?=-?\d)", " = "),
-        (r"(?<=[A-Za-z])-(?=[A-Za-z])|(?<=\d)-(?=[A-Za-z]{2})", " "),
-        (r"(?<=[\dA-Za-z]) ?/ ?(?=[A-Za-z]{2})", " per "),
-    ]
+_MATHS = ("number", "operator", "open", "aside", "close")
+_CLOSES = ("<", ">", "≈", "≤", "≥", '"', "”", "`", "°", "|", r"\approx", r"\end")  # a sum may end before these
+_OTHER_ARITHMETIC = re.compile(
+    r"(?<![\d.,:}])0\d{3}|\d\s*(?:[ap]\.?m\b|o'clock)|\b[pb]?mod(?:ulo)?\b|\b(?:base|binary|octal|hexadecimal)\b", re.I
+)
+_DENIAL = re.compile(r"\b(?:false|contradict\w+|impossible|incorrect|wrong|not (?:true|correct|hold|work))\b", re.I)
+# Words before an expression that may act on it, and words that make a name of the number after them.
+_ACTS = re.compile(
+    r"half|third|quarter|fourth|fifth|tenth|twice|double|triple|time|root|square|cube|average|percent|negative"
+    r"|plu|minu|sqrt|log|ln|sin|co|tan"
+)
+_BINDS = re.compile(r"of|per|every|each|in|by|from|than|and|to|at|the")
+_NAMES = re.compile(
+    r"day|week|month|year|age|grade|step|case|part|option|team|group|round|game|level|number|room|page|chapter|equation"
+)
+_NO_UNIT = re.compile(r"^time .|^off\b|\ba$")  # "4 times her age", "10% off", "2 to get a * 4"
+_MEASURES = [
+    re.compile(names)
+    for names in (
+        r"sec(ond)?|min(ute)?|h(ou)?r|day|week|month|year|decade|centur(y|ie)",
+        r"[ckm]m|(kilo|centi|milli)?met(er|re)|inch(e)?|f(oo|ee)?t|y(ar)?d|mi(le)?",
+        r"[km]g|(kilo|milli)?gram|lb|pound|oz|ounce|ton(ne)?|ml|(milli)?lit(er|re)|gallon|quart|pint|cup|\w+spoon",
+        r"dollar|euro|cent|pence|penn(y|ie)|nickel|dime|quarter",
+    )
 ]
-_TOKEN = re.compile(
-    r"(?P<other>\d+(?:[:,]\d+)+|\d+(?:\.\d+){2,}|[<>!]=|=>|\d*\.?\d+(?:\.\.\.|[A-Za-z](?![A-Za-z]))|\\[A-Za-z]+)"
-    r"|(?P<number>(?:\d+\.\d+|\d+|(?<![\w.])\.\d+)%?)|(?P<word>[A-Za-z][A-Za-z'’]*)|(?P<operator>[-+*/^])"
-    r"|(?P<bracket>[()])|(?P<equals>=)|(?P<stop>[.,;:?\n])|(?P<unknown>\S)"
-)
-_SCALES = {"hundred", "thousand", "million", "billion", "dozen", "squared", "cubed", "mod", "remainder", "half"}
-# Words that end a quantity's unit: after one of them, the next operator belongs to another thought.
-_LINKS = {
-    "and",
-    "so",
-    "is",
-    "are",
-    "was",
-    "were",
-    "then",
-    "which",
-    "that",
-    "or",
-    "he",
-    "she",
-    "they",
-    "it",
-    "has",
-    "be",
-}
-_PARTS = {"half", "third", "thirds", "quarter", "quarters", "fourth", "fifth", "root", "square", "average"}
-_CLOCK = re.compile(r"(?<![\d.:])0\d{3}|\d\s*(?:[ap]\.?m\b|o'clock)|\bmod\b|\\pmod|\bbase\b", re.IGNORECASE)
-_ROUNDING = {"remainder", "remaining", "left", "rounded", "round", "rounds", "approximately", "about"}
-_CONVERSIONS = {"cents": (100,), "minutes": (60,), "hours": (60,), "inches": (12,), "feet": (12,), "seconds": (60,)}
-# A single letter may be a variable. But where every term has the same one, the sum holds or fails without it.
-_SUM_IN_ONE_UNIT = re.compile(
-    r"(?P<larger>\d ?[a-z]{1,3} )?"  # as in "1 kg 200 g"
-    r"(?<![-+*/^(\w.])(?<![-+*/^] )[\d.]++ *+(?P<unit>[mgshlLNVWJ])(?: *+[-+] *+[\d.]++ *+(?P=unit))++"
-    r" *+= *+-?[\d.]++ *+(?P=unit)\b(?! *+[-+*/^=])"
-)
-_HUNDREDTHS = re.compile(r"%|\*100(?!\d)")
-Token = tuple[str, str]
 
 
 def find_claims(step: str) -> list[str]:
     """Equations such as `16-3=13`, in order. A chain `a = b = c` gives one for each link."""
-    if "=" not in step and "equal" not in step:
+    if ("=" not in step and "equal" not in step) or _OTHER_ARITHMETIC.search(step):
         return []
-    step = "\n".join([_ASIDE.sub("", step), *_ASIDE.findall(step)])
-    for pattern, replacement in _REWRITES:
-        step = pattern.sub(replacement, step)
-    step = _SUM_IN_ONE_UNIT.sub(lambda own: own[0] if own["larger"] else own[0].replace(own["unit"], ""), step)
-    if _CLOCK.search(step):
-        return []
-    segments: list[list[Token]] = [[]]
-    for match in _TOKEN.finditer(step):
-        if match.lastgroup == "equals":
-            segments.append([])
-        else:
-            segments[-1].append((match.lastgroup or "", match[0]))
     claims = []
-    for before, after in pairwise(segments):
-        left, right = _expression_ending(before), _expression_starting(after)
-        if left and right and (claim := _claim(left, right, before, after)):
-            claims.append(claim)
+    for link, (before, after) in enumerate(pairwise(segments_of(step))):
+        start, end = _start_of_last(before), _end_of_first(after)
+        lead, left, right, tail = before[:start], before[start:], after[:end], after[end:]
+        equation = _written(left), _written(right)
+        # "1 hour = 60 minutes" defines; it does not compute.
+        if not re.search(r"[\d%)][-+*/^]", equation[0]) or _is_a_piece(lead, left, tail):
+            continue
+        with suppress(Unreadable):
+            # A running total, "2 + 3 = 5 * 2 = 10", is loose notation and no slip.
+            if true := [part for part in _beginnings(right) if _holds(equation[0], part)]:
+                claims.append(f"{equation[0]}={true[0]}")
+            elif not (
+                has_another_reading(*equation)
+                or _may_reach_further(lead, left, tail)
+                or _may_be_two_thoughts(left, right, chained=link > 0 and not lead)
+                or _may_convert(left, right, tail, evaluate(equation[0]), evaluate(equation[1]))
+                or _DENIAL.search(step)
+            ):
+                claims.append("=".join(equation))
     return list(dict.fromkeys(claims))
 
 
-def _claim(left: str, right: str, before: list[Token], after: list[Token]) -> str | None:
-    if not re.search(r"[\d%)][-+*/^]", left):
-        return None  # "1 hour = 60 minutes" defines; it does not compute
-    try:
-        if calculator.holds(left, right):
-            return f"{left}={right}"
-        value = calculator.evaluate(left)
-        # A running total, "2 + 3 = 5 * 2 = 10", is loose notation and no slip.
-        start = re.match(r"([\d.]+%?)[-+*/]", right)
-        if start and calculator.holds(left, start[1]):
-            return f"{left}={start[1]}"
-        claimed = calculator.evaluate(right)
-    except calculator.Unreadable:
-        return None
-    if re.fullmatch(r"\d/\d+", left) and value < 1 <= claimed:
-        return None  # "1/4 cup = 2 ounces" names a part; it does not divide
-    if re.search(r"\.\d*(33|67|66)\b", left) and abs(value - claimed) <= abs(claimed) / 50:
-        return None  # worked from a rounded third
-    words = {text.lower() for kind, text in before + after if kind == "word"}
-    factors = [factor for word in words for factor in _CONVERSIONS.get(word, ())] + [100] * bool(
-        _HUNDREDTHS.search(left + right)
-    )
-    if any(value == claimed * factor or claimed == value * factor for factor in factors):
-        return None
-    if "%" in left and re.search(r"[-+][\d.]+%", left) and "%" not in right:
-        return None  # "50 + 10%" adds a tenth of 50
-    if words & _ROUNDING and "/" in left and abs(value - claimed) < 1:
-        return None
-    return f"{left}={right}"
-
-
-def _without_units(tokens: list[Token]) -> list[Token]:
-    """Drop the words that follow a number up to the next operator or the end, as in `3 red apples + 2 (pears)`."""
-    kept: list[Token] = []
-    place = 0
-    while place < len(tokens):
-        kept.append(tokens[place])
-        place += 1
-        if kept[-1][0] != "number" and kept[-1][1] != ")":
-            continue
-        end = place
-        while end < len(tokens) and end - place < 6 and _is_unit(tokens[end], first=end == place):
-            end += 1
-        if end + 1 < len(tokens) and tokens[end][1] == "(" and tokens[end + 1][0] == "word":
-            close = next((at for at in range(end + 1, len(tokens)) if tokens[at][0] != "word"), end)
-            end = close + 1 if tokens[close][1] == ")" else end
-        if end == len(tokens) or tokens[end][0] == "operator" or tokens[end][1] == ")":
-            place = end
-    return kept
-
-
-def _is_unit(token: Token, first: bool) -> bool:
-    word = token[1].lower()
-    variable = len(word) == 1 and word != "a"
-    return (
-        token[0] == "word"
-        and word not in _LINKS
-        and word not in _SCALES
-        and not variable
-        and not (first and word == "of")
-    )
-
-
-def _is_maths(token: Token) -> bool:
-    return token[0] in ("number", "operator", "bracket")
-
-
-def _expression_ending(tokens: list[Token]) -> str | None:
-    tokens = _without_units(tokens)
+def _start_of_last(tokens: list[Token]) -> int:
+    """Where the expression that ends the tokens starts."""
     start, depth = len(tokens), 0
-    while start and _is_maths(tokens[start - 1]):
-        depth += {")": 1, "(": -1}.get(tokens[start - 1][1], 0)
+    while start and tokens[start - 1].kind in _MATHS:
+        depth += {"close": 1, "open": -1, "aside": -1}.get(tokens[start - 1].kind, 0)
         if depth < 0:
             break
         start -= 1
-    if start == len(tokens):
-        return None
-    if start:
-        kind, text = tokens[start - 1]
-        dangling = tokens[start][0] == "operator" and kind != "stop" and text.lower() not in _LINKS
-        variable = kind == "word" and len(text) == 1 and text.lower() != "a"
-        if dangling or variable or kind in ("other", "unknown") or text.lower() in ("times", "twice", "sqrt"):
-            return None
-        if text.lower() == "of" and start > 1 and (_is_maths(tokens[start - 2]) or tokens[start - 2][1] in _PARTS):
-            return None
-    return _join(tokens[start:])
+    return start
 
 
-def _expression_starting(tokens: list[Token]) -> str | None:
-    tokens = _without_units(tokens)
-    end, depth = 0, 0
-    while end < len(tokens) and _is_maths(tokens[end]):
-        depth += {"(": 1, ")": -1}.get(tokens[end][1], 0)
-        remark = tokens[end][1] == "(" and end + 1 < len(tokens) and tokens[end + 1][0] == "word"
-        if depth < 0 or remark:
-            break
-        end += 1
-    if end < len(tokens):
-        kind, text = tokens[end]
-        variable = kind == "word" and len(text) == 1 and text.lower() != "a"
-        if variable or kind == "other" or text.lower() in _SCALES or text in ("{", "_", "π", "²", "½"):
-            return None
-    return _join(tokens[:end])
+def _end_of_first(tokens: list[Token]) -> int:
+    depth = 0
+    for end, token in enumerate(tokens):
+        depth += {"open": 1, "aside": 1, "close": -1}.get(token.kind, 0)
+        remark = token.kind == "aside" and words_in(tokens[end + 1 : end + 2]) and not tokens[end + 1].is_variable
+        if token.kind not in _MATHS or depth < 0 or remark:
+            return end
+    return len(tokens)
 
 
-def _join(tokens: list[Token]) -> str | None:
+def _written(tokens: list[Token]) -> str:
+    """For the calculator. Empty if two numbers stand side by side."""
     text = ""
-    for previous, token in pairwise([("", ""), *tokens]):
-        ended = previous[0] == "number" or previous[1] == ")"
-        if ended and token[0] == "number":
-            return None
-        text += "*(" if ended and token[1] == "(" else token[1]
-    return re.sub(r"^\(([\d./]+)\)$", r"\1", text) or None
+    for previous, token in pairwise([Token("", ""), *tokens]):
+        ended = previous.kind in ("number", "close")
+        if ended and token.kind == "number":
+            return ""
+        text += "*(" if ended and token.kind in ("open", "aside") else token.text
+    return re.sub(r"^\(([\d./]+)\)$", r"\1", text.translate(str.maketrans("[]∘", "()*")))
+
+
+def _holds(left: str, right: str) -> bool:
+    with suppress(Unreadable):
+        return holds(left, right)
+    return False
+
+
+def _beginnings(tokens: list[Token]) -> list[str]:
+    """The whole expression, and then each part of it that ends before an operator."""
+    cuts = [place for place, token in enumerate(tokens[:20]) if token.kind == "operator"]
+    return [_written(tokens), *(_written(tokens[:cut]).removeprefix("(") for cut in cuts)]
+
+
+def _is_a_piece(lead: list[Token], left: list[Token], tail: list[Token]) -> bool:
+    """Whether algebra, a function or a word such as "million" plainly belongs to the equation."""
+    ends = [token for token in tail[:1] if token.text not in _CLOSES]
+    if any(token.is_variable or token.kind == "other" for token in lead[-1:] + ends):
+        return True
+    if lead and left[0].kind == "operator" and lead[-1].kind != "stop" and not LINK.fullmatch(lead[-1].text.lower()):
+        return True
+    return any(map(SCALE.fullmatch, words_in(tail[:1])))
+
+
+def _may_reach_further(lead: list[Token], left: list[Token], tail: list[Token]) -> bool:
+    """As in "half of 8 + 2", "3 sets of 5 * 20", "on day 1 * 2", "14, 400 / 80" and "= 4 and 3 / 4"."""
+    if re.match(r"\?|, \d{3}\b|times [A-Za-z]|and (a half|\d+ / \d)", " ".join(token.text for token in tail[:4])):
+        return True
+    if re.search(r"\d, \d{3}$|[-+*/]\( \S+$", f"{''.join(token.text for token in lead[-2:])} {left[0].text}"):
+        return True
+    clause = list(takewhile(lambda token: token.kind != "stop", reversed(lead)))
+    words = words_in(list(takewhile(lambda token: not LINK.fullmatch(token.text), clause[:4])))
+    if not clause or clause[0].kind != "word":
+        return False
+    is_name = _NAMES.fullmatch(words_in(clause)[0]) or (clause[0].text.istitle() and len(clause) > 1)
+    if (is_name and re.fullmatch(r"\d\d?", left[0].text)) or any(map(_ACTS.fullmatch, words)):
+        return True
+    counted = any(token.kind in ("number", "other") for token in clause[:5])
+    return counted and bool(_BINDS.fullmatch(clause[0].text)) and "total" not in words
+
+
+def _may_be_two_thoughts(left: list[Token], right: list[Token], chained: bool) -> bool:
+    for first, second in pairwise([*left, Token("equals", "="), *right]):
+        if first.kind in ("number", "close") and second.kind == "aside":
+            return True  # "0.05 (5%)": the bracket may be a gloss
+        if len(first.unit) > 4 or _NO_UNIT.search(" ".join(first.unit)):
+            return True
+    if left[0].kind == "aside" and left[-1].kind == "close" and any(token.unit for token in left):
+        return True  # "Cost (3 pens + 2 pads) = 9"
+    if re.search(r"^\(\d+\+\d/\d+\)$|[*/^]\+", _written(left)):
+        return True  # "= 4 and 1/2 = 2/4", or a stray sign
+    # A second sum may start inside the first: "5 * 4 = 20 + 3 * 4 = 12", "10% of 2 + 3 = 5", "2 a kilo - 6 * 2 = 12".
+    starts = [2] if chained else []
+    for place, (first, second) in enumerate(pairwise(left), 1):
+        if second.text == "∘" or (first.unit and second.text == "-"):
+            starts += [place, place + 1]
+    return any(_holds(_written(left[start:]), part) for start in starts for part in _beginnings(right))
+
+
+def _may_convert(left: list[Token], right: list[Token], tail: list[Token], value: Fraction, claimed: Fraction) -> bool:
+    """Whether its numbers may count different things, as in "2 hours - 25 minutes = 95 minutes"."""
+    terms: list[set[str]] = [set()]
+    for token in left:
+        if token.text in ("+", "-"):
+            terms.append(set())
+        terms[-1].update(token.unit)
+    given = set.union(*terms)
+    after = list(takewhile(lambda token: token.kind != "stop", tail[:4]))
+    result = {word for token in right for word in token.unit} | set(words_in(after))
+    for measure in _MEASURES:
+        in_terms = [frozenset(filter(measure.fullmatch, term)) for term in terms]
+        stated, asked = frozenset().union(*in_terms), set(filter(measure.fullmatch, result))
+        if len(set(in_terms)) > 1 or (len(asked) > 1 and any(token.kind == "number" for token in right[1:] + after)):
+            return True
+        if stated and asked and not asked & stated:
+            return True
+    if any(term & result for term in terms) and any(term and not term & result for term in terms):
+        return True  # "2 boxes + 3 eggs = 27 eggs"
+    if re.fullmatch(r"\d/\d+", _written(left)) and value < 1 <= claimed:
+        return True  # "1/4 = 2 ounces" names a part; it does not divide
+    if not value or not claimed:
+        return False
+    ratio = max(value / claimed, claimed / value)
+    measured = any(measure.fullmatch(word) for measure in _MEASURES for word in given | result)
+    if ratio in (100, 1000, 10**6) or (measured and ratio in (7, 12, 16, 24, 60, 3600)):
+        return True
+    return ratio > 1 and ratio.denominator == 1 and bool(given and result) and not given & result

@@ -45,6 +45,10 @@ def test_claims(step, claims):
         ("1/4*100=25%", "true"),
         ("6*7=43", "false, it is 42"),
         ("2(6)-6=6", "true"),
+        ("9/3/4=12", "unreadable: it has two readings"),
+        ("80+25%=100", "unreadable: it has two readings"),
+        ("50/8=6", "unreadable: it has two readings"),
+        ("50/8=8", "false, it is 6.25"),
         ("-2^2", "-4"),
         ("1/0=1", "unreadable: division by zero"),
         ("9^9^9=1", "unreadable: the power is fractional or too large"),
@@ -97,3 +101,93 @@ def test_the_bundled_problems_are_what_the_generator_writes_and_share_no_templat
 )
 def test_a_sum_in_one_unit_of_one_letter(step, claims):
     assert find_claims(step) == claims
+
+
+def alarms(step):
+    return [claim for claim in find_claims(step) if calculator.run(claim) != calculator.HOLDS]
+
+
+RIGHT_AS_MEANT = {
+    "mixed units": [
+        "3 hours - 40 minutes = 140 minutes.",
+        "A 2-hour drive + 30-minute stop = 2.5 hours.",
+        "So 5 pounds - 3 ounces = 77 ounces.",
+        "That is 2 km + 350 meters = 2350.",
+        "She has $3 + 45 cents = $3.45.",
+        "4 quarters + 3 dimes = 130 cents",
+        "So 1 hour 20 minutes + 50 minutes = 2 hours 10 minutes.",
+        "3 cartons + 5 eggs = 41 eggs",
+        "2 dozen + 3 = 27",
+        "45 minutes * 4 miles per hour = 3 miles",
+        "3 weeks * 2 pills per day = 42 pills",
+        "It is 4 * 5 miles = 32.2 km.",
+        "So 3 * 25 minutes = 1 hour and 15 minutes.",
+        "That is 2 * 3 crates = 48 bottles.",
+        "They cost 30 * 15 = $4.50.",
+    ],
+    "a gloss or a name": [
+        "The tax is $60 * 0.05 (5%) = $3.",
+        "Shop 1 (14) + Shop 2 (6) = 20 bikes.",
+        "Room 4 (11) + 3 = 14",
+        "He keeps 3/5 of 40 (40 * 3/5) = 24.",
+        "She read twice as much: pages on day 1 * 2 = 36.",
+        "Subtract to get Weeks 1-2 = 31.",
+        "Price (3 pens + 2 pads) = $11",
+    ],
+    "a rate or a fraction": [
+        "60 km / 5 km/10 minutes = 12 legs.",
+        "It fills 6/3/4 = 8 cups.",
+        "3/5 = 3 * 2 / 5 * 2 = 6/10",
+    ],
+    "half an expression": [
+        "Half of 50 - 8 = 21.",
+        "Twice 4 + 3 = 14.",
+        "He won 4 sets of 3 * $5 = $60.",
+        "So 10% of 20 + 30 = 50 guests is 5.",
+        "It is 2 * $6 = $12 + 3 * $5 = $15, or $27 in all.",
+        "So 5*4*3*2*1 = 5!",
+        "Then 40 - 4 = 3(n - 1).",
+        "So 2ab + 2bc = 10.",
+        "And 12, 600 / 90 = 140.",
+        "Eggs at $3 per box - 4 * $3 = $12",
+        "Then 90 - 10 = 4 times her age.",
+        "Tea: $20 * 25% off = $15",
+        "floor(9/2) + 2 = 6",
+        "10 + 20 +\n30 + 40 = 100",
+        "A gain of 1 litre for a net change of -(3 - 1) = -2.",
+    ],
+    "rounded": ["So 200 / 7 = 28 days.", "(5/23) * 100 = 22%", "0.143 * 49 = 7", "So 1.200 + 300 = 1.500."],
+    "not asserted": ["Is 3 * 7 = 22? No.", "Then 2 + 3 = 7, a contradiction.", "In binary, 1 + 1 = 10."],
+}
+
+
+@pytest.mark.parametrize("kind", RIGHT_AS_MEANT)
+def test_no_alarm_where_there_are_two_readings(kind):
+    assert [step for step in RIGHT_AS_MEANT[kind] if alarms(step)] == []
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "3 hours + 4 hours = 8 hours.",
+        "5 hours * 60 minutes/hour = 310 minutes",
+        "40 hours/week * 52 weeks = 2000 hours",
+        "3 apples + 4 pears = 8 fruits",
+        "Her 3 boxes hold a total of 3 * 14 = 44 pens.",
+        "In 4 years he will write 182 * 4 = 738 comics.",
+        "So 3(4 + 1) = 16.",
+        "20% of 50 = 12",
+        "84 / 4 = 22",
+        r"\( \frac{3}{4} + \frac{1}{4} = 2 \)",
+        "It is 7 * 8 = 54 > 50.",
+    ],
+)
+def test_a_slip_with_one_reading_is_still_found(step):
+    assert len(alarms(step)) == 1
+
+
+@given(st.integers(1, 9), st.integers(1, 59), st.sampled_from("+-"), st.sampled_from([" hours", "-hour trip", " hr"]))
+def test_hours_and_minutes_never_raise_an_alarm(hours, minutes, sign, unit):
+    total = 60 * hours + int(f"{sign}{minutes}")
+    for result in (f"{total} minutes", f"{total / 60:.2f} hours", f"{total // 60} hours {total % 60} minutes", total):
+        assert not alarms(f"So {hours}{unit} {sign} {minutes} minutes = {result}.")
