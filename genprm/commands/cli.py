@@ -56,15 +56,14 @@ def _around_every_command(context: typer.Context) -> None:
 
 
 def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":
-    from genprm.config.recipes import load_recipe, locate_recipe
+    from genprm.store.migrate import open_recipe
 
     words = list(words or [])
     name = words.pop(0) if words and ("=" not in words[0] or os.path.exists(words[0])) else default
-    file, folder = locate_recipe(name)
-    recipe = load_recipe(file, words, plan)
+    recipe, folder = open_recipe(name, words, plan, out)
     from genprm.pipeline.run import Run
 
-    return Run(recipe, out or folder)
+    return Run(recipe, folder)
 
 
 def _reading(given: dict[str, Any]) -> "Reading":

@@ -44,14 +44,20 @@ def locate_recipe(name: str) -> tuple[str, Path]:
         return name, Path("data/runs") / path.stem
     if not recipe_files(path):
         raise GenprmError(
-            f"{name} is from a release that did not store a run's settings. Run one stage with its recipe, its "
-            f"overrides and --out {name}; nothing is made again, and from then on the folder's name is enough."
+            f"{name} holds no stored settings. Run one stage with its recipe, its overrides and --out {name}; "
+            "nothing is made again, and from then on the folder's name is enough."
         )
     return str(recipe_files(path)[-1]), path
 
 
 def load_recipe(name: str, overrides: Sequence[str] = (), plan: str | None = None) -> Recipe:
     """An ablation's `plan` goes over the recipe, and `overrides` over both."""
+    values, origin = recipe_values(name, plan)
+    return settle(FullRecipe, values, overrides, origin)
+
+
+def recipe_values(name: str, plan: str | None) -> tuple[Json, tuple[Path, str] | None]:
+    """What the files say, and the path and text of the last one."""
     origin: tuple[Path, str] | None = None
     if Path(name).suffix == ".json" and Path(name).is_file():  # from a run's `recipes/`
         values = _stored(Path(name))
@@ -60,7 +66,7 @@ def load_recipe(name: str, overrides: Sequence[str] = (), plan: str | None = Non
     if plan:
         changes, origin = _read(plan, "Plan", ["pipelines/ablations"])
         values = merged(values, changes)
-    return settle(FullRecipe, values, overrides, origin)
+    return values, origin
 
 
 def _stored(path: Path) -> Json:

@@ -291,6 +291,7 @@ class Recipe(Section):
 
     version: Literal[1] = setting(1, "of the recipe's format")
     seed: int = setting(0, "for the label subset, balancing and training")
+    prompts: dict[str, Prompts] = unwritten({}, "by a format's name, its default prompts in this run")
     data: Data = Field(default_factory=Data)
     policy: Policy = Field(default_factory=Policy)
     teacher: Teacher = Field(default_factory=Teacher)
@@ -302,6 +303,9 @@ class Recipe(Section):
     labels: Labels = Field(default_factory=Labels)
     active: Active = Field(default_factory=Active)
     ablate: Ablate = Field(default_factory=Ablate)
+
+    def prompts_for(self, format_name: str, given: Prompts) -> Prompts:
+        return self.prompts.get(format_name, Prompts()).model_copy(update=given.model_dump(exclude_none=True))
 
     @property
     def guests(self) -> list["GuestSection"]:

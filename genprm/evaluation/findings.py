@@ -1,4 +1,4 @@
-"""An ablation as people read it: tables, and a sentence on what it supports. The first release stored fewer figures."""
+"""An ablation as people read it: tables, and a sentence on what it supports."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,14 +8,9 @@ from genprm.records import Json
 
 def ablation_tables(curves: Sequence[Json]) -> list[Json]:
     tables = list(map(_curve_table, curves))
-    if any(curve.get("levers") for curve in curves):
+    if any(curve["levers"] for curve in curves):
         tables.append(_lever_table(curves))
     return tables
-
-
-def labels_of(point: Json) -> int:
-    """All that were read, for training and for validation."""
-    return int(point.get("labels", point["labels_consulted"] + point["validation_labels"]))
 
 
 def _share(point: Json, name: str) -> str:
@@ -29,7 +24,7 @@ def _cells(point: Json, metric: str) -> dict[str, str]:
         seeds = f"{100 * low:.1f}–{100 * high:.1f} ({point['seeds']})"
     return {
         "": point["line"],
-        "labels": str(labels_of(point)),
+        "labels": str(point["labels"]),
         "solutions": str(point["labels_consulted"]),
         "kept": str(point["labels_kept"]),
         "fit the outcome": _share(point, "outcome_precision"),
@@ -51,7 +46,7 @@ def _curve_table(curve: Json) -> Json:
     validation = max(point["validation_labels"] for point in curve["points"])
     if validation:
         notes.append(f"The labels include up to {validation} on which settings or a threshold were chosen.")
-    if curve.get("blind") is not None:
+    if curve["blind"] is not None:
         notes.append(f"A blind guess gets {100 * curve['blind']:.1f}.")
     if curve["reference"]:
         notes.append(conclusion(curve))
@@ -67,7 +62,7 @@ def _notes(point: Json) -> Iterator[str]:
             "of {}.".format(percent(point, "fpr_minus_reference", "+"), **point)
         )
     if point.get("failed_trials"):
-        yield f"{point['line']} at {labels_of(point)} labels lost {point['failed_trials']} of its tuning trials."
+        yield f"{point['line']} at {point['labels']} labels lost {point['failed_trials']} of its tuning trials."
     for own in point.get("agreement", ()):
         gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
         moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
@@ -86,7 +81,7 @@ def _claim(point: Json, metric: str, margin: float) -> str | None:
     if _may_be_blind(point) or low <= -margin:
         return None
     standing = "beats it" if low > 0 else f"is at most {100 * margin:g} points behind it"
-    return f"{point['line']} with {labels_of(point)} labels {standing}"
+    return f"{point['line']} with {point['labels']} labels {standing}"
 
 
 def conclusion(curve: Json) -> str:
@@ -96,7 +91,7 @@ def conclusion(curve: Json) -> str:
     claims: dict[str, str | None] = {}
     for point in curve["points"]:
         if point.get("gain") is not None and not claims.get(point["line"]):
-            claims[point["line"]] = _claim(point, curve["metric"], curve.get("margin", 0.0))
+            claims[point["line"]] = _claim(point, curve["metric"], curve["margin"])
     if not claims:
         return f"Nothing could be paired with the reference, {curve['reference']}."
     supported, others = list(filter(None, claims.values())), [line for line in claims if not claims[line]]

@@ -82,9 +82,8 @@ class RemoteJudge(Judge):
             self._started = asyncio.create_task(self._connection.start())
         await asyncio.shield(self._started)
         self._counts.requests += 1
-        body: Json = {"problem": solution.problem, "steps": solution.steps, "all_steps": all_steps}
-        if solution.context:  # a server of the first release refuses the field
-            body["context"] = solution.context
+        body: Json = {"problem": solution.problem, "steps": solution.steps, "context": solution.context}
+        body["all_steps"] = all_steps
         try:
             async with self._gate:
                 status, row = await self._retries(self._ask, body)

@@ -39,15 +39,17 @@ class Task:
         return spec.is_model and not (trained_folder(spec) or guest_opener(spec))  # those bring their own prompts
 
     def teacher_format(self, recipe: Recipe, teacher: Teacher) -> Format:
-        return make_format("dialogue" if teacher.ask == "steps" else "thinkprm", teacher.prompts, teacher.tool)
+        name = "dialogue" if teacher.ask == "steps" else "thinkprm"
+        return make_format(name, recipe.prompts_for(name, teacher.prompts), teacher.tool)
 
     def open_teacher(self, recipe: Recipe, teacher: Teacher, teaching: bool) -> Judge:
         if teacher.model == "labels":
             return LabelJudge()
         if teacher.model == "outcomes":
             return OutcomeJudge()
-        style = "dialogue" if teacher.ask == "steps" else None  # a trained judge that teaches keeps its own
-        return open_judge(teacher.model, teacher, style, teacher.prompts, teacher.tool)
+        style = self.teacher_format(recipe, teacher)
+        name = style.name if self.takes_turns(recipe) else None  # a trained judge that teaches keeps its format
+        return open_judge(teacher.model, teacher, name, style.prompts, teacher.tool)
 
     def drops(self, pairs: Pairs, settings: Filter, seed: int) -> Drops:
         return reasons(pairs, settings, seed)

@@ -5,29 +5,26 @@ from genprm.errors import GenprmError
 from genprm.judges.exchange import VOTING_TEMPERATURE
 
 
-def settled_teacher(teacher: Teacher, takes_turns: bool, from_first_release: bool) -> Teacher:
-    """Whatever the first release did is None here, so that it adds nothing to a fingerprint."""
-    if from_first_release and not (teacher.ask == "steps" or teacher.solve_first or teacher.follow_up):
-        return teacher.model_copy(update={"ask": None, "solve_first": None, "follow_up": None, "min_read": 0.0})
+def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
+    """What is off is None here, so that it adds nothing to a fingerprint."""
     if not takes_turns:
         if teacher.ask == "steps":
             raise GenprmError(
                 f"teacher.ask=steps is for a language model that judges steps, not for '{teacher.model}' in this "
                 "recipe. Leave it out, or name another teacher.model."
             )
-        return teacher.model_copy(update={"ask": None, "min_read": 0.0})
+        return teacher.model_copy(update={"ask": None, "follow_up": teacher.follow_up or None, "min_read": 0.0})
     reason = _why_whole(teacher)
     if teacher.ask == "steps" and reason:
         raise GenprmError(f"teacher.ask=steps cannot be used {reason}. Set teacher.ask=whole, or leave that out.")
-    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason and not from_first_release)
+    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason)
     if teacher.threshold and not by_steps:
         raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
     solve_first = by_steps if teacher.solve_first is None else teacher.solve_first
-    follow_up = (by_steps or not from_first_release) if teacher.follow_up is None else teacher.follow_up
     settled = {
         "ask": "steps" if by_steps else None,
         "solve_first": solve_first or None,
-        "follow_up": follow_up or None,
+        "follow_up": None if teacher.follow_up is False else True,
         # Only a `dialogue` or `direct` student can do without the reasons for right steps.
         "explain": (teacher.explain or "all") if by_steps else None,
     }

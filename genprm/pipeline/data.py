@@ -11,7 +11,7 @@ from genprm.backends.spec import checked_client
 from genprm.errors import GenprmError
 from genprm.formats import check_prompts
 from genprm.models import loading
-from genprm.pipeline.run import DEFAULTS, Run
+from genprm.pipeline.run import Run
 from genprm.records import Json, Solution
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request, solution_from
@@ -84,7 +84,6 @@ def make_data(run: Run) -> None:
     consulted = sets["train"]["solutions"]  # before any are paired
     passes |= refine(recipe, run.data.path, sets)
     run.data.finish(
-        defaults=DEFAULTS,
         passes=passes,
         output={name: loading.file_hash(run.data.path / own["file"]) for name, own in sets.items()},
         sets=sets,

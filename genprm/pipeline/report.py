@@ -43,9 +43,8 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
     evaluation = run.eval if sft and run.eval.exists else None
     target = run.out / "report.html"
     grid = run.out / "ablation.json"
-    ablation = read_versioned(grid, RUN_VERSION) if grid.is_file() else {"curves": []}
-    of_this_data = run.sources in ablation.get("sources", [run.sources])  # the first release did not note them
-    curves = ablation["curves"] if of_this_data else []
+    ablation = read_versioned(grid, RUN_VERSION) if grid.is_file() else {"sources": []}
+    curves = ablation["curves"] if run.sources in ablation["sources"] else []
     stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder], curves)
     if unless_current and target.is_file():
         with target.open("rb") as file:

@@ -20,13 +20,11 @@ from genprm.judges.teachers import for_use, settled_teacher
 from genprm.models.loading import file_hash
 from genprm.records import Json, digest
 from genprm.sources.locate import source_stamp
-from genprm.store.folders import RUN_VERSION, StageFolder, read_versioned
+from genprm.store.folders import StageFolder
 from genprm.training.objective import Objective, objective_of
 
 # Raise a stage's number when a change to the code changes what it writes.
 CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "eval": 1}
-# The data stage writes this into its manifest. A manifest without it is from when teachers were only asked whole.
-DEFAULTS = 2
 _OUTPUT_FILES = {"critiques": "critiques.jsonl", "kept": "kept.jsonl", "adapter": "judge/adapter_model.safetensors"}
 
 
@@ -58,14 +56,6 @@ class Run:
     recipe: Recipe
     out: Path
     pilot: int | None = None  # problems to keep, of those that the full run would use
-
-    def __post_init__(self) -> None:
-        """A run keeps its number types. Others would sample other solutions, whose critiques would be bought anew."""
-        sections = {name: getattr(self.recipe, name) for name in ("policy", "sft")}
-        faster = {name: section for name, section in sections.items() if section.dtype == "fastest"}
-        if faster and self._is_from_first_release:
-            kept = {name: section.model_copy(update={"dtype": "auto"}) for name, section in faster.items()}
-            self.recipe = self.recipe.model_copy(update=kept)
 
     @cached_property
     def data(self) -> StageFolder:
@@ -174,14 +164,8 @@ class Run:
 
     @cached_property
     def teacher_settings(self) -> Teacher:
-        """The teacher, with the way of asking it settled. A run goes on under the defaults that it began with."""
-        return settled_teacher(self.recipe.teacher, self.task.takes_turns(self.recipe), self._is_from_first_release)
-
-    @cached_property
-    def _is_from_first_release(self) -> bool:
-        top = self.out.parent if self.out.name == "pilot" else self.out
-        manifests = [*top.glob("data/*/manifest.json"), *top.glob("pilot/data/*/manifest.json")]
-        return any("defaults" not in read_versioned(path, RUN_VERSION) for path in manifests)
+        """The teacher, with the way of asking it settled."""
+        return settled_teacher(self.recipe.teacher, self.task.takes_turns(self.recipe))
 
     @property
     def teacher_format(self) -> Format:

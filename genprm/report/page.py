@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from genprm.backends.transcript import readable
 from genprm.evaluation.ablation import headline_metric
-from genprm.evaluation.findings import ablation_tables, labels_of
+from genprm.evaluation.findings import ablation_tables
 from genprm.evaluation.funnel import audit_sentence, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.formats.base import shown
@@ -68,8 +68,8 @@ def _card(entry: Entry, formulas: Formulas) -> Json:
 
 def _ablation_charts(curve: Json) -> Iterator[Json]:
     points = [point for point in curve["points"] if point["value"] is not None]
-    axes = {"labels": list(map(labels_of, points)), "teacher tokens": [point["teacher_tokens"] for point in points]}
-    if len({(point["line"], labels_of(point)) for point in points}) < len(points):  # a line that reads no labels
+    axes = {name: [point[name.replace(" ", "_")] for point in points] for name in ("labels", "teacher tokens")}
+    if len({(point["line"], point["labels"]) for point in points}) < len(points):  # a line that reads no labels
         axes["solutions"] = [point["labels_consulted"] for point in points]
     for axis, places in axes.items():
         lines: dict[str, list[list[float]]] = {}

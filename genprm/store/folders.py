@@ -16,6 +16,7 @@ from genprm.errors import GenprmError
 from genprm.records import Critique, Json, Solution, digest
 
 RUN_VERSION = 1
+DEFAULTS = 3  # raised in each release that changes a default; see `kept.toml`
 
 
 @contextmanager
@@ -106,8 +107,8 @@ class StageFolder:
 
     def finish(self, **facts: Any) -> None:
         packages = {name: metadata.version(name) for name in ("genprm", "torch", "transformers", "peft")}
-        manifest = {"version": RUN_VERSION, "stage": self.stage, "inputs": self.inputs, "packages": packages}
-        write_json(self.path / "manifest.json", manifest | facts)
+        manifest = {"version": RUN_VERSION, "defaults": DEFAULTS, "stage": self.stage, "inputs": self.inputs}
+        write_json(self.path / "manifest.json", manifest | {"packages": packages} | facts)
 
 
 @contextmanager

@@ -34,8 +34,9 @@ class Objective:
         sft, teacher = self.recipe.sft, self.recipe.teacher
         offered: ToolName = "calculator" if teacher.model == "calculator" else teacher.tool
         usable = make_format(sft.format).tools if sft.format != "thinkprm" else ("none",)
+        prompts = self.recipe.prompts_for(sft.format, sft.prompts)
         if sft.tool == "auto":
-            return make_format(sft.format, sft.prompts, offered if offered in usable else "none")
+            return make_format(sft.format, prompts, offered if offered in usable else "none")
         if sft.tool not in usable:
             raise GenprmError(
                 f"A '{sft.format}' student cannot use sft.tool={sft.tool}; it takes {' or '.join(usable)}."
@@ -43,7 +44,7 @@ class Objective:
         if sft.tool not in ("none", offered):
             remedy = {"python": "teacher.tool=python, with a language model", "calculator": "teacher.model=calculator"}
             raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher lacks. Set {remedy[sft.tool]}.")
-        return make_format(sft.format, sft.prompts, sft.tool)
+        return make_format(sft.format, prompts, sft.tool)
 
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
         """Each is written to NAME.jsonl before the next is asked for, and `fit` reads it as `job.rows(NAME)`."""

@@ -1,4 +1,4 @@
-"""What each release offered and stored, as `record.py` wrote it down, still works."""
+"""Small runs of each release, as `record.py` stored them, open whole, and buy and train nothing again."""
 
 import json
 import shutil
@@ -10,43 +10,61 @@ import pytest
 import genprm
 from genprm.backends.client import Client
 from genprm.models import loading
+from genprm.store.folders import pairs_in
+from genprm.store.migrate import open_recipe
 from genprm.training import launch
-from tests.helpers import SMOL
+from tests.helpers import SMOL, lines_of
 from tests.released import record
 
 RECORDED_WEIGHTS = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # the base model's commit is part of a cache key
 
 
-def test_the_public_surface_only_grows():
-    assert set(json.loads((record.HERE / "surface-1.json").read_text())) - set(record.surface()) == set()
+@pytest.fixture
+def unpacked(monkeypatch, name):
+    with tarfile.open(record.HERE / f"{record.ARCHIVE_OF[name]}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    monkeypatch.setattr(launch, "subprocess", None)  # nothing may be trained
+    if loading.config_file(SMOL).parent.name != RECORDED_WEIGHTS:
+        pytest.skip("the base model has a new commit on the hub")
 
 
 @pytest.fixture
-def unpacked(monkeypatch):
-    with tarfile.open(record.HERE / "runs-1.tar.xz") as archive:
-        archive.extractall(filter="data")
-    monkeypatch.setattr(launch, "subprocess", None)  # nothing may be trained
+def nothing_is_sent(monkeypatch):
+    """The recorded teacher is gone, so nothing may connect to its address either."""
+
+    async def stay_idle(client):
+        pass
+
+    monkeypatch.setattr(Client, "start", stay_idle)
+    monkeypatch.setattr(Client, "_fetch", None)
+    monkeypatch.setattr(loading, "load_model", None)
 
 
 def stage_files(name):
     return {path: path.read_bytes() for path in Path(name).glob("*/*/**/*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", record.RUNS)
-def test_a_run_resumes_with_no_request_and_no_training(cli, unpacked, monkeypatch, name):
-    monkeypatch.setattr(Client, "complete", None)
+@pytest.mark.parametrize("name", record.ARCHIVE_OF)
+def test_a_run_resumes_with_no_request_and_no_training(cli, unpacked, nothing_is_sent, name):
     before = stage_files(name)
-    cli(*record.words_of(name))
+    assert "Other settings" not in cli(*record.words_of(name)).err
+    if name not in ("policy", "ablation"):
+        assert "Other settings" not in cli("run", f"./{name}").err
     assert stage_files(name) == before
 
 
-@pytest.mark.parametrize("name", [name for name in record.RUNS if name not in ("policy", "ablation")])
-def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, monkeypatch, name):
+@pytest.mark.parametrize("name", record.ARCHIVES["runs-2"])
+def test_a_run_is_opened_by_its_folder_alone(cli, unpacked, nothing_is_sent, name):
+    before = stage_files(name)
+    assert "Other settings" not in cli("run", f"./{name}").err
+    assert stage_files(name) == before
+
+
+@pytest.mark.parametrize("name", [name for name in record.ARCHIVE_OF if name not in ("policy", "ablation")])
+def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, nothing_is_sent, name):
     """So fingerprints, cache keys, filters and judges all still do what they did."""
-    if loading.config_file(SMOL).parent.name != RECORDED_WEIGHTS:
-        pytest.skip("the base model has a new commit on the hub")
-    monkeypatch.setattr(loading, "load_model", None)
     before = {path: data for path, data in stage_files(name).items() if path.name != "manifest.json"}
+    cli("report", *record.words_of(name)[1:])
     for stage in ("data", "teacher", "filter", "eval"):
         shutil.rmtree(Path(name, stage))
     cli(*record.words_of(name))
@@ -54,10 +72,60 @@ def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, monkeypatc
     assert {path: path.read_bytes().replace(noted, b"") for path in before} == before
 
 
-@pytest.mark.parametrize("name", ["compact", "prism", "grm", "plus"])
-def test_a_judge_loads_and_judges_new_rows(unpacked, name):
-    context = {"history": "Be brief."} if name == "plus" else None
-    with genprm.load_judge(name, max_tokens=2) as judge:
-        critique = judge.critique("What is 2 + 2?", ["It is 4.", "It is 5."], context=context)
-    assert len(critique.steps) == 2 and critique.status in ("ok", "truncated", "unparsed")
-    assert critique.tokens or critique.score
+@pytest.mark.parametrize("name", ["prism", "stepwiser", "grm", "plus", "active"])
+def test_a_stored_judge_gives_the_scores_that_it_gave(unpacked, name):
+    (path,) = Path(name).glob("eval/*/judge/test.jsonl")
+    solutions, recorded = zip(*pairs_in(path), strict=True)
+    shutil.rmtree("cache")
+    with genprm.load_judge(name, max_tokens=3, dtype="float32") as judge:
+        critiques = [critique for _, critique, _ in judge.assess_all(solutions, False)]
+    for critique, old in zip(critiques, recorded, strict=True):
+        assert critique.status == old.status == "ok"
+        assert [step.score for step in critique.steps] == pytest.approx([step.score for step in old.steps], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["taught"])
+def test_a_run_that_was_cut_short_finds_its_replies(cli, unpacked, nothing_is_sent, name):
+    (path,) = Path(name).glob("teacher/*/critiques.jsonl")
+    before, words = path.read_text(), record.words_of(name)[1:]
+    shutil.rmtree(path.parent)
+    cli("data", *words)
+    cli("teacher", *words)
+    assert path.read_text() == before
+    assert '<step number="1">' in cli("show", name, "--row", lines_of(before)[0]["solution"]["id"]).out
+
+
+@pytest.mark.parametrize("name", ["ablation"])
+def test_the_curves_of_a_stored_ablation_are_in_its_report(cli, unpacked, name):
+    cli("report", *record.words_of(name)[1:])
+    assert "Ablation on test" in Path(name, "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["sampled"])
+def test_what_the_user_sets_wins_over_what_a_run_keeps(unpacked, name):
+    def settings(recipe, *overrides, out=name):
+        recipe = open_recipe(recipe, overrides, None, Path(out))[0]
+        return recipe.policy.dtype, recipe.sft.dtype, recipe.teacher.ask, recipe.teacher.follow_up
+
+    assert settings("quickstart", out="new") == ("fastest", "fastest", None, None)
+    assert settings("quickstart") == ("auto", "auto", "whole", False)
+    assert settings("quickstart", "sft.dtype=fastest", "teacher.follow_up=true") == ("auto", "fastest", "whole", True)
+    assert settings("quickstart", "teacher.ask=steps") == ("auto", "auto", "steps", None)
+    Path("mine.toml").write_text('policy.dtype = "fastest"\nteacher.ask = "steps"')
+    assert settings("mine.toml") == ("fastest", "auto", "steps", None)
+    assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("name", ["whole"])
+def test_a_run_keeps_its_prompts_when_the_defaults_change(cli, unpacked, nothing_is_sent, monkeypatch, name):
+    from genprm.formats.stepwise import Compact
+    from genprm.formats.whole import WholeFormat
+
+    for kind in (Compact, WholeFormat):
+        monkeypatch.setattr(kind, "defaults", kind.defaults.model_copy(update={"first": f"Hi. {kind.defaults.first}"}))
+    folders = sorted(Path(name).glob("*/*/"))
+    for stage in ("teacher", "eval"):
+        shutil.rmtree(Path(name, stage))
+    cli("run", f"./{name}")
+    assert set(folders) <= set(Path(name).glob("*/*/"))
+    assert json.loads(Path(name, "kept.json").read_text())["settings"]["sft.solve_first"] is False

@@ -14,7 +14,6 @@ from genprm.config.settings import Engine
 from genprm.pipeline.run import Run
 from genprm.records import say
 from genprm.store.cache import Cache
-from genprm.store.folders import write_json
 from tests.helpers import sums, write_jsonl
 
 
@@ -47,14 +46,3 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     with pytest.raises(genprm.GenprmError, match="newer genprm"):
         Cache()
     assert sqlite3.connect(path).execute("PRAGMA user_version").fetchone() == (2,)
-
-
-def test_the_quickstart_is_faster_in_new_runs_only(tmp_path):
-    def types(*overrides):
-        recipe = Run(load_recipe("quickstart", overrides), tmp_path).recipe
-        return recipe.policy.dtype, recipe.sft.dtype
-
-    assert types() == ("fastest", "fastest")
-    write_json(tmp_path / "data/0/manifest.json", {"version": 1})
-    assert types() == ("auto", "auto")
-    assert types("policy.dtype=int8") == ("int8", "auto")

@@ -2,9 +2,6 @@
 
 import json
 import math
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +11,6 @@ from genprm.config.recipes import load_recipe
 from genprm.pipeline.run import Run
 from tests.helpers import (
     HOSTILE,
-    ROOT,
     any_teacher,
     browser_page,
     chat_reply,
@@ -62,34 +58,6 @@ def test_a_new_run_asks_step_by_step_after_solving_and_the_student_sees_no_such_
 def test_settings_that_need_the_whole_solution_get_it(settings):
     run = Run(load_recipe("smoke", ["teacher.model=openai:m", *settings]), Path("run"))
     assert (run.teacher_format.name, run.teacher_settings.solve_first) == ("thinkprm", None)
-
-
-@pytest.fixture
-def first_release(tmp_path):
-    """Runs a command of the first release."""
-    archive = subprocess.run(["git", "archive", "51d32e4"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the repository's history")
-    (folder := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    environment = os.environ | {"PYTHONPATH": str(folder)}
-    return lambda *words: subprocess.run([sys.executable, "-m", "genprm", *words], env=environment, check=True)
-
-
-@pytest.mark.parametrize("finished", [True, False])
-def test_a_run_of_the_first_release_buys_nothing_again(cli, taught, endpoint, first_release, finished):
-    endpoint.answer = lambda body: any_teacher(body) if "is 1" in str(body) else "It has no verdict."
-    first_release("data", *taught)
-    first_release("teacher", *taught)
-    bought, before = len(endpoint.bodies), stored("teacher/*/critiques.jsonl")
-    assert bought == 36
-    if not finished:
-        next(Path("run").glob("teacher/*/manifest.json")).unlink()
-    teach(cli, *taught)
-    assert stored("teacher/*/critiques.jsonl") == before
-    assert '<step number="1">' in cli("show", *taught, "--row", before[0]["solution"]["id"]).out
-    teach(cli, *taught, "data.label_count=20")
-    assert len(endpoint.bodies) == bought
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ class StepWiser(Method):
     iterations = 2
 
     def roll(self, tasks: Sequence[Json], greedy: bool = False) -> list[Rollout]:
-        style = make_format(self.recipe.sft.format, self.recipe.sft.prompts, tasks[0]["tool"])
+        sft = self.recipe.sft
+        style = make_format(sft.format, self.recipe.prompts_for(sft.format, sft.prompts), tasks[0]["tool"])
         assert isinstance(style, StepFormat)
         rollouts = writing = [Rollout(task, task["prompt"], reward=0.0) for task in tasks]
         limit, stop = style.max_tokens if style.prefill else 0, style.stop if style.tool != "none" else ()
