@@ -56,12 +56,14 @@ class Request:
     seed: int | None = None
     sample: int = 0
     words: tuple[tuple[str, str], ...] = ()  # (yes, no) pairs whose probabilities are wanted
+    new_turn: bool = False  # a last assistant turn is not to be continued
+    allowance: int | None = None  # the reply tokens that max_cost allows, where max_tokens sets no limit
 
     @property
     def key(self) -> str:
         turns = [(message.role, message.parts) for message in self.messages]
         sampling = self.max_tokens, self.temperature, self.top_p, self.top_k, self.stop, self.seed, self.sample
-        return digest(turns, sampling, self.words)
+        return digest(turns, sampling, self.words, *["new turn"] * self.new_turn)
 
     @property
     def random_seed(self) -> int:
@@ -72,6 +74,16 @@ class Request:
     def estimated_tokens(self) -> int:
         """Prompt size with no tokenizer at hand: maths runs at about 3.5 characters a token."""
         return sum(round(len(message.text) / 3.5) + 4 for message in self.messages)
+
+    @property
+    def most_tokens(self) -> int:
+        """With any tokenizer: a token holds at least a byte, and a template adds a few to each turn."""
+        size = sum(len(message.text.encode(errors="replace")) + 16 for message in self.messages)
+        return max(size, 200)  # a template may bring a system prompt
+
+    def lacked_room_for(self, reply: "Completion") -> bool:
+        """Whether the allowance cut a reply off, and not a limit of the model's. Providers' counts are not exact."""
+        return bool(self.allowance and reply.finish == "length" and reply.completion_tokens >= 0.9 * self.allowance)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +100,11 @@ class Completion:
     hidden_tokens: int = 0  # reasoning that was billed but not returned
     detail: str = ""
 
+    @property
+    def storable(self) -> bool:
+        """Whether asking again would be in vain."""
+        return self.finish not in ("error", "too_long")
+
     def to_dict(self) -> Json:
         return {name: getattr(self, name) for name in self.__slots__}
 
@@ -103,6 +120,10 @@ class Transient(Exception):
         """`billed` has the tokens of a reply that was charged for, and cannot be used."""
         super().__init__(message)
         self.retry_after, self.billed = retry_after, billed
+
+
+class Unanswered(Transient):
+    """The request went out, and no word of its cost came back. So it may have been billed in full."""
 
 
 class Backend(ABC):

@@ -1,16 +1,19 @@
 """Read the body of a chat completion. No I/O."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from genprm.backends.base import Completion, Finish, Request, Transient
+from genprm.backends.base import Completion, Finish, Request, Transient, Unanswered
+from genprm.backends.verdicts import weigh
+from genprm.models.thinking import still_thinking
 
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("content_filter", "refusal"), "refused"),
+_FINISHES: dict[Finish, str] = {
+    "stop": r"stop|eos|eos_token|end_turn|stop_sequence",
+    "length": r"length|max_tokens|model_length|model_context_window_exceeded|repetition",
+    # Gemini adds its cause, as in "content_filter: RECITATION". Asking again would buy the same.
+    "refused": r"\w+_filter.*|refusal|safety|recitation|prohibited_content|blocklist|spii|sensitive|tool_calls",
 }
 _NO_VALUE = -9000  # some providers send -9999 for every token but the chosen one
 
@@ -19,7 +22,8 @@ def read_reply(body: Any, request: Request) -> Completion:
     try:
         return _read(body, request)
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
-        raise Transient("the reply is not a chat completion", billed=billed_for(body)) from error
+        billed = billed_for(body)
+        raise (Transient if billed else Unanswered)("the reply is not a chat completion", billed=billed) from error
 
 
 def billed_for(body: Any) -> Completion | None:
@@ -36,15 +40,22 @@ def billed_for(body: Any) -> Completion | None:
 
 def _read(body: Any, request: Request) -> Completion:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    message, reason = choice["message"], str(choice.get("finish_reason", "stop")).lower()
+    reason = str(choice.get("finish_reason", "stop"))
     # A null reason may mark a reply that broke off, which must not be stored or become a score.
-    finish = "refused" if message.get("refusal") else _FINISHES.get(reason, "error")
+    finish: Finish = next((name for name, said in _FINISHES.items() if re.fullmatch(said, reason, re.I)), "error")
+    message = choice["message"] if finish == "stop" else choice.get("message") or {}
+    refusal = str(message.get("refusal") or (f"the reply ended with '{reason}'" if finish == "refused" else ""))
     text = message.get("content") or ""
     if not isinstance(text, str):
         text = "".join(part.get("text", "") for part in text)
     reasoning = str(message.get("reasoning") or message.get("reasoning_content") or "")
     if request.messages[-1].role == "assistant":
         text = text.removeprefix(request.messages[-1].text)  # llama-server echoes a prefill
+        if not text and not still_thinking(request.messages[-1].text):
+            text, reasoning = (
+                reasoning,
+                "",
+            )  # vLLM's reasoning parser has not seen the prefill, where the thinking ended
     written = len(text) + len(reasoning)
     if stops := [text.index(stop) for stop in request.stop if stop in text]:  # an endpoint that ignores `stop`
         text, finish = text[: min(stops)], "stop"
@@ -52,29 +63,21 @@ def _read(body: Any, request: Request) -> Completion:
     billed = billed_for(body) or Completion("")
     reply = Completion(
         text,
-        finish,
+        "refused" if refusal else finish,
         reasoning,
         _odds((choice.get("logprobs") or {}).get("content") or [], text, request),
         billed.prompt_tokens or request.estimated_tokens,
         billed.completion_tokens or round(written / 3.5),
         0 if reasoning else int(thought),
-        str(message.get("refusal") or ""),
+        refusal,
     )
-    if _was_cut(body, billed.prompt_tokens):
-        remedy = "start it with a larger OLLAMA_CONTEXT_LENGTH"
-        return replace(billed, finish="too_long", detail=f"Ollama read only {billed.prompt_tokens} tokens; {remedy}")
-    if finish == "error":
+    if reply.finish == "error":
         raise Transient(f"the reply ended early, with finish_reason '{reason}'", billed=reply)
     # A model may have nothing to add to a turn that was begun for it, or may begin with its stop string.
     may_be_empty = request.stop or request.messages[-1].role == "assistant"
-    if finish == "stop" and not (text.strip() or reasoning or may_be_empty):
+    if reply.finish == "stop" and not (text.strip() or reasoning or may_be_empty):
         raise Transient("the reply is empty", billed=reply)
     return reply
-
-
-def _was_cut(body: Any, prompt_tokens: int) -> bool:
-    """Ollama cuts a prompt to its context and says nothing. The one sign is a prompt of exactly a context's length."""
-    return body.get("system_fingerprint") == "fp_ollama" and prompt_tokens >= 2048 and prompt_tokens.bit_count() == 1
 
 
 def _odds(tokens: Sequence[Any], text: str, request: Request) -> tuple[tuple[int, float, float], ...]:
@@ -96,10 +99,7 @@ def _odds(tokens: Sequence[Any], text: str, request: Request) -> tuple[tuple[int
         # With no value for the word that was written, its rivals alone would reverse the verdict.
         if end <= start or not pairs or len(rivals) < 2 or token["token"] not in rivals:
             continue
-        yes, no = (
-            sum(math.exp(value) for name, value in rivals.items() if name.strip().lower() == wanted.lower())
-            for wanted in pairs[0]
-        )
+        yes, no = weigh(pairs[0], word, ((name, math.exp(value)) for name, value in rivals.items()))
         if yes or no:
             floor = math.exp(min(rivals.values()))  # a word outside the list is at most as likely as the last in it
             odds.append((len(joined[start:end].decode(errors="replace")), yes or floor, no or floor))

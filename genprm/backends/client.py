@@ -1,71 +1,47 @@
-"""The one wrapper around every backend: the cache, retries, limits and the bill."""
+"""The one wrapper around every backend. A request is answered from the cache, or else bought once and stored."""
 
 import asyncio
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass
 from typing import Self
 
-from genprm.backends.base import Backend, Completion, Request, Transient
+from genprm.backends.base import Backend, Completion, Request, Transient, Unanswered
+from genprm.backends.bill import Bill, Tokens, Usage
+from genprm.backends.cap import Cap
+from genprm.backends.prefill import continues_replies
 from genprm.backends.replies import read_replies
 from genprm.backends.retries import Retries
 from genprm.backends.transcript import Call, record
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped
-from genprm.records import digest, say
+from genprm.records import digest
 from genprm.runtime import loop, progress
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
-from genprm.store.ledger import shared_ledger
-from genprm.store.scratch import Tally
-
-
-@dataclass
-class Usage:
-    """Tokens and cost cover stored replies too, so they are the same after a resumed run as after a clean one."""
-
-    requests: int = 0
-    stored: int = 0
-    failed: int = 0
-    cut_off: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    hidden_tokens: int = 0
-    cost: float | None = None
-
-
-def price_of(engine: Engine, prompt_tokens: float, completion_tokens: float) -> float:
-    return (prompt_tokens * (engine.price_input or 0) + completion_tokens * (engine.price_output or 0)) / 1e6
 
 
 class Client:
     def __init__(self, backend: Backend, engine: Engine) -> None:
         self.backend, self.engine = backend, engine
-        self.usage = Usage(cost=None if engine.price_input is None else 0.0)
         self.generated = 0  # tokens that were not in the cache
-        self.spent_before = 0.0  # by earlier stages, toward the same cap
-        self.partner: Client | None = None  # works at the same time, under the same cap
+        self.patience = math.inf  # seconds that closing waits for replies in flight
         template = {"template_args": engine.template_args} if engine.template_args else {}
         self._identity = digest(backend.identity() | template)
         self._cache = Cache()
         for name in engine.replies:
             for row in read_replies(name):
                 self._cache.put(row.key, row.reply.to_dict())
-        self._gate = asyncio.Semaphore(backend.concurrency)
+        self.costs = Bill(backend, engine, self._cache)
+        self.usage: Usage = self.costs.usage
+        self.cap = Cap(engine, self.costs)
+        self._retries = Retries(engine.retries, engine.requests_per_minute)
         self._started: asyncio.Task[None] | None = None
         self._closed: asyncio.Task[None] | None = None
         self._flying: dict[str, asyncio.Task[Completion]] = {}
         self._waiters: Counter[str] = Counter()
-        self._counted = Tally()
-        self._ledger = shared_ledger(type(engine).__name__) if engine.max_cost else None
-        self.patience = math.inf  # seconds that closing waits for replies in flight
-        self._sent = self._reservations = 0
+        self._sent = 0
         self._halt: GenprmError | None = None
-        self._next_send = self.reserved = 0.0
-        self._longest_reply = 0
-        self._retries = Retries(engine.retries)
-        self._settled = asyncio.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +50,12 @@ class Client:
         loop.wait(self.close())
 
     async def start(self) -> None:
-        self._started = self._started or asyncio.create_task(self.backend.start())
+        self._started = self._started or asyncio.create_task(self._start())
         await asyncio.shield(self._started)
+
+    async def _start(self) -> None:
+        await self.backend.start()
+        self._gate = asyncio.Semaphore(self.backend.concurrency)  # which may depend on what has answered
 
     def stored(self, request: Request) -> Completion | None:
         row = self._cache.get(self._identity + request.key)
@@ -85,20 +65,40 @@ class Client:
         """From now on, a request that is not stored raises this."""
         self._halt = error
 
+    def go_on(self) -> None:
+        """For a server, which must outlive a fault that would end a run."""
+        if not self._closed:
+            self._halt, self._retries.failures_in_a_row = None, 0
+
+    def bill(self, share_done: float) -> str:
+        return self.usage.cost_so_far(share_done)
+
+    async def can_prefill(self) -> bool:
+        return not self.backend.remote or await continues_replies(self.complete)
+
     async def complete(self, request: Request) -> Completion:
         if self._closed:
             raise GenprmError("This judge is closed.")
         key = self._identity + request.key
-        if self.backend.remote:
-            self._recall_waste(key)
-        reply = await self._reply(key, request)
+        stored = None if key in self._flying else self._recall(key)
+        reply = stored or await self._join(key, request)
         record(Call(key, request, reply))
         return reply
 
-    async def _reply(self, key: str, request: Request) -> Completion:
+    def _recall(self, key: str) -> Completion | None:
+        if self.backend.remote:
+            self.costs.count_losses(key)
+        row = self._cache.get(key)
+        if not row:
+            return None
+        self.backend.answered = True
+        reply = Completion.from_dict(row)
+        self.usage.stored += self.costs.count(key, reply)
+        return reply
+
+    async def _join(self, key: str, request: Request) -> Completion:
+        """All who want one reply wait for one purchase."""
         if key not in self._flying:
-            if stored := self._recall(key):
-                return stored
             task = self._flying[key] = asyncio.create_task(self._fetch(key, request))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         self._waiters[key] += 1
@@ -108,68 +108,6 @@ class Client:
             self._waiters[key] -= 1
             if not self._waiters[key]:
                 del self._waiters[key]
-
-    def _recall_waste(self, key: str) -> None:
-        """What an earlier command paid for broken replies to this request belongs on the bill too."""
-        wasted = self._cache.wasted(key)
-        if wasted and self._counted.add(f"wasted {key}") == 1:
-            self._charge(f"wasted {key}", Completion("", prompt_tokens=wasted[0], completion_tokens=wasted[1]))
-
-    def _recall(self, key: str) -> Completion | None:
-        row = self._cache.get(key)
-        if not row:
-            return None
-        self.backend.answered = True
-        reply = Completion.from_dict(row)
-        self.usage.stored += self._count(key, reply)
-        return reply
-
-    async def can_prefill(self) -> bool:
-        """An endpoint that continues a turn counts one more token for it; one that starts a new turn, several."""
-        if not self.backend.remote:
-            return True
-        question = say("user", "Count to ten.")
-        plain = await self.complete(Request((question,), max_tokens=2))
-        begun = await self.complete(Request((question, say("assistant", "One")), max_tokens=2))
-        for probe in (plain, begun):
-            if probe.finish == "error" and not probe.detail.startswith("HTTP 4"):  # a 4xx is an answer: it cannot
-                raise Stopped(f"The endpoint did not say whether it continues a reply ({probe.detail}). Try again.")
-        return begun.finish in ("stop", "length") and 0 < begun.prompt_tokens - plain.prompt_tokens <= 2
-
-    def go_on(self) -> None:
-        """For a server, which must outlive a fault that would end a run."""
-        if not self._closed:
-            self._halt, self._retries.failures_in_a_row = None, 0
-
-    async def close(self) -> None:
-        self._closed = self._closed or asyncio.create_task(self._close())
-        await self._closed
-
-    async def _close(self) -> None:
-        self._halt = self._halt or Stopped("This judge is closed.")
-        self._settled.set()
-        tasks = list(self._flying.values())
-        if self.backend.waits_on_close and self._sent:
-            progress.note(f"Waiting for {self._sent} replies that are paid for. Ctrl-C abandons them.")
-            deadline = time.monotonic() + self.patience
-            while self._sent and time.monotonic() < deadline:
-                await asyncio.sleep(0.05)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, *filter(None, [self._started]), return_exceptions=True)
-        await self.backend.close()
-        self._cache.close()
-        if self._ledger:
-            self._ledger.close()
-
-    def price(self, prompt_tokens: float, completion_tokens: float) -> float:
-        return price_of(self.engine, prompt_tokens, completion_tokens) * self.backend.price_factor
-
-    def bill(self, share_done: float) -> str:
-        """For the progress line."""
-        if (cost := self.usage.cost) is None:
-            return ""
-        return f", ${cost:.4f}" + (f" of about ${cost / share_done:.2f}" if share_done < 1 else "")
 
     async def _fetch(self, key: str, request: Request) -> Completion:
         try:
@@ -186,95 +124,73 @@ class Client:
 
     async def _buy(self, key: str, request: Request) -> Completion:
         try:
-            return await self._retries(self._send, key, request)
+            while True:
+                if reply := await self._retries(self._try, key, request):
+                    return reply
         except Transient as fault:
             failure = Completion("", "error", detail=str(fault))
-            self._count(key, failure)
+            self.costs.count(key, failure)
             return failure
         except GenprmError as error:
             self._halt = self._halt or error
             raise
 
-    async def _send(self, key: str, request: Request) -> Completion:
-        """One try. Each may be billed, so each is held to the cap."""
-        reserve = await self._reserve(request)
-        self._reservations += 1
-        try:
-            await self._wait_turn()
+    async def _try(self, key: str, request: Request) -> Completion | None:
+        """Each try may be billed, so each is held to the cap. None means that it left the reply too little room."""
+        async with self.cap.holding(request) as (limited, most):
+            while not self._halt and (pause := self._retries.pause_before_sending()):
+                await asyncio.sleep(pause)
             if self._halt:
                 raise self._halt
             if key not in self._waiters:  # its callers have hung up
                 raise asyncio.CancelledError
-            self._sent += 1
             try:
-                completion = await self.backend.complete(request)
-            finally:
-                self._sent -= 1
-            self.generated += completion.completion_tokens
-            if completion.finish not in ("error", "too_long"):
-                self._cache.put(key, completion.to_dict())
-            self._count(key, completion)
-            return completion
-        except Transient as fault:
-            if fault.billed:
-                self._cache.add_wasted(key, fault.billed.prompt_tokens, fault.billed.completion_tokens)
-                self._counted.add(f"wasted {key}")
-                self._charge(None, fault.billed)
+                reply = await self._send(key, limited, most)
+            except Transient as fault:
+                if fault.billed:
+                    self.costs.note_waste(key, fault.billed)
+                self.costs.count_losses(key)
+                raise
+            self.generated += reply.completion_tokens
+            if limited.lacked_room_for(reply):
+                self.costs.note_waste(key, reply)
+                self.costs.longest_reply = max(self.costs.longest_reply, most[1] + 1)
+                return None
+            if reply.storable:
+                self._cache.put(key, reply.to_dict())
+            self.costs.count(key, reply)
+            return reply
+
+    async def _send(self, key: str, request: Request, most: Tokens) -> Completion:
+        answered = True
+        self.costs.note_unanswered(key, most)
+        self._sent += 1
+        try:
+            return await self.backend.complete(request)
+        except (Unanswered, asyncio.CancelledError):
+            answered = False
             raise
         finally:
-            self.reserved -= reserve
-            self._reservations -= 1
-            self._settled.set()
+            self._sent -= 1
+            if answered:
+                self.costs.note_unanswered(key, (-most[0], -most[1]))
 
-    async def _reserve(self, request: Request) -> float:
-        """Hold back the most that a request should cost, so that requests in flight cannot carry us past the cap."""
-        while (cap := self.engine.max_cost) and not self._halt:
-            known = request.max_tokens or self._longest_reply
-            reserve = self.price(request.estimated_tokens, known)
-            spent = self._ledger.total if self._ledger else self.spent_before + (self.usage.cost or 0.0)
-            held = self.reserved
-            if self.partner:
-                spent += 0.0 if self._ledger else self.partner.usage.cost or 0.0
-                held += self.partner.reserved
-            alone = not self._reservations
-            if spent < cap and spent + held + reserve <= cap and (known or alone):
-                self.reserved += reserve
-                return reserve
-            if alone:
-                self._halt = Stopped(
-                    f"Stopped at ${spent:.4f}: the next request could pass max_cost (${cap:g}). Every reply is stored. "
-                    "Raise max_cost and run the same command to go on."
-                )
-            else:
-                self._settled.clear()
-                await self._settled.wait()
-        return 0.0
+    async def close(self) -> None:
+        self._closed = self._closed or asyncio.create_task(self._close())
+        await self._closed
 
-    async def _wait_turn(self) -> None:
-        while not self._halt and (pause := max(self._retries.paused_until, self._next_send) - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
-        if self.engine.requests_per_minute:
-            self._next_send = time.monotonic() + 60 / self.engine.requests_per_minute
-
-    def _count(self, key: str, reply: Completion) -> bool:
-        """A reply that several rows share is paid for once, so it counts once. Says whether it is new."""
-        if reply.finish not in ("error", "too_long") and self._counted.add(key) > 1:
-            return False
-        self.usage.requests += 1
-        # An endpoint's limit on length can be raised under the same name, so such a row is worth sending again.
-        self.usage.failed += reply.finish == "error" or (reply.finish == "too_long" and self.backend.remote)
-        self.usage.cut_off += reply.finish == "length" and reply.completion_tokens != 1  # a verdict needs one token
-        self._charge(key, reply)
-        return True
-
-    def _charge(self, key: str | None, reply: Completion) -> None:
-        usage = self.usage
-        usage.prompt_tokens += reply.prompt_tokens
-        usage.completion_tokens += reply.completion_tokens
-        usage.hidden_tokens += reply.hidden_tokens
-        if usage.cost is not None:
-            usage.cost = self.price(usage.prompt_tokens, usage.completion_tokens)
-        dollars = self.price(reply.prompt_tokens, reply.completion_tokens)
-        if self._ledger and dollars:
-            self._ledger.add(key, dollars)
-        self._longest_reply = max(self._longest_reply, reply.completion_tokens)
+    async def _close(self) -> None:
+        self._halt = self._halt or Stopped("This judge is closed.")
+        tasks = list(self._flying.values())
+        if self.backend.waits_on_close and self._sent:
+            progress.note(f"Waiting for {self._sent} replies that are paid for. Ctrl-C abandons them.")
+            deadline = time.monotonic() + self.patience
+            while self._sent and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, *filter(None, [self._started]), return_exceptions=True)
+        try:
+            await self.backend.close()
+        finally:
+            self._cache.close()

@@ -3,16 +3,17 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 import openai
 
 from genprm.backends.base import Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
-from genprm.backends.openai_chat import OpenAIBackend, Rejected
+from genprm.backends.faults import Rejected
+from genprm.backends.openai_chat import OpenAIBackend
 from genprm.backends.retries import Retries
 from genprm.config.settings import Engine
 from genprm.errors import Stopped
@@ -34,13 +35,26 @@ class BatchBackend(OpenAIBackend):
         super().__init__(model, url, engine)
         self.concurrency = min(engine.concurrency or 50_000, 50_000)
         self._prefix, self._cache = digest(self.identity()), Cache()
+        self.sdk: Any = None
         self._queue: dict[str, str] = {}  # key to line
         self._sender: asyncio.Task[None] | None = None
         self._batches: dict[str, asyncio.Task[dict[str, Json]]] = {}
 
+    async def start(self) -> None:
+        await super().start()
+        self.sdk = openai.AsyncOpenAI(
+            base_url=self.url,
+            api_key=self._key or "none",
+            max_retries=0,
+            timeout=self.engine.timeout,
+            http_client=openai.DefaultAioHttpClient(),
+        )
+
     async def close(self) -> None:
         for task in filter(None, [self._sender, *self._batches.values()]):
             task.cancel()
+        if self.sdk:
+            await self.sdk.close()
         await super().close()
         self._cache.close()
 
@@ -59,8 +73,8 @@ class BatchBackend(OpenAIBackend):
         response = (await asyncio.shield(self._batches[name])).get(key) or {}
         try:
             completion = self._read(response, request, body)
-            if completion.finish not in ("error", "too_long"):
-                self._cache.put(key, asdict(completion))  # before its batch is forgotten
+            if completion.storable and not request.lacked_room_for(completion):
+                self._cache.put(key, completion.to_dict())  # before its batch is forgotten
             return completion
         finally:
             self._cache.set_batch([key], None)
@@ -71,10 +85,10 @@ class BatchBackend(OpenAIBackend):
         if response.get("status_code") == 200:
             self.answered = True
             return read_reply(response.get("body"), request)
-        fault = self.fault(response.get("status_code") or 500, json.dumps(response.get("body")), {})
+        fault = self.faults.of(response.get("status_code") or 500, json.dumps(response.get("body")), {})
         if not isinstance(fault, Rejected):
             raise fault
-        if outcome := self.after_rejection(str(fault), body):
+        if outcome := self.after_rejection(str(fault), request, body):
             return outcome
         raise Transient(str(fault))
 
@@ -82,11 +96,14 @@ class BatchBackend(OpenAIBackend):
         """`file` is the input file whose batch the call is about; it is forgotten if the provider no longer has it."""
 
         async def attempt() -> Any:
-            with self.translated():
-                try:
-                    return await call()
-                except openai.NotFoundError:
-                    raise Rejected("HTTP 404: the batch or its file is gone, or there is no Batch API") from None
+            try:
+                return await call()
+            except openai.NotFoundError:
+                raise Rejected("HTTP 404: the batch or its file is gone, or there is no Batch API") from None
+            except openai.APIStatusError as error:
+                raise self.faults.of(error.status_code, error.response.text, error.response.headers) from None
+            except (openai.APIError, aiohttp.ClientError, TimeoutError, ValueError) as error:
+                raise Transient(f"no whole reply came ({type(error).__name__})") from None
 
         try:
             return await Retries(self.engine.retries)(attempt)
@@ -132,7 +149,7 @@ class BatchBackend(OpenAIBackend):
         if batch.status == "failed":
             self._cache.forget_batch(file)
             raise Stopped(
-                f"Batch {name} failed: {self._redact(str(batch.errors))}. For a full queue, lower concurrency."
+                f"Batch {name} failed: {self.faults.redact(str(batch.errors))}. For a full queue, lower concurrency."
             )
         responses = {}
         for part in filter(None, [batch.error_file_id, batch.output_file_id]):

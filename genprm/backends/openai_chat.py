@@ -1,41 +1,41 @@
-"""Any endpoint that speaks OpenAI's chat completions."""
+"""Any endpoint that speaks OpenAI's chat completions. aiohttp sends them: the SDK's layers take as long as our work."""
 
 import json
+import math
 import os
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from email.utils import parsedate_to_datetime
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx2
-import openai
 
-from genprm.backends.base import Backend, Completion, Request, Transient
+from genprm.backends import cuts
+from genprm.backends.base import Backend, Completion, Request, Transient, Unanswered
 from genprm.backends.chat_reply import billed_for, read_reply
+from genprm.backends.faults import REFUSED, Faults, PrefillLost, Rejected
+from genprm.backends.keys import is_openais, key_for
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, suggest
-from genprm.records import Json
+from genprm.models.thinking import split_thinking
+from genprm.records import Json, say
 from genprm.runtime import progress
 
-_QUOTA = re.compile(r"insufficient_quota|credit_balance|credit balance|spend_limit_exceeded|insufficient balance", re.I)
-_BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass a valid) api[ _]key", re.I)
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
-_REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy|moderation|guardrail", re.I)
+_LIMIT_TOO_HIGH = re.compile(
+    r"max_?\w*tokens.*(?:too large|at most|less than|greater than|maximum|exceed|range|<=)", re.I
+)
 _UNSUPPORTED = re.compile(
     r"unsupported|unknown|unrecognized|unexpected|deprecated|extra|(?:not|n't) (?:\w+ )?(?:support|allow|permit|enabl)",
     re.I,
 )
 # Without these the reply is still whole, and we cut at a stop string ourselves. Never the token cap: that guards money.
 _DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k", "chat_template_kwargs")
-
-
-class Rejected(Exception):
-    """The endpoint will not take this request as it stands."""
+_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+_OLLAMA_CONTEXT = 4096  # its default
 
 
 class OpenAIBackend(Backend):
@@ -46,55 +46,61 @@ class OpenAIBackend(Backend):
     def __init__(self, model: str, url: str, engine: Engine) -> None:
         self.model, self.url, self.engine = model, url, engine
         self.concurrency = engine.concurrency or 32
+        self.faults, self._key = Faults(model, url, engine), key_for(url, engine)
+        self._session: Any = None
+        self._lengths = cuts.Lengths()
+        # What we have learnt of the endpoint:
         self._official = urlsplit(url).hostname == "api.openai.com"
         self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
+        self._too_high: float = math.inf  # for a token cap: the model cannot write that much anyway
         self._dropped: set[str] = set()
-        self._key = os.environ.get(engine.api_key_env, "").strip()
         self._rejections = 0
-        self.sdk: Any = None
+        self._is_ollama = False
+        self._context: int | None = None  # Ollama's; 0 if it does not say
 
     def identity(self) -> Json:
         return {"engine": "openai", "url": self.url, "model": self.model, "extra": self.engine.extra_body}
 
     async def start(self) -> None:
-        self.sdk = openai.AsyncOpenAI(
-            base_url=self.url,
-            api_key=self._key or "none",
-            max_retries=0,
-            timeout=self.engine.timeout,
-            http_client=openai.DefaultAioHttpClient(),
-        )
-        headers = {name: value for name, value in self.sdk.default_headers.items() if isinstance(value, str)}
+        headers = {"Authorization": f"Bearer {self._key or 'none'}"}
+        if is_openais(self.url):
+            headers |= {header: os.environ[name] for header, name in _ACCOUNT.items() if name in os.environ}
         address = urlsplit(self.url)
         self._session = aiohttp.ClientSession(
-            headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
+            headers=headers,
             connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
             timeout=aiohttp.ClientTimeout(self.engine.timeout),
             proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme) or getproxies().get("all"),
         )
-        try:  # the list of models is free, and finds a wrong address or name. Only the chat route can tell a bad key
-            listed = json.loads(await self.sdk.get("/models", cast_to=str, options={"timeout": 10}))["data"]
-            names = [model["id"] for model in listed]
-            whole = self._official or any(model.get("owned_by") == "vllm" for model in listed)
-        except openai.APIConnectionError as error:
-            if _never_connected(error):
+        # The list of models is free, and finds a wrong address or name. Only the chat route can tell a bad key.
+        listed = await self._listing(f"{self.url}/models", "data")
+        names, owners = [str(model.get("id")) for model in listed], [model.get("owned_by") for model in listed]
+        if names and (self._official or "vllm" in owners) and self.model not in names:
+            raise GenprmError(f"{self.url} has no model '{self.model}'. {suggest(self.model, names)}")
+        if "library" in owners:
+            self._is_ollama = True
+            self.concurrency = self.engine.concurrency or 4  # it takes one at a time, and a long queue would time out
+
+    async def _listing(self, url: str, field: str) -> list[Json]:
+        """Empty where the server has no such list."""
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+            try:
+                async with self._session.get(url, timeout=aiohttp.ClientTimeout(10)) as response:
+                    return list(map(dict, json.loads(await response.read())[field]))
+            except aiohttp.ClientConnectorError:
                 raise Stopped(f"Nothing answers at {self.url}. Start the server, or correct its address.") from None
-        except (openai.APIError, aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-            pass
-        else:
-            if whole and self.model not in names:
-                raise GenprmError(f"{self.url} has no model '{self.model}'. {suggest(self.model, names)}")
+        return []
 
     async def close(self) -> None:
-        if self.sdk:
-            await self.sdk.close()
+        if self._session:
             await self._session.close()
 
     def body(self, request: Request) -> Json:
+        allowance = request.allowance if request.allowance and request.allowance < self._too_high else None
         body = {
             "model": self.model,
             "messages": [message.to_chat() for message in request.messages],
-            self._cap: request.max_tokens,
+            self._cap: request.max_tokens or allowance,
             "temperature": request.temperature,
             "top_p": request.top_p,
             "top_k": request.top_k,
@@ -102,58 +108,90 @@ class OpenAIBackend(Backend):
             "seed": None if request.seed is None else request.random_seed,
             "chat_template_kwargs": self.engine.template_args or None,  # as vLLM's server and llama-server take them
         }
+        if self._is_ollama:
+            body["reasoning_effort"] = self._effort()
         if request.words and "logprobs" not in self._dropped:
             body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}
         if request.messages[-1].role == "assistant":
-            body |= {"continue_final_message": True, "add_generation_prompt": False}
+            body |= {"continue_final_message": not request.new_turn, "add_generation_prompt": request.new_turn}
         body = {name: value for name, value in body.items() if value is not None and name not in self._dropped}
         return body | self.engine.extra_body
+
+    def _effort(self) -> str | None:
+        """Ollama ignores a template's variables, but has a field of its own for the two that concern thinking."""
+        variables = self.engine.template_args
+        for name in variables.keys() - {"enable_thinking", "reasoning_effort"}:
+            progress.warn(f"Ollama takes no template variables, so template_args.{name} has no effect.")
+        return "none" if variables.get("enable_thinking") is False else variables.get("reasoning_effort")
 
     async def complete(self, request: Request) -> Completion:
         while True:
             body = self.body(request)
             try:
-                with self.translated():
-                    reply = await self._post(body)
+                answer = await self._post(body)
             except Rejected as rejection:
-                if outcome := self.after_rejection(str(rejection), body):
+                changed = self._changed(request, rejection)
+                if not changed and (outcome := self.after_rejection(str(rejection), request, body)):
                     return outcome
-            else:
-                self.answered = True
-                return read_reply(reply, request)
+                request = changed or request
+                continue
+            self.answered = True
+            reply = read_reply(answer, request)
+            self._is_ollama |= answer.get("system_fingerprint") == "fp_ollama"
+            if self.body(request).get("reasoning_effort") == body.get("reasoning_effort"):  # else it just showed itself
+                return await self._unless_cut(request, reply, billed_for(answer))
+
+    def _changed(self, request: Request, rejection: Rejected) -> Request | None:
+        """A request that does the same job, for one that is rejected for a cause of its own."""
+        if isinstance(rejection, PrefillLost):  # R1's template deletes marked thinking, so it goes as plain text
+            begun = request.messages[-1].text
+            thought, start = split_thinking(begun)
+            plain = say("assistant", f"{thought}\n\n{begun[start:].lstrip()}".lstrip())
+            return replace(request, messages=(*request.messages[:-1], plain)) if start else None
+        message = str(rejection)
+        if request.allowance and (
+            _TOO_LONG.search(message) or ("input" in message and _LIMIT_TOO_HIGH.search(message))
+        ):
+            # What the prompt leaves of the context is a lower limit than ours.
+            return replace(request, allowance=None)
+        return None
 
     async def _post(self, body: Json) -> Any:
-        """Straight through aiohttp, the SDK's own transport: its layers above that take as long as all our work."""
-        async with self._session.post(f"{self.url}/chat/completions", json=body) as response:
-            text = (await response.read()).decode(errors="replace")
-        if not response.ok:
-            raise self.fault(response.status, text, response.headers)
-        reply = json.loads(text)
-        if isinstance(reply, dict) and reply.get("error") and not reply.get("choices"):  # met after the 200 was sent
-            code = reply["error"].get("code") if isinstance(reply["error"], dict) else None
-            fault = self.fault(code if isinstance(code, int) and 400 <= code < 600 else 502, text, response.headers)
+        try:
+            async with self._session.post(f"{self.url}/chat/completions", json=body) as response:
+                text = (await response.read()).decode(errors="replace")
+            if not response.ok:
+                raise self.faults.of(response.status, text, response.headers)
+            answer = json.loads(text)
+        except aiohttp.ClientConnectorError as error:
+            raise Transient(f"no connection was made ({type(error).__name__})") from None
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unanswered(f"no whole reply came ({type(error).__name__})") from None
+        if isinstance(answer, dict) and answer.get("error") and not answer.get("choices"):  # met after the 200 was sent
+            code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
+            status = code if isinstance(code, int) and 400 <= code < 600 else 502
+            fault, billed = self.faults.of(status, text, response.headers), billed_for(answer)
             if isinstance(fault, Transient):
-                fault.billed = billed_for(reply)
+                raise (Transient if billed or status < 500 else Unanswered)(str(fault), fault.retry_after, billed)
             raise fault
-        return reply
+        return answer
 
-    def after_rejection(self, message: str, body: Json) -> Completion | None:
-        """The outcome of a rejected request, or None when it is worth sending again without a parameter."""
+    def after_rejection(self, message: str, request: Request, body: Json) -> Completion | None:
+        """The outcome of a rejected request, or None when it is worth sending again with what that has taught us."""
         if _TOO_LONG.search(message):
             return Completion("", "too_long", detail=message)
-        if _REFUSED.search(message):
+        if REFUSED.search(message):
             return Completion("", "refused", detail=message)
-        if "max_tokens" in body and "max_tokens" not in self.engine.extra_body and "max_completion_tokens" in message:
+        sent = body.keys() - self.engine.extra_body.keys()
+        if request.allowance and self._cap in sent and _LIMIT_TOO_HIGH.search(message):
+            self._too_high = min(self._too_high, request.allowance)
+            return None
+        if "max_tokens" in sent and "max_completion_tokens" in message:
             self._cap = "max_completion_tokens"
             return None
         for name in _DROPPABLE:
-            named = re.search(rf"(?<![a-z]){name}\b", message, re.I)
-            if (
-                named
-                and (name == "logprobs" or _UNSUPPORTED.search(message))
-                and name in body
-                and name not in self.engine.extra_body
-            ):
+            named = name in sent and re.search(rf"(?<![a-z]){name}\b", message, re.I)
+            if named and (name == "logprobs" or _UNSUPPORTED.search(message)):
                 self._dropped.add(name)
                 progress.warn(f"{self.url} does not take '{name}'; going on without it.")
                 return None
@@ -162,50 +200,34 @@ class OpenAIBackend(Backend):
             raise Stopped(f"{self.url} rejects our requests for '{self.model}': {message}")
         return Completion("", "error", detail=message)
 
-    @contextmanager
-    def translated(self) -> Iterator[None]:
-        """Sort the SDK's errors into those to retry, those that end the run, and rejections."""
+    async def _unless_cut(self, request: Request, reply: Completion, billed: Completion | None) -> Completion:
+        if reply.reasoning and self.engine.template_args.get("enable_thinking") is False:
+            progress.warn(f"'{self.model}' thinks, though enable_thinking=false: it or its server has no such switch.")
+        if not billed or not billed.prompt_tokens:
+            return reply
+        tokens = billed.prompt_tokens
+        if self._lengths.is_too_few(request, tokens) or (self._is_ollama and await self._ollama_cut(request, billed)):
+            setting = "OLLAMA_CONTEXT_LENGTH" if self._is_ollama else "context"
+            detail = f"the server cut the prompt to fit its context; start it with a larger {setting}"
+            return replace(billed, finish="too_long", detail=detail)
+        self._lengths.note(request, tokens)
+        return reply
+
+    async def _ollama_cut(self, request: Request, billed: Completion) -> bool:
+        """Ollama bills nothing, so where a prompt may be past its context, a second request settles it."""
+        if self._context is None:
+            loaded = await self._listing(f"{self.url.removesuffix('/v1')}/api/ps", "models")
+            ours = [model for model in loaded if model.get("name") in (self.model, f"{self.model}:latest")]
+            self._context = ours[0].get("context_length", 0) if ours else 0
+        tokens = billed.prompt_tokens
+        if self._context and tokens + billed.completion_tokens > self._context:  # the prompt made way for the reply
+            return True
+        if max(tokens, self._lengths.at_most(request)) < (self._context or _OLLAMA_CONTEXT):
+            return False
+        if cuts.has_fewer_tokens_than_words(request, tokens):
+            return True
         try:
-            yield
-        except openai.APIStatusError as error:
-            raise self.fault(error.status_code, error.response.text, error.response.headers) from None
-        except (openai.APIError, aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise Transient(f"no whole reply came ({type(error).__name__})") from None
-
-    def fault(self, status: int, text: str, headers: Any) -> Exception:
-        message = f"HTTP {status}: {self._redact(text)}"
-        if status == 402 or _QUOTA.search(text):
-            return Stopped(f"The quota at {self.url} is spent. Top it up and run the same command. ({message})")
-        if status == 401 or _BAD_KEY.search(text):
-            return self._bad_key(message)
-        if status == 403 and not _REFUSED.search(text):
-            return Stopped(f"{self.url} forbids access to '{self.model}'. Mend that, and run again. ({message})")
-        if status == 404:
-            return Stopped(f"{self.url} has no model '{self.model}', or the address lacks its /v1. ({message})")
-        if status in (408, 409, 429) or status >= 500:
-            return Transient(message, _retry_after(headers))
-        return Rejected(message)
-
-    def _bad_key(self, message: str) -> Stopped:
-        name = self.engine.api_key_env
-        return Stopped(f"{self.url} refuses the API key. Set {name} and run the same command. ({message})")
-
-    def _redact(self, text: str) -> str:
-        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-        return " ".join(re.sub(r"\bsk-[\w*-]{4,}", "[key]", text).split())[:400]
-
-
-def _never_connected(error: BaseException | None) -> bool:
-    while error and not isinstance(error, aiohttp.ClientConnectorError):
-        error = error.__cause__ or error.__context__
-    return error is not None
-
-
-def _retry_after(headers: Any) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
+            longer = billed_for(await self._post(self.body(cuts.padded(request))))
+        except Rejected:  # the padding itself passed the context, and this server says so
+            return False
+        return not longer or longer.prompt_tokens <= tokens

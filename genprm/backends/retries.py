@@ -18,10 +18,18 @@ _LONGEST_PAUSE = 600  # seconds of Retry-After that we wait out
 class Retries:
     """One for all the requests to a model or a server, since what happens to one bears on the others."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, per_minute: float | None = None) -> None:
+        self._count, self._gap = count, 60 / per_minute if per_minute else 0.0
         self.failures_in_a_row = 0
-        self.paused_until = 0.0  # by a Retry-After, which new requests should honour too
+        self._paused_until = 0.0  # by the rate, or by a Retry-After, which new requests should honour too
+
+    def pause_before_sending(self) -> float:
+        """Seconds to wait before asking again. With 0 the request must go now."""
+        now = time.monotonic()
+        if now < self._paused_until:
+            return self._paused_until - now
+        self._paused_until = now + self._gap
+        return 0.0
 
     async def __call__(self, attempt: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """Raises the last `Transient` when the tries are used up."""
@@ -50,5 +58,5 @@ class Retries:
             return min(30.0, 0.25 * 2.0**state.attempt_number) * random.uniform(0.5, 1)
         if fault.retry_after > _LONGEST_PAUSE:
             raise Stopped(f"The endpoint asks us to wait {fault.retry_after:.0f} s. Run again then. ({fault})")
-        self.paused_until = max(self.paused_until, time.monotonic() + fault.retry_after)
+        self._paused_until = max(self._paused_until, time.monotonic() + fault.retry_after)
         return fault.retry_after

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
 from genprm import registry
+from genprm.backends import keys
 from genprm.backends.base import GIVEN, Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
@@ -42,7 +44,7 @@ def parse_spec(spec: str) -> Spec:
     if scheme != "openai":
         return Spec(scheme, os.path.expanduser(name))
     name, *given = re.split(r"@(?=https?://|localhost|[\w.]+:\d)", name, maxsplit=1)
-    url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+    url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or keys.OPENAI
     return Spec(scheme, name, _plain_url(url))
 
 
@@ -73,6 +75,11 @@ def _plain_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def for_one_of(name: str, names: Iterable[str], engine: keys.E) -> keys.E:
+    """The settings for one of several models that share them."""
+    return keys.with_its_key(parse_spec(name).url, (parse_spec(each).url for each in names), engine)
+
+
 def check_model(spec: Spec, engine: Engine) -> None:
     """Fail now, and cheaply, for what would fail when the model is first needed."""
     if spec.scheme == "server":
@@ -84,8 +91,8 @@ def check_model(spec: Spec, engine: Engine) -> None:
             raise GenprmError(f"dtype=int8 runs on transformers, not on {spec.scheme}:. Set dtype=auto, or use hf:.")
         loading.placement(engine.device, engine.dtype)
     if spec.scheme == "openai":
-        if spec.url.startswith("https:") and not os.environ.get(engine.api_key_env):
-            raise GenprmError(f"{spec.url} needs a key. Set the environment variable {engine.api_key_env}.")
+        if spec.url.startswith("https:") and not keys.key_for(spec.url, engine):
+            raise GenprmError(f"{spec.url} needs a key. {keys.how_to_give_a_key(spec.url, engine)}.")
         if engine.workers:
             raise GenprmError("workers spreads local models over Ray. For an endpoint, set concurrency.")
         return

@@ -8,8 +8,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec, Transient
-from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.backends.local import completion_of, odds_of, too_long, verdict_pair, verdict_tokens
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, first_line, suggest
 from genprm.models import loading
@@ -27,6 +29,12 @@ def lora_rank(adapter: Path) -> int:
     if rank > _RANKS[-1]:
         raise GenprmError(f"vLLM takes no adapter of rank {rank}. Use `genprm export --what merged`.")
     return next(size for size in _RANKS if size >= rank)
+
+
+def has_fused_experts(adapter: Path) -> bool:
+    """peft adapts all experts of a mixture as one tensor, where vLLM expects one for each unless it is told."""
+    with safe_open(adapter / "adapter_model.safetensors", "numpy") as weights:
+        return any(".experts.lora_A." in key.replace(".base_layer", "") for key in list(weights.keys()))
 
 
 class VllmBackend(Backend):
@@ -63,7 +71,10 @@ class VllmBackend(Backend):
         if self.adapter:
             loading.check_adapter(self.name, self.adapter)
             arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(self.adapter)}
-            self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()))
+            layout = {}
+            if has_fused_experts(self.adapter):
+                arguments["enable_mixed_moe_lora_format"] = layout["is_3d_lora_weight"] = True
+            self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()), **layout)
         self.encoder = loading.load_encoder(self.name, self.engine.template_args)
         try:
             # The context decides the batch limits: with none, they are 128 sequences and 2,048 tokens on any GPU.
@@ -102,6 +113,7 @@ class VllmBackend(Backend):
         prompt, pairs = self.encoder.prompt(request.messages), self.encoder.verdict_ids(request.words)
         if len(prompt) >= self._context:
             return too_long(prompt, self._context)
+        rivals = {token for pair in pairs for token in verdict_tokens(self.encoder, pair)}
         output = await self._generate(
             prompt,
             self._lora,
@@ -112,19 +124,16 @@ class VllmBackend(Backend):
             seed=request.random_seed if request.temperature else None,
             stop=list(request.stop),
             stop_token_ids=[self.encoder.end_id],
-            logprob_token_ids=sorted({token for pair in pairs for token in pair}) or None,
+            logprob_token_ids=sorted(rivals) or None,
         )
         if output.finish_reason not in ("stop", "length"):
             raise Transient(f"vLLM ended the reply with '{output.finish_reason}'")
         ids = list(output.token_ids)
-        odds = {
-            place: (
-                math.exp(output.logprobs[place][pair[0]].logprob),
-                math.exp(output.logprobs[place][pair[1]].logprob),
-            )
-            for place, token in enumerate(ids)
-            if (pair := verdict_pair(request, pairs, token))
-        }
+        odds = {}
+        for place, token in enumerate(ids):
+            if pair := verdict_pair(request, pairs, token):
+                logprobs = (output.logprobs[place][rival].logprob for rival in verdict_tokens(self.encoder, pair))
+                odds[place] = odds_of(self.encoder, pair, token, list(map(math.exp, logprobs)))
         ended = output.finish_reason == "stop" and not isinstance(output.stop_reason, str)
         return completion_of(self.encoder, request, len(prompt), ids, ended, odds)
 

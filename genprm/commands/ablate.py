@@ -27,7 +27,6 @@ from genprm.records import Json
 from genprm.runtime import progress
 from genprm.sampling.refining import show_passes
 from genprm.store.folders import RUN_VERSION, exclusive, pairs_in, read_versioned, replacing, write_json
-from genprm.store.ledger import one_cap
 
 _BY_THRESHOLD = ("f1", "prmscore", "step_macro_f1", "outcome_accuracy")
 Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
@@ -54,7 +53,7 @@ def ablate(run: Run) -> None:
         _check_sharing(cells)
     outcomes, shown = list[Outcome](), None
     sources = set[str]()
-    with exclusive(run.out), one_cap(), ExitStack() as stack:
+    with exclusive(run.out), ExitStack() as stack:
         cells = _of_equal_size(run, cells) if settings.equal_kept else cells
         tasks = _side_by_side(run, cells, stack) if settings.jobs > 1 else _in_turn(run, cells)
         for number, (cell, task) in enumerate(zip(cells, tasks, strict=True), 1):

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from genprm.api import JudgeSettings
-from genprm.backends.spec import parse_spec
+from genprm.backends.spec import for_one_of, parse_spec
 from genprm.commands.on_files import warn_of_overlap, with_steps
 from genprm.config.recipes import settle
 from genprm.config.settings import Reading
@@ -19,7 +19,6 @@ from genprm.metrics.first_error import first_error_figures, outcome_figures
 from genprm.records import Critique, Solution
 from genprm.runtime import progress
 from genprm.sources.reader import read_solutions
-from genprm.store.ledger import one_cap
 
 _EDGES = 21  # tried as ends of the band; more would only fit the noise of a few hundred rows
 
@@ -65,16 +64,15 @@ def fit_cascade(
     quality(solutions, [Critique(solution.id, "error") for solution in solutions])  # before anything is paid
     judged = []
     for spec in specs:
-        check_judge(spec, settings)
+        check_judge(spec, for_one_of(spec, specs, settings))
         warn_of_overlap(spec, solutions)
-    with one_cap():
-        for spec in specs:
-            with (
-                open_part(spec, settings, format_name, settings.prompts, settings.tool) as judge,
-                progress.track(f"Judging ({spec})", len(solutions), judge.bill) as advance,
-            ):
-                judge.require_steps("A cascade")
-                judged.append([done[1] for done in judge.for_scores().assess_all(solutions, False, advance)])
+    for spec in specs:
+        with (
+            open_part(spec, for_one_of(spec, specs, settings), format_name, settings.prompts, settings.tool) as judge,
+            progress.track(f"Judging ({spec})", len(solutions), judge.bill) as advance,
+        ):
+            judge.require_steps("A cascade")
+            judged.append([done[1] for done in judge.for_scores().assess_all(solutions, False, advance)])
     small, large = judged
     band = fit_band(solutions, small, large, loss)
     arms = {"small": (small, 0.0), "large": (large, 1.0)}

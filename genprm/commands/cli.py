@@ -11,6 +11,7 @@ from typer import Argument, Option
 from genprm import registry
 from genprm.errors import GenprmError, explained
 from genprm.runtime import host
+from genprm.store.ledger import one_cap
 
 if TYPE_CHECKING:
     from genprm.config.settings import Reading
@@ -53,6 +54,7 @@ _STAGE_HELP = {
 @app.callback()
 def _around_every_command(context: typer.Context) -> None:
     context.with_resource(explained())  # inside Typer, which would swallow Ctrl-C
+    context.with_resource(one_cap())
 
 
 def _run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":

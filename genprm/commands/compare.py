@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 
+from genprm.backends.spec import for_one_of
 from genprm.commands.on_files import with_steps
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
@@ -21,7 +22,6 @@ from genprm.runtime import progress
 from genprm.sources.reader import read_solutions
 from genprm.sources.splits import drawn
 from genprm.store.folders import RUN_VERSION, exclusive, solutions_in, writing_rows
-from genprm.store.ledger import one_cap
 
 _FIGURES = ("outcome_accuracy", "f1", "error_accuracy", "clean_accuracy", "blind_f1")
 
@@ -29,10 +29,14 @@ _FIGURES = ("outcome_accuracy", "f1", "error_accuracy", "clean_accuracy", "blind
 def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None, rows: int) -> None:
     """`recipes` holds a recipe for each teacher, by its name in the table."""
     folder = run.out / "compare"
-    trials = {name: Run(recipe, folder) for name, recipe in recipes.items()}
+    trials = {}
+    for name, recipe in recipes.items():
+        teacher = recipe.teacher
+        sharing = [each.teacher.model for each in recipes.values() if each.teacher.api_key_env == teacher.api_key_env]
+        trials[name] = Run(recipe.model_copy(update={"teacher": for_one_of(teacher.model, sharing, teacher)}), folder)
     for trial in trials.values():  # so that a fault in the last is found before the first is paid
         check_judge(trial.recipe.teacher.model, trial.teacher_settings, trial.teacher_settings.tool)
-    with exclusive(folder), one_cap():
+    with exclusive(folder):
         solutions = _rows(run, source, rows)
         for trial in trials.values():
             check_prompts(solutions[0], {"teacher.prompts": trial.teacher_format})

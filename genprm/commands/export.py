@@ -52,13 +52,27 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
             yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
 
 
+def _copy_processor(base: str, target: Path) -> None:
+    """vLLM loads a model that also takes images or sound only with its processor's files."""
+    from huggingface_hub import snapshot_download
+
+    folder = loading.config_file(base).parent
+    if not Path(base).is_dir():
+        snapshot_download(base, revision=folder.name, allow_patterns="*processor_config.json")
+    for file in folder.glob("*processor_config.json"):
+        shutil.copyfile(file, target / file.name)
+
+
 def merge_judge(folder: Path, target: Path) -> None:
     card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
     if (folder / "scorer").is_dir():
         raise GenprmError("This judge has two adapters, so it cannot become one model.")
     shutil.rmtree(draft, ignore_errors=True)
     has_head = make_format(card.format).has_head
-    loading.load_model(card.base_model, loading.placement()[1], folder, head=has_head).save_pretrained(draft)
+    model = loading.load_model(card.base_model, loading.placement()[1], folder, head=has_head)
+    model.save_pretrained(draft)
+    if model.config.get_text_config() is not model.config:
+        _copy_processor(card.base_model, draft)
     loading.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
     card.model_copy(update={"merged": True}).write(draft)
     shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from genprm.backends.base import Completion, Request
-from genprm.backends.client import price_of
+from genprm.backends.bill import price_of
 from genprm.backends.spec import open_client, parse_spec
 from genprm.config.settings import Generation, Teacher
 from genprm.formats.dialogue import SPELLINGS, Dialogue
@@ -59,7 +59,7 @@ def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Ite
         total.prompt_tokens += count * request.estimated_tokens
         total.completion_tokens += count * min(guess, settings.max_tokens or guess)
     if settings.price_input is not None:
-        price = client.price if client else partial(price_of, settings)
+        price = client.costs.price if client else partial(price_of, settings)
         total.cost = price(total.prompt_tokens, total.completion_tokens)
         if settings.max_tokens:
             total.max_cost = price(total.prompt_tokens, total.requests * settings.max_tokens)

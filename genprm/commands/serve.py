@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from genprm.answers.grading import Grader
 from genprm.api import JudgeSettings
+from genprm.backends.keys import LOOPBACK
 from genprm.config.recipes import settle
 from genprm.errors import GenprmError, missing_extra
 from genprm.judges.remote import KEY_VARIABLE
@@ -28,7 +29,6 @@ def serve_judge(
     import uvicorn
 
     from genprm.serving.app import Limits, make_app
-    from genprm.serving.guard import LOOPBACK
 
     host, key = address[0], os.environ.get(KEY_VARIABLE, "").strip()
     try:  # before the judge loads, which may take minutes

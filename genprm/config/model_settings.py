@@ -21,7 +21,7 @@ class Engine(Section):
     engine_args: Json = setting({}, "for vLLM: `{ tensor_parallel_size = 4 }`")
     workers: Size = setting(0, "Ray actors that share a local model's work")
     ray_address: str | None = setting(None, "a Ray cluster")
-    api_key_env: Variable = setting("OPENAI_API_KEY", "the variable that holds the key")
+    api_key_env: Variable | None = setting(None, "the variable with this host's key; OpenAI's is `OPENAI_API_KEY`")
     extra_body: Json = setting({}, 'further request fields: `{ reasoning_effort = "high" }`')
     timeout: Positive = setting(600, "seconds a request")
     retries: Size = setting(6, "of a failed request")

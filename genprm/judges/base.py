@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
-from genprm.backends.client import Client, Usage
+from genprm.backends.bill import Usage
+from genprm.backends.client import Client
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
 from genprm.records import STEPS, Critique, Solution, StepCritique, conclude

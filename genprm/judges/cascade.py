@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass, replace
 
-from genprm.backends.client import Usage
+from genprm.backends.bill import Usage
 from genprm.judges.base import Judge, Resource
 from genprm.records import Critique, Solution
 
@@ -24,7 +24,7 @@ class CascadeJudge(Judge):
         self._small, self._large, self._names, self._band = small, large, names, band
         self.client = large.client or small.client
         if small.client and large.client:
-            small.client.partner, large.client.partner = large.client, small.client
+            small.client.costs.ledger = large.client.costs.ledger  # one max_cost for both
 
     def for_scores(self) -> Judge:
         return CascadeJudge(self._small.for_scores(), self._large.for_scores(), self._names, self._band)
@@ -41,8 +41,7 @@ class CascadeJudge(Judge):
         return replace(critique, judge=self._names[1], tokens=first.tokens + critique.tokens)
 
     def bill(self, share_done: float) -> str:
-        cost = self.usage.cost
-        return "" if cost is None else f", ${cost:.4f}"
+        return self.usage.cost_so_far()
 
     @property
     def engines(self) -> list[Resource]:
@@ -52,5 +51,5 @@ class CascadeJudge(Judge):
     def usage(self) -> Usage:
         small, large = self._small.usage, self._large.usage
         counts = [one + other for one, other in zip(astuple(small)[:-1], astuple(large)[:-1], strict=True)]
-        costs = [own.cost for own in (small, large) if own.cost is not None]
+        costs = [usage.cost for usage in (small, large) if usage.cost is not None]
         return replace(Usage(*counts), cost=sum(costs) if costs else None)

@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 import aiohttp
 
 from genprm.backends.base import Transient
-from genprm.backends.client import Usage
+from genprm.backends.bill import Usage
 from genprm.backends.retries import Retries
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped
@@ -22,7 +22,7 @@ KEY_VARIABLE = "GENPRM_API_KEY"
 class _Connection:
     def __init__(self, url: str, settings: Engine) -> None:
         self.url, self._timeout = url, settings.timeout
-        self.variable = KEY_VARIABLE if settings.api_key_env == Engine().api_key_env else settings.api_key_env
+        self.variable = settings.api_key_env or KEY_VARIABLE
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from genprm import registry
 from genprm.backends.base import GIVEN
-from genprm.backends.spec import Spec, cascade_parts, check_model, open_client, parse_spec
+from genprm.backends.spec import Spec, cascade_parts, check_model, for_one_of, open_client, parse_spec
 from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
@@ -60,8 +60,9 @@ def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
     """Fail for what would stop this judge from starting, without loading it."""
     spec = parse_spec(name)
     if spec.scheme == "cascade":
-        for part in cascade_parts(spec.name)[:2]:
-            check_judge(part, settings)
+        parts = cascade_parts(spec.name)[:2]
+        for part in parts:
+            check_judge(part, for_one_of(part, parts, settings))
     elif spec.scheme == "replay":
         files_of(spec.name)
     elif spec.scheme == "server":
@@ -95,7 +96,10 @@ def open_judge(
         small, large, low, high = cascade_parts(spec.name)
         if all(part.has_weights for part in spec.parts):
             settings = settings.sharing_a_gpu()
-        first, second = (open_part(part, settings, format_name, prompts, tool) for part in (small, large))
+        first, second = (
+            open_part(part, for_one_of(part, (small, large), settings), format_name, prompts, tool)
+            for part in (small, large)
+        )
         return CascadeJudge(first, second, (small, large), Band(low, high))
     if spec.scheme == "server":
         from genprm.judges.remote import RemoteJudge

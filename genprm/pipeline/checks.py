@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.backends.spec import check_model, for_one_of, open_client, parse_spec
 from genprm.config.settings import Teacher
 from genprm.errors import GenprmError, about, suggest
 from genprm.formats.templates import compiled
@@ -47,7 +47,7 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
             raise GenprmError(f"eval.sets: there is no set '{name}'. {suggest(name, known)}")
     with about("eval.baselines"):
         for rival in recipe.eval.rivals:
-            check_judge(rival, recipe.eval.for_rivals)
+            check_judge(rival, for_one_of(rival, recipe.eval.rivals, recipe.eval.for_rivals))
     if "sft" in ahead:
         check_trainer_arguments(recipe.sft)
         if recipe.sft.dtype == "int8":

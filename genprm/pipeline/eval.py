@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from genprm.backends.base import GIVEN
+from genprm.backends.spec import for_one_of
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.summary import Measured
 from genprm.evaluation.tables import AT_HALF, short_name, show_metrics
@@ -57,11 +58,12 @@ def _roles(run: Run) -> list[str]:
 
 def _open(run: Run, role: str, threshold: float) -> Judge:
     if role in run.recipe.eval.rivals:
-        return open_judge(role, run.recipe.eval.for_rivals)
+        return open_judge(role, for_one_of(role, run.recipe.eval.rivals, run.recipe.eval.for_rivals))
     if role == "teacher":
         teacher, spent = run.open_teacher(teaching=False), run.teacher.manifest["usage"]
         if teacher.client:  # teaching and being measured share one cap
-            teacher.client.spent_before = teacher.client.price(spent["prompt_tokens"], spent["completion_tokens"])
+            billed = teacher.client.costs.price(spent["prompt_tokens"], spent["completion_tokens"])
+            teacher.client.cap.spent_before = billed + spent.get("unconfirmed_cost", 0.0)
         return teacher
     if role == AT_HALF:
         role, threshold = "judge", 0.5

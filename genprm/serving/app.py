@@ -59,6 +59,7 @@ class Question(BaseModel):
 @dataclass(frozen=True)
 class Answer(Critique):
     judge: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
+    judge_solution: Annotated[str, Field(exclude_if=lambda text: not text)] = ""
     step_texts: tuple[str, ...] = ()
 
 
@@ -83,6 +84,18 @@ def _page() -> tuple[str, dict[str, str]]:
     return html, {"Content-Security-Policy": policy}
 
 
+async def _rewards(scorer: Scorer, queries: list[str], prompts: list[str], labels: list[Any]) -> list[float | None]:
+    async def reward(query: str, prompt: str, label: Any) -> float | None:
+        problem, response = problem_in(prompt), response_in(query, prompt)
+        if not problem or response is None:
+            progress.warn("Some prompts are empty, or not in their queries. Those count as failed.")
+            return None
+        reference = reference_in(label) if scorer.outcome_weight else None
+        return (await scorer(problem, as_written(prompt, response), reference)).reward
+
+    return await asyncio.gather(*map(reward, queries, prompts, labels))
+
+
 def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
     app = FastAPI(title="genprm", version=metadata.version("genprm"), redoc_url=None)
     app.add_middleware(Guard, limits.key, limits.max_body, limits.local_only)
@@ -90,11 +103,12 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
     page, queued = _page(), 0
 
     @contextmanager
-    def admitted(count: int) -> Iterator[None]:
+    def admitted(count: int, patient: bool = True) -> Iterator[None]:
+        """A full queue turns away only a client that tries again for long enough. OpenRLHF does not."""
         nonlocal queued
         if count > limits.max_queue:
             raise HTTPException(413, f"{count} solutions are more than the queue of {limits.max_queue} (--max-queue).")
-        if queued + count > limits.max_queue:
+        if patient and queued + count > limits.max_queue:
             raise HTTPException(429, "The queue is full (--max-queue).", {"Retry-After": "1"})
         queued += count
         try:
@@ -157,14 +171,8 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
             raise refusal("query, prompts and labels must have the same length.")
         if scorer.outcome_weight and any(label in (None, "") for label in labels):
             raise refusal("--outcome-weight needs a label, the reference answer, for every query.")
-        rows = []
-        for number, (query, prompt, label) in enumerate(zip(given.query, given.prompts, labels, strict=True)):
-            if (response := response_in(query, prompt)) is None or not problem_in(prompt):
-                raise refusal(f"Query {number} does not start with its prompt, or that prompt is empty.")
-            response = as_written(prompt, response)
-            rows.append((problem_in(prompt), response, reference_in(label) if scorer.outcome_weight else None))
-        with admitted(len(rows)):
-            found = [scored.reward for scored in await done(request, scorer.many(rows))]
+        with admitted(len(labels), patient=False):
+            found = await done(request, _rewards(scorer, given.query, given.prompts, labels))
         if None in found and limits.on_failure == "error":
             raise HTTPException(503, f"The judge failed on query {found.index(None)}.")
         rewards = [reward or 0.0 for reward in found]

@@ -1,12 +1,14 @@
 """OpenRLHF sends text with its chat template applied. These take the template off again."""
 
 import re
+from itertools import islice
 
 _CONTROL = re.compile(r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:[be]os|pad|(?:start|end)_of_turn)>|\[/?INST\]|\[PAD\]")
 _REPLY = re.compile(
     r"(?:_start\|>|header_id\|>|start_of_turn>)(?:assistant|model)\b|<[|｜]assistant[|｜]>|\[/INST\]", re.I
 )
 _NO_TEXT = {"", "system", "user", "assistant", "<think>"}
+_ANCHOR = 9  # characters of a prompt's end, as in "assistant", that a query would not start with by chance
 
 
 def problem_in(prompt: str) -> str:
@@ -19,9 +21,17 @@ def problem_in(prompt: str) -> str:
 
 def response_in(query: str, prompt: str) -> str | None:
     """What follows the prompt; None if the query does not hold it. Decoding may add control tokens and spaces."""
-    said = _CONTROL.sub("", query)
-    wanted = "".join(_CONTROL.sub("", prompt).split())
-    if not "".join(said.split()).startswith(wanted):
+    said = _CONTROL.sub("", query).lstrip("\ufffd")  # a cut may split a character
+    length = _overlap("".join(_CONTROL.sub("", prompt).split()), "".join(said.split()))
+    if length is None:
         return None
     places = [place for place, character in enumerate(said, 1) if not character.isspace()]
-    return said[places[len(wanted) - 1] if wanted else 0 :].strip()
+    return said[places[length - 1] if length else 0 :].strip()
+
+
+def _overlap(prompt: str, query: str) -> int | None:
+    """How much of the query is prompt. OpenRLHF cuts a long prompt on the left, so that may be just its end."""
+    if query.startswith(prompt):
+        return len(prompt)
+    ends = islice(re.finditer(re.escape(prompt[-_ANCHOR:]), query[: len(prompt)]), 1000)
+    return max((found.end() for found in ends if prompt.endswith(query[: found.end()])), default=None)

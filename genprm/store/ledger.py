@@ -1,11 +1,11 @@
-"""One cap for a command that opens a model several times, also in processes of its own."""
+"""What a command has spent and holds back, over all its clients and processes."""
 
 import os
 import sqlite3
 import tempfile
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 _VARIABLE = "GENPRM_LEDGER"  # children inherit it
 
@@ -18,35 +18,61 @@ def one_cap() -> Iterator[None]:
         try:
             yield
         finally:
-            del os.environ[_VARIABLE]
+            os.environ.pop(_VARIABLE, None)
 
 
 class Ledger:
-    """What each reply cost. One that several cells use counts once."""
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self._db.close)
         self._db.executescript("""
             PRAGMA synchronous = OFF;
+            PRAGMA journal_mode = MEMORY;
             CREATE TABLE IF NOT EXISTS costs (key TEXT PRIMARY KEY, dollars REAL);
+            CREATE TABLE IF NOT EXISTS holds (process INTEGER PRIMARY KEY, dollars REAL, requests INTEGER);
             CREATE TABLE IF NOT EXISTS total (one INTEGER PRIMARY KEY, dollars REAL);
             INSERT OR IGNORE INTO total VALUES (1, 0);
             CREATE TRIGGER IF NOT EXISTS adding AFTER INSERT ON costs
                 BEGIN UPDATE total SET dollars = dollars + new.dollars; END;
+            CREATE TRIGGER IF NOT EXISTS changing AFTER UPDATE ON costs
+                BEGIN UPDATE total SET dollars = dollars + new.dollars - old.dollars; END;
         """)
 
-    def add(self, key: str | None, dollars: float) -> None:
-        """A reply with no key always counts."""
-        self._db.execute("INSERT OR IGNORE INTO costs VALUES (?, ?)", (key, dollars))
+    def enter(self, key: str, dollars: float) -> None:
+        """A key that several clients enter counts once."""
+        self._db.execute(
+            "INSERT INTO costs VALUES (?, ?) ON CONFLICT DO UPDATE SET dollars = excluded.dollars", (key, dollars)
+        )
 
-    @property
-    def total(self) -> float:
+    def hold(self, dollars: float, requests: int) -> None:
+        """Negative amounts give a hold back."""
+        sums = "dollars = dollars + excluded.dollars, requests = requests + excluded.requests"
+        row = os.getpid(), dollars, requests
+        self._db.execute(f"INSERT INTO holds VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET {sums}", row)
+
+    def spent(self) -> float:
         return float(self._db.execute("SELECT dollars FROM total").fetchone()[0])
 
-    def close(self) -> None:
-        self._db.close()
+    def held(self) -> float:
+        return float(self._db.execute("SELECT total(dollars) FROM holds WHERE requests").fetchone()[0])
+
+    def is_awaited(self) -> bool:
+        """Whether a hold may yet be given back. That of a killed process never is."""
+        for (process,) in self._db.execute("SELECT process FROM holds WHERE requests").fetchall():
+            with suppress(OSError):
+                os.getpgid(process)
+                return True
+        return False
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """No other process writes meanwhile."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
 
 
-def shared_ledger(section: str) -> Ledger | None:
+def open_ledger(section: str) -> Ledger:
+    """The command's or, in a user's program, a new one that SQLite deletes by itself."""
     folder = os.environ.get(_VARIABLE)
-    return Ledger(Path(folder) / f"{section}.sqlite") if folder else None
+    return Ledger(f"{folder}/{section}.sqlite" if folder else "")

@@ -71,6 +71,7 @@ def test_retry_after_is_honoured(judge, endpoint):
 )
 def test_some_faults_stop_at_once_and_can_be_resumed(judge, endpoint, monkeypatch, tmp_path, status, text, message):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-secret-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
     endpoint.answer = lambda body: (
         sums_teacher(body) if len(endpoint.bodies) < 3 else (status, {"error": {"code": text}}, {})
     )

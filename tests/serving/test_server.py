@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import genprm
 from genprm.serving.chat_text import problem_in, response_in
-from tests.helpers import HOSTILE, browser_page, free_port, serving, sums, sums_teacher
+from tests.helpers import HOSTILE, any_teacher, browser_page, free_port, serving, sums, sums_teacher
 
 QUESTION = {"problem": "What is 1 plus 7?", "steps": ["We add: 1 + 7 = 9.", "The answer is 9."]}
 TEMPLATES = [
@@ -91,6 +91,26 @@ def test_a_chat_template_comes_off(template, problem, response):
     prompt = template.format(problem := problem.replace("<|", "< |"))
     assert problem_in(prompt) == problem
     assert response_in(f"<s> {prompt}{response}<|im_end|><|endoftext|>", prompt) == response.strip()
+
+
+@given(st.sampled_from(TEMPLATES), st.integers(0, 30), st.text("ab 1\n"))
+def test_a_prompt_that_was_cut_on_the_left_comes_off(template, cut, response):
+    prompt = template.format(problem := "Ann has 6 boxes of 17 pens, and gives 2 away. How many are left?")
+    query = "\ufffd" + prompt[prompt.index(problem) + cut :] + response
+    assert response_in(query, prompt) == response.strip()
+
+
+def test_no_query_and_no_full_queue_ends_openrlhfs_training(endpoint):
+    prompt, reply, release = TEMPLATES[3].format("What is 1 plus 7?"), "1 + 7 = 8\nThe answer is 8.", threading.Event()
+    body = {"query": [prompt[30:] + reply, reply], "prompts": [prompt, prompt]}
+    endpoint.answer = lambda sent: release.wait(30) and any_teacher(sent)
+    with serving("--judge", endpoint.spec, "--max-queue", 2) as server, ThreadPoolExecutor() as pool:
+        sent = [pool.submit(post, server, body, "/get_reward") for _ in range(2)]
+        wait_until_queued(server, 4)
+        release.set()
+        for status, found in (each.result() for each in sent):
+            assert (status, found["rewards"], found["extra_logs"]) == (200, [1, 0], {"judge_failed": [0, 1]})
+    assert "What is 1 plus 7?" in str(endpoint.bodies[0])
 
 
 def test_openrlhf_rewards_and_both_failure_policies(endpoint):

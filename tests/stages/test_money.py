@@ -31,8 +31,8 @@ def taught(small_run, endpoint):
     return [*small_run, "data.test_problems=0", *teacher]
 
 
-def cost():
-    return json.loads(next(Path("run").glob("teacher/*/manifest.json")).read_text())["usage"]["cost"]
+def usage():
+    return json.loads(next(Path("run").glob("teacher/*/manifest.json")).read_text())["usage"]
 
 
 @pytest.mark.parametrize(("finish", "used"), [("eos", True), ("end_turn", True), (None, False), ("aborted", False)])
@@ -71,7 +71,7 @@ def test_twins_cost_the_same_in_a_resumed_run_as_in_a_clean_one(cli, taught, end
         cli(stage, *taught, f"data.source={twins}")
     endpoint.answer = sums_teacher
     cli("teacher", *taught, f"data.source={twins}")
-    assert cost() == 6
+    assert usage()["cost"] == 6
 
 
 def test_a_row_that_was_too_long_for_the_server_is_sent_again(cli, taught, endpoint):
@@ -81,7 +81,7 @@ def test_a_row_that_was_too_long_for_the_server_is_sent_again(cli, taught, endpo
         cli(stage, *taught)
     endpoint.answer = sums_teacher
     cli("teacher", *taught)
-    assert (len(endpoint.bodies), cost()) == (25, 24)
+    assert (len(endpoint.bodies), usage()["cost"]) == (25, 24)
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -129,12 +129,17 @@ def test_only_the_chat_route_says_that_a_key_is_bad(judge, endpoint):
 @pytest.mark.parametrize("cap", [None, 150])
 def test_under_random_faults_and_kills_the_manifest_is_the_bill(cli, taught, endpoint, tmp_path, cap):
     """Each kill comes while requests wait for their replies. This endpoint bills when it answers."""
-    dice, lock, state = random.Random(0), threading.Lock(), SimpleNamespace(billed=0, limit=0, waiting=0, round=0)
+    dice, lock, state = (
+        random.Random(0),
+        threading.Lock(),
+        SimpleNamespace(billed=0, lost=0, limit=0, waiting=0, round=0),
+    )
 
     def answer(body):
         with lock:
             own_round, roll, is_held = state.round, dice.random(), state.billed >= state.limit
             state.waiting += is_held
+            state.lost += is_held or roll < 0.05
             state.billed += not is_held and roll >= 0.1
         while is_held and state.round == own_round:
             time.sleep(0.01)
@@ -148,7 +153,7 @@ def test_under_random_faults_and_kills_the_manifest_is_the_bill(cli, taught, end
     endpoint.answer = answer
     source = write_jsonl(tmp_path / "many.jsonl", sums(200))
     words = [*taught, f"data.source={source}", "teacher.retries=20", "teacher.concurrency=4", "teacher.min_read=0"]
-    words += [f"teacher.max_cost={cap}", "teacher.max_tokens=50"] if cap else []
+    words += ["teacher.max_tokens=50", f"teacher.max_cost={cap or ''}"]
     cli("data", *words)
     for limit in (40, 90):
         state.limit, state.waiting = limit, 0
@@ -161,6 +166,7 @@ def test_under_random_faults_and_kills_the_manifest_is_the_bill(cli, taught, end
     state.limit = 10**6
     if cap:
         assert "max_cost" in cli("teacher", *words, code=2).err
-        assert cap - 4 <= state.billed <= cap + 4
+        assert cap - 4 <= state.billed + state.lost <= cap
     cli("teacher", *words, "teacher.max_cost=")
-    assert cost() == pytest.approx(state.billed) and state.billed > 220
+    assert usage()["unconfirmed_cost"] == pytest.approx(state.lost)
+    assert usage()["cost"] == pytest.approx(state.billed + state.lost) and state.billed > 220

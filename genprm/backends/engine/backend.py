@@ -17,7 +17,7 @@ from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request,
 from genprm.backends.engine.drafts import LOOK_BACK, Drafter
 from genprm.backends.engine.products import speed_up
 from genprm.backends.engine.slots import shared_length, slots_for
-from genprm.backends.local import completion_of, too_long, verdict_pair
+from genprm.backends.local import completion_of, odds_of, too_long, verdict_pair, verdict_tokens
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError
 from genprm.models import loading, torch_hooks
@@ -210,8 +210,8 @@ class TransformersBackend(Backend):
         request = sequence.request
         token = _sample(logits, request, sequence.random.random()) if request.temperature else likeliest
         if pair := verdict_pair(request, sequence.pairs, token):
-            yes, no = logits.softmax(-1)[list(pair)].tolist()
-            sequence.odds[len(sequence.new)] = yes, no
+            chances = logits.softmax(-1)[list(verdict_tokens(self.encoder, pair))].tolist()
+            sequence.odds[len(sequence.new)] = odds_of(self.encoder, pair, token, chances)
         self._drafter.note(sequence.recent, token)
         sequence.new.append(token)
         ended = token in self._ends
