@@ -59,10 +59,11 @@ class Compact(StepFormat):
     max_tokens = 96
     max_calls = 12
     stop = ("\n",)
+    # After solving there is no system prompt, so the talk goes on from the very tokens that the solution followed.
     defaults = Prompts(
-        system="Judge each step. {% if tool == 'calculator' %}Test its sums, as in 'Check 2*3=6'."
-        "{% else %}Say why in one sentence.{% endif %} " + _ENDING,
-        first=_FIRST,
+        system="{% if not solved %}Judge each step. {% if tool == 'calculator' %}Test its sums, as in 'Check 2*3=6'."
+        "{% else %}First derive what it should come to.{% endif %} " + _ENDING + "{% endif %}",
+        first="{{ 'Now check each step of another solution.' if solved else problem }}\n\nStep 1: {{ step }}",
         next=_NEXT,
     )
 
