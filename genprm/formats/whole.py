@@ -32,8 +32,8 @@ Step 1: what the step should come to, derived from the problem's own facts; then
 Verdict: correct or incorrect
 
 Derive first and compare last, in one short line of plain text, such as "Pens in all: 6 boxes * 17 = 102; the step has \
-23." Do so for right steps too. Where a step only restates or plans, a few words on whether it fits the problem will do. \
-Each line must stand alone, for a reader who sees just the problem and the steps.
+23." Do so for right steps too. Where a step only restates or plans, a few words on whether it fits the problem will \
+do. Each line must stand alone, for a reader who sees just the problem and the steps.
 
 {% if tool == "python" %}
 To test a step, write a ```python block inside <verify></verify> before its verdict, and stop there. \
