@@ -1,9 +1,6 @@
 """Tell when a server has cut a prompt, as Ollama and some gateways do without a word. Its token count gives it away."""
 
-from dataclasses import replace
-
 from genprm.backends.base import Request
-from genprm.records import say
 
 _LONG = 1000  # tokens. No server cuts a prompt to fewer, unless it is told to
 _REMEMBERED = 4096  # conversations
@@ -11,13 +8,6 @@ _REMEMBERED = 4096  # conversations
 
 def has_fewer_tokens_than_words(request: Request, tokens: int) -> bool:
     return tokens < sum(len(message.text.split()) for message in request.messages)
-
-
-def padded(request: Request) -> Request:
-    """With a longer first question, which is what goes first. Unless the prompt is cut, its count must grow."""
-    place = next(place for place, message in enumerate(request.messages) if message.role == "user")
-    longer = say("user", request.messages[place].text + " x" * 8)
-    return replace(request, messages=(*request.messages[:place], longer, *request.messages[place + 1 :]), max_tokens=1)
 
 
 class Lengths:

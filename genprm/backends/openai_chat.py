@@ -13,11 +13,12 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx2
 
-from genprm.backends import cuts
 from genprm.backends.base import Backend, Completion, Request, Transient, Unanswered
 from genprm.backends.chat_reply import billed_for, read_reply
+from genprm.backends.cuts import Lengths
 from genprm.backends.faults import REFUSED, Faults, PrefillLost, Rejected
 from genprm.backends.keys import is_openais, key_for
+from genprm.backends.ollama import Ollama, reasoning_effort
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, suggest
 from genprm.models.thinking import split_thinking
@@ -35,7 +36,6 @@ _UNSUPPORTED = re.compile(
 # Without these the reply is still whole, and we cut at a stop string ourselves. Never the token cap: that guards money.
 _DROPPABLE = ("logprobs", "seed", "stop", "temperature", "top_p", "top_k", "chat_template_kwargs")
 _ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-_OLLAMA_CONTEXT = 4096  # its default
 
 
 class OpenAIBackend(Backend):
@@ -48,7 +48,8 @@ class OpenAIBackend(Backend):
         self.concurrency = engine.concurrency or 32
         self.faults, self._key = Faults(model, url, engine), key_for(url, engine)
         self._session: Any = None
-        self._lengths = cuts.Lengths()
+        self._lengths = Lengths()
+        self._ollama = Ollama(model, url, self._listing, lambda request: self._post(self.body(request)))
         # What we have learnt of the endpoint:
         self._official = urlsplit(url).hostname == "api.openai.com"
         self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
@@ -56,7 +57,6 @@ class OpenAIBackend(Backend):
         self._dropped: set[str] = set()
         self._rejections = 0
         self._is_ollama = False
-        self._context: int | None = None  # Ollama's; 0 if it does not say
 
     def identity(self) -> Json:
         return {"engine": "openai", "url": self.url, "model": self.model, "extra": self.engine.extra_body}
@@ -109,20 +109,13 @@ class OpenAIBackend(Backend):
             "chat_template_kwargs": self.engine.template_args or None,  # as vLLM's server and llama-server take them
         }
         if self._is_ollama:
-            body["reasoning_effort"] = self._effort()
+            body["reasoning_effort"] = reasoning_effort(self.engine.template_args)
         if request.words and "logprobs" not in self._dropped:
             body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}
         if request.messages[-1].role == "assistant":
             body |= {"continue_final_message": not request.new_turn, "add_generation_prompt": request.new_turn}
         body = {name: value for name, value in body.items() if value is not None and name not in self._dropped}
         return body | self.engine.extra_body
-
-    def _effort(self) -> str | None:
-        """Ollama ignores a template's variables, but has a field of its own for the two that concern thinking."""
-        variables = self.engine.template_args
-        for name in variables.keys() - {"enable_thinking", "reasoning_effort"}:
-            progress.warn(f"Ollama takes no template variables, so template_args.{name} has no effect.")
-        return "none" if variables.get("enable_thinking") is False else variables.get("reasoning_effort")
 
     async def complete(self, request: Request) -> Completion:
         while True:
@@ -138,8 +131,13 @@ class OpenAIBackend(Backend):
             self.answered = True
             reply = read_reply(answer, request)
             self._is_ollama |= answer.get("system_fingerprint") == "fp_ollama"
-            if self.body(request).get("reasoning_effort") == body.get("reasoning_effort"):  # else it just showed itself
-                return await self._unless_cut(request, reply, billed_for(answer))
+            if self.body(request).get("reasoning_effort") != body.get("reasoning_effort"):
+                continue  # only this reply has shown that it is Ollama
+            if reply.reasoning and self.engine.template_args.get("enable_thinking") is False:
+                progress.warn(
+                    f"'{self.model}' thinks despite enable_thinking=false: it or its server has no such switch."
+                )
+            return await self._unless_cut(request, reply, billed_for(answer))
 
     def _changed(self, request: Request, rejection: Rejected) -> Request | None:
         """A request that does the same job, for one that is rejected for a cause of its own."""
@@ -201,33 +199,14 @@ class OpenAIBackend(Backend):
         return Completion("", "error", detail=message)
 
     async def _unless_cut(self, request: Request, reply: Completion, billed: Completion | None) -> Completion:
-        if reply.reasoning and self.engine.template_args.get("enable_thinking") is False:
-            progress.warn(f"'{self.model}' thinks, though enable_thinking=false: it or its server has no such switch.")
         if not billed or not billed.prompt_tokens:
             return reply
-        tokens = billed.prompt_tokens
-        if self._lengths.is_too_few(request, tokens) or (self._is_ollama and await self._ollama_cut(request, billed)):
+        is_cut = self._lengths.is_too_few(request, billed.prompt_tokens)
+        if self._is_ollama and not is_cut:
+            is_cut = await self._ollama.has_cut(request, billed, self._lengths.at_most(request))
+        if is_cut:
             setting = "OLLAMA_CONTEXT_LENGTH" if self._is_ollama else "context"
             detail = f"the server cut the prompt to fit its context; start it with a larger {setting}"
             return replace(billed, finish="too_long", detail=detail)
-        self._lengths.note(request, tokens)
+        self._lengths.note(request, billed.prompt_tokens)
         return reply
-
-    async def _ollama_cut(self, request: Request, billed: Completion) -> bool:
-        """Ollama bills nothing, so where a prompt may be past its context, a second request settles it."""
-        if self._context is None:
-            loaded = await self._listing(f"{self.url.removesuffix('/v1')}/api/ps", "models")
-            ours = [model for model in loaded if model.get("name") in (self.model, f"{self.model}:latest")]
-            self._context = ours[0].get("context_length", 0) if ours else 0
-        tokens = billed.prompt_tokens
-        if self._context and tokens + billed.completion_tokens > self._context:  # the prompt made way for the reply
-            return True
-        if max(tokens, self._lengths.at_most(request)) < (self._context or _OLLAMA_CONTEXT):
-            return False
-        if cuts.has_fewer_tokens_than_words(request, tokens):
-            return True
-        try:
-            longer = billed_for(await self._post(self.body(cuts.padded(request))))
-        except Rejected:  # the padding itself passed the context, and this server says so
-            return False
-        return not longer or longer.prompt_tokens <= tokens

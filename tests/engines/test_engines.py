@@ -11,10 +11,12 @@ from tenacity import Retrying, stop_after_delay, wait_fixed
 
 import genprm
 from benchmarks import gpu_check
+from genprm.backends.base import Request
 from genprm.models import loading
+from genprm.records import say
 from genprm.runtime import loop
 from genprm.store.folders import solutions_in
-from tests.backends.contract import Contract, opened
+from tests.backends.contract import Contract, ask, opened
 from tests.engines.to_gguf import write_gguf
 from tests.helpers import ROOT, SMOL, free_port, real_server
 
@@ -54,16 +56,27 @@ class TestOllama(Contract):
         write_gguf(SMOL, folder / "model.gguf")
         (folder / "Modelfile").write_text("FROM ./model.gguf\nPARAMETER num_thread 1\n")
         ollama = Path(sys.prefix) / "ollama/bin/ollama"
-        own = {"env": os.environ | {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "HOME": str(folder)}, "cwd": folder}
-        with subprocess.Popen([ollama, "serve"], **own) as server:
+        where = {
+            "env": os.environ | {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "HOME": str(folder)},
+            "cwd": folder,
+        }
+        where["env"]["OLLAMA_CONTEXT_LENGTH"] = "600"
+        with subprocess.Popen([ollama, "serve"], **where) as server:
             try:
                 for attempt in Retrying(stop=stop_after_delay(60), wait=wait_fixed(1), reraise=True):
                     with attempt:
-                        subprocess.run([ollama, "create", "smol"], check=True, **own)
+                        subprocess.run([ollama, "create", "smol"], check=True, **where)
                 with opened(f"openai:smol@http://{address}/v1", folder) as client:
                     yield client
             finally:
                 server.terminate()
+
+    @pytest.mark.parametrize(
+        ("digits", "finish"), [([450], "length"), ([700], "too_long"), ([200, 200], "length"), ([300, 400], "too_long")]
+    )
+    def test_a_prompt_past_the_context_is_too_long(self, client, digits, finish):
+        turns = [turn for count in digits for turn in (say("user", "7" * count), say("assistant", "Go on."))]
+        assert ask(client, Request(tuple(turns[:-1]), 1, temperature=0))[0].finish == finish
 
 
 class TestVllm(Contract):
