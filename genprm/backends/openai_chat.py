@@ -56,7 +56,7 @@ class OpenAIBackend(Backend):
         self._too_high: float = math.inf  # for a token cap: the model cannot write that much anyway
         self._dropped: set[str] = set()
         self._rejections = 0
-        self._is_ollama = False
+        self._is_ollama = self._is_transformers = False
 
     def identity(self) -> Json:
         return {"engine": "openai", "url": self.url, "model": self.model, "extra": self.engine.extra_body}
@@ -110,6 +110,8 @@ class OpenAIBackend(Backend):
         }
         if self._is_ollama:
             body["reasoning_effort"] = reasoning_effort(self.engine.template_args)
+        if self._is_transformers and request.temperature:  # it would ignore the temperature, and all samples be one
+            body["generation_config"] = '{"do_sample": true}'
         if request.words and "logprobs" not in self._dropped:
             body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}
         if request.messages[-1].role == "assistant":
@@ -131,8 +133,9 @@ class OpenAIBackend(Backend):
             self.answered = True
             reply = read_reply(answer, request)
             self._is_ollama |= answer.get("system_fingerprint") == "fp_ollama"
-            if self.body(request).get("reasoning_effort") != body.get("reasoning_effort"):
-                continue  # only this reply has shown that it is Ollama
+            self._is_transformers |= answer.get("model") == f"{self.model}@main"
+            if self.body(request).keys() - body.keys():
+                continue  # only this reply has shown which server it is, and what else it must be sent
             if reply.reasoning and self.engine.template_args.get("enable_thinking") is False:
                 progress.warn(
                     f"'{self.model}' thinks despite enable_thinking=false: it or its server has no such switch."

@@ -23,9 +23,8 @@ class TestTransformersServe(Contract):
     def client(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("serve")
         command = [Path(sys.executable).with_name("transformers"), "serve", SMOL, "--device", "cpu"]
-        sampling = {"generation_config": '{"do_sample": true}'}  # without it, this server ignores a temperature
         with (
             real_server(command, folder / "log") as url,
-            opened(f"openai:{SMOL}@{url}", folder, extra_body=sampling) as client,
+            opened(f"openai:{SMOL}@{url}", folder) as client,
         ):
             yield client

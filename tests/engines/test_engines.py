@@ -75,8 +75,13 @@ class TestOllama(Contract):
         ("digits", "finish"), [([450], "length"), ([700], "too_long"), ([200, 200], "length"), ([300, 400], "too_long")]
     )
     def test_a_prompt_past_the_context_is_too_long(self, client, digits, finish):
-        turns = [turn for count in digits for turn in (say("user", "7" * count), say("assistant", "Go on."))]
-        assert ask(client, Request(tuple(turns[:-1]), 1, temperature=0))[0].finish == finish
+        turns = [
+            turn
+            for count in digits
+            for turn in (say("user", f"{'7' * count}\nTell me a story."), say("assistant", "Go on."))
+        ]
+        (reply,) = ask(client, Request(tuple(turns[:-1]), 1, temperature=0))
+        assert reply.finish == finish, reply
 
 
 class TestVllm(Contract):
