@@ -52,6 +52,14 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
+def _time_left(marks: Sequence[tuple[float, int]], total: int) -> str:
+    """From the first mark on, so that neither a model's loading nor a burst of stored replies sets the pace."""
+    if len(marks) < 5 or marks[-1][0] - marks[0][0] < 10:
+        return ""
+    (then, before), (now, done) = marks[0], marks[-1]
+    return f", {clock((now - then) / (done - before) * max(0, total - done))} left"
+
+
 @contextmanager
 def track(
     title: str, total: int, remark: Callable[[float], str] = lambda share: "", start: int = 0
@@ -59,7 +67,7 @@ def track(
     """Yield a function to call once an item. `remark` is given the share done, for a running cost."""
     began = logged = drawn = time.monotonic()
     done = start
-    marks = deque([(began, start)], maxlen=60)  # the recent pace: stored replies at the start come far faster
+    marks = deque[tuple[float, int]](maxlen=60)  # times and counts, a second or more apart, for the recent pace
     columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[state]}")
     hidden = not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as display:
@@ -72,10 +80,9 @@ def track(
             if now - drawn < 0.05:
                 return
             drawn = now
-            if now - marks[-1][0] > 1:
-                marks.append((now, done - 1))
-            left = (now - marks[0][0]) / (done - marks[0][1]) * max(0, total - done)
-            state = f"{done}/{total}, {clock(left)} left{remark(done / total)}"
+            if now - (marks[-1][0] if marks else began) > 1:
+                marks.append((now, done))
+            state = f"{done}/{total}{_time_left(marks, total)}{remark(done / total)}"
             display.update(task, completed=done, state=state)
             if not console.is_terminal and now - logged > _LOG_EVERY:
                 logged = now
