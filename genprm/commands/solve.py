@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from genprm.answers.extract import answer_key, final_answer
+from genprm.answers.extract import final_answer
 from genprm.answers.grading import Grader
 from genprm.backends.spec import check_model, open_client, parse_spec
 from genprm.commands.on_files import warn_of_overlap
@@ -16,9 +16,8 @@ from genprm.errors import GenprmError
 from genprm.evaluation.tables import percent
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import open_judge
-from genprm.metrics.best_of_n import Candidate
+from genprm.metrics.best_of_n import against_majority, candidate
 from genprm.metrics.bootstrap import Problems
-from genprm.metrics.budget import against_majority
 from genprm.pipeline.run import Run
 from genprm.records import Json, Solution
 from genprm.runtime import loop, progress
@@ -73,7 +72,7 @@ def solve_problems(run: Run, judge_spec: str | None) -> None:
         summary = {name: _spent(tried) for name, tried in results.items()}
         if all(problem.answer is not None for problem in problems):
             draws: list[Tried] = []
-            largest = max(own["policy_tokens"] for own in summary.values())
+            largest = max(spent["policy_tokens"] for spent in summary.values())
             while not draws or len(draws) < math.ceil(largest / _sample_cost(draws) - 1e-9):
                 draws.append(on_all(f"Majority vote, sample {len(draws) + 1}", lambda a: a.sample(len(draws))))
             for name, tried in results.items():
@@ -101,11 +100,7 @@ def _sample_cost(draws: Sequence[Tried]) -> float:
 
 
 def _compared(problems: Sequence[Solution], tried: Tried, draws: Sequence[Tried], budget: float) -> Json:
-    def candidate(row: Solution | None) -> Candidate:
-        usable = row and not row.unfinished
-        return Candidate(bool(row and row.correct), answer_key(row.text) if row and usable else None, 0.0)
-
-    pools = [[candidate(solution) for _, solution in own] for own in zip(*draws, strict=True)]
+    pools = [[candidate(solution) for _, solution in drawn] for drawn in zip(*draws, strict=True)]
     right = [bool(solution and solution.correct) for _, solution in tried]
     return against_majority(Problems(problems), right, pools, min(len(draws), max(1, budget / _sample_cost(draws))))
 
@@ -115,14 +110,14 @@ def _show(summary: Json, count: int) -> None:
     rows = [
         [
             name,
-            percent(own, "accuracy"),
-            f"{own['policy_tokens']:.0f}",
-            f"{own['judge_tokens']:.0f}",
-            f"{100 * own['majority_vote']:.1f} (of {own['majority_samples']:.1f})" if "gain" in own else "–",
-            percent(own, "gain", "+"),
+            percent(spent, "accuracy"),
+            f"{spent['policy_tokens']:.0f}",
+            f"{spent['judge_tokens']:.0f}",
+            f"{100 * spent['majority_vote']:.1f} (of {spent['majority_samples']:.1f})" if "gain" in spent else "–",
+            percent(spent, "gain", "+"),
         ]
-        for name, own in summary.items()
+        for name, spent in summary.items()
     ]
     progress.table(f"{count} problems (percent, 95% intervals; generated tokens a problem)", header, rows)
-    if failed := sum(own["failed_critiques"] for own in summary.values()):
+    if failed := sum(spent["failed_critiques"] for spent in summary.values()):
         progress.warn(f"{failed} critiques failed, and ranked last.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from genprm.metrics.bootstrap import Array, Figure, Problems, mean_of
+from genprm.metrics.bootstrap import Array, Draws, Figure, Problems, mean_of
 from genprm.records import Critique, Solution
 
 _PROCESSBENCH_ID = re.compile(r"(gsm8k|math|olympiadbench|omnimath)-\d+")
@@ -13,12 +13,11 @@ _PROCESSBENCH_ID = re.compile(r"(gsm8k|math|olympiadbench|omnimath)-\d+")
 
 def f1_of(problems: Problems, hits: Array, misses: Array) -> Figure:
     """The usual F1, from true positives and from false positives plus false negatives."""
-    found, missed = problems.total(hits), problems.total(misses)
-    return lambda weights: 2 * found(weights) / (2 * found(weights) + missed(weights))
+    return problems.ratio(2 * hits, 2 * hits + misses)
 
 
 def _harmonic(first: Figure, second: Figure) -> Figure:
-    return lambda weights: 2 * (a := first(weights)) * (b := second(weights)) / np.maximum(a + b, 1e-300)
+    return lambda draws: 2 * (a := first(draws)) * (b := second(draws)) / np.maximum(a + b, 1e-300)
 
 
 def first_error_figures(
@@ -32,10 +31,10 @@ def first_error_figures(
     errors, passes = problems.share(hit, faulty), problems.share(hit, clean)
     places = [problems.share(truth == step, faulty) for step in np.unique(truth[faulty])] or [errors]
 
-    def blind(weights: Array) -> Array:
+    def blind(draws: Draws) -> Array:
         # A guesser flags the commonest place (right with chance a) at rate p: e = pa and c = 1 - p.
         # Their harmonic mean peaks at p = 1 / (1 + sqrt(a)).
-        best = np.max([place(weights) for place in places], axis=0)
+        best = np.max([place(draws) for place in places], axis=0)
         return 2 * best / (1 + np.sqrt(best)) ** 2
 
     figures = {
@@ -45,6 +44,8 @@ def first_error_figures(
         "blind_f1": blind,
         "thinkprm_binary_f1": f1_of(problems, clean & hit, (clean & ~hit) | (faulty & ~(said >= 0))),
     }
+    if not clean.any():  # an F1 needs clean rows
+        figures["blind_f1"] = figures["thinkprm_binary_f1"] = figures["f1"]
     splits = np.array([match[1] if (match := _PROCESSBENCH_ID.fullmatch(s.id)) else "" for s in solutions])
     if all(splits) and len(names := dict.fromkeys(splits)) > 1:
         for name in names:
@@ -63,8 +64,8 @@ def outcome_figures(
     agrees = [
         c.found_error is not None and c.found_error != s.correct for s, c in zip(solutions, critiques, strict=True)
     ]
-    right = problems.share([bool(solution.correct) for solution in solutions], known)
+    right, wrong = (problems.share([s.correct is outcome for s in solutions], known) for outcome in (True, False))
     return {
         "outcome_accuracy": problems.share(agrees, known),
-        "blind_outcome_accuracy": lambda weights: np.maximum(right(weights), 1 - right(weights)),
+        "blind_outcome_accuracy": lambda draws: np.maximum(right(draws), wrong(draws)),
     }

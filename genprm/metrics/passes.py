@@ -1,11 +1,11 @@
 """What the scores are worth: wrong work that passes, ranking, and calibration. "Positive" means passed as correct."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from genprm.metrics.bootstrap import Array, Figure, Problems, mean_of
+from genprm.metrics.bootstrap import Array, Draws, Figure, Problems, mean_of
 from genprm.metrics.first_error import f1_of
 from genprm.records import Critique, Json, Solution
 
@@ -54,59 +54,64 @@ def scored_solutions(solutions: Sequence[Solution], critiques: Sequence[Critique
     )
 
 
+def _by_score(problems: Problems, items: Scored) -> Callable[[Draws], tuple[Array, Array]]:
+    """The weight of the right items and of the wrong ones at each score, from the lowest."""
+    order = np.argsort(items.score, kind="stable")
+    problem, label = problems.of[order], items.label[order]
+    ties = np.flatnonzero(np.diff(items.score[order], prepend=-1.0))
+
+    def weigh(draws: Draws) -> tuple[Array, Array]:
+        weights = draws.weights[:, problem]
+        return np.add.reduceat(weights * label, ties, axis=1), np.add.reduceat(weights * (1 - label), ties, axis=1)
+
+    return weigh
+
+
 def pass_figures(problems: Problems, items: Scored, prefix: str) -> dict[str, Figure]:
     if not len(items.row):
         return {}
-    order = np.argsort(items.score, kind="stable")
-    problem, label = problems.of[items.row.astype(int)][order], items.label[order]
-    passed, score = items.passed[order], items.score[order]
-    ties = np.flatnonzero(np.diff(score, prepend=-1.0))
-    bins = np.flatnonzero(np.diff(np.minimum(score * _BINS, _BINS - 1).astype(int), prepend=-1))
+    problems = problems.at(items.row)
+    by_score, bins = _by_score(problems, items), np.minimum(items.score * _BINS, _BINS - 1).astype(int)
+    gaps = np.array([problems.sums((items.label - items.score) * (bins == each)) for each in range(_BINS)]).T
+    sizes, observed = problems.sums(np.ones(len(bins))), gaps.sum(0) / len(bins)
 
-    def pass_rate(among: Array) -> Figure:
-        return lambda weights: weights[:, problem] @ (passed * among) / (weights[:, problem] @ among)
-
-    def auroc(weights: Array) -> Array:
-        good, bad = (np.add.reduceat(weights[:, problem] * side, ties, axis=1) for side in (label, 1 - label))
+    def auroc(draws: Draws) -> Array:
+        good, bad = by_score(draws)
         return (good * (bad.cumsum(1) - bad / 2)).sum(1) / (good.sum(1) * bad.sum(1))
 
-    def calibration_error(weights: Array) -> Array:
-        gaps = np.add.reduceat(weights[:, problem] * (label - score), bins, axis=1)
-        return np.abs(gaps).sum(1) / weights[:, problem].sum(1)
+    def calibration_error(draws: Draws) -> Array:
+        drawn = draws.weights @ gaps / (draws.weights @ sizes)[:, None]
+        if draws.high:
+            return np.abs(drawn).sum(1)
+        # Noise only ever adds to this figure, so for the low end all of a draw's noise is taken off.
+        return np.maximum(0, np.abs(observed).sum() - np.abs(drawn - observed).sum(1))
 
     return {
-        f"{prefix}false_positive_rate": pass_rate(1 - label),
-        f"{prefix}true_positive_rate": pass_rate(label),
-        f"{prefix}auroc": auroc,
-        f"{prefix}calibration_error": calibration_error,
+        f"{prefix}false_positive_rate": problems.share(items.passed, 1 - items.label),
+        f"{prefix}true_positive_rate": problems.share(items.passed, items.label),
+        f"{prefix}auroc": problems.widened(problems.widened(auroc, items.label), 1 - items.label),
+        f"{prefix}calibration_error": problems.widened(calibration_error, np.ones(len(bins))),
     }
 
 
 def macro_f1(problems: Problems, items: Scored) -> Figure:
     """The mean of the F1 for right steps and the F1 for wrong ones."""
-
-    def count(marked: Array) -> Array:
-        return np.bincount(items.row.astype(int), marked, len(problems.of)).astype(float)
-
     agree = items.label == items.passed
-    return mean_of(
-        [f1_of(problems, count(agree * side), count(1.0 - agree)) for side in (items.label, 1 - items.label)]
-    )
+    return mean_of([f1_of(problems.at(items.row), agree * side, ~agree) for side in (items.label, 1 - items.label)])
 
 
 def matched_false_positive_rate(problems: Problems, items: Scored, true_positive_rate: Figure) -> Figure:
     """With the threshold lowered, on these very items, until that share of the right ones pass."""
-    order = np.argsort(-items.score, kind="stable")
-    problem, label = problems.of[items.row.astype(int)][order], items.label[order]
-    ties = np.flatnonzero(np.diff(items.score[order], prepend=2.0))
+    problems = problems.at(items.row)
+    by_score = _by_score(problems, items)
 
-    def rate(weights: Array) -> Array:
-        sums = (np.add.reduceat(weights[:, problem] * side, ties, axis=1).cumsum(1) for side in (label, 1 - label))
-        right, wrong = (np.pad(own / own[:, -1:], ((0, 0), (1, 0))) for own in sums)
-        enough = right >= true_positive_rate(weights)[:, None] - 1e-9
-        return np.where(enough.any(1), wrong[np.arange(len(weights)), enough.argmax(1)], np.nan)
+    def rate(draws: Draws) -> Array:
+        passed = (side[:, ::-1].cumsum(1) for side in by_score(draws))
+        right, wrong = (np.pad(side / side[:, -1:], ((0, 0), (1, 0))) for side in passed)
+        enough = right >= true_positive_rate(draws)[:, None] - 1e-9
+        return np.where(enough.any(1), wrong[np.arange(len(wrong)), enough.argmax(1)], np.nan)
 
-    return rate
+    return problems.widened(rate, 1 - items.label)
 
 
 def best_threshold(items: Scored) -> float:

@@ -28,14 +28,12 @@ def prmbench_figures(
     if not any(map(is_prmbench, solutions)):
         return {}
     counts = np.zeros((len(solutions), 2, 2))  # row, label, verdict
-    steps = np.zeros((len(solutions), 2))
     seen = set()
     for row, (solution, critique) in enumerate(zip(solutions, critiques, strict=True)):
         name = solution.prmbench_category, solution.prmbench_idx or solution.id
         if not is_prmbench(solution) or name in seen:  # the authors drop repeated rows
             continue
         seen.add(name)
-        steps[row] = [(solution.step_labels or ()).count(label) for label in (False, True)]
         if critique.status == "ok":
             require_all_steps(critique, "PRMScore")
             for label, step in zip(solution.step_labels or (), critique.steps, strict=True):
@@ -45,13 +43,9 @@ def prmbench_figures(
         mistakes = (counts[:, 0, 1] + counts[:, 1, 0]) * rows
         return [f1_of(problems, counts[:, side, side] * rows, mistakes) for side in (1, 0)]
 
-    wrong, right = problems.total(steps[:, 0]), problems.total(steps[:, 1])
-
-    def blind(weights: Array) -> Array:
-        bad, passed = wrong(weights) / (wrong(weights) + right(weights)), np.linspace(0, 1, 101)[:, None]
-        return np.max((1 - bad) * passed / (1 - bad + passed) + bad * (1 - passed) / (bad + 1 - passed), axis=0)
-
-    figures = {"prmscore": mean_of(scores(np.ones(len(solutions)))), "blind_prmscore": blind}
+    figures = {"prmscore": mean_of(scores(np.ones(len(solutions))))}
+    # A guesser does best to pass steps as often as they are right. Its two F1s are then that share and the rest.
+    figures["blind_prmscore"] = lambda draws: np.full(len(draws.unseen), 0.5)
     categories = np.array([str(solution.prmbench_category or "") for solution in solutions])
     for category in sorted(set(categories) - {""}):
         both = scores(categories == category)

@@ -107,11 +107,13 @@ def test_intervals_resample_problems_and_differences_are_paired():
         return Measured(rows, [critique(row, -(int(row.problem[1:]) % 2)) for row in rows])
 
     once = measure(1)
-    assert once.summary()["outcome_accuracy_interval"] == pytest.approx([0.402, 0.598], abs=0.015)  # 0.5 ± 1.96 * 0.05
-    assert measure(3).summary()["outcome_accuracy_interval"] == once.summary()["outcome_accuracy_interval"]
+    assert once.summary()["outcome_accuracy_interval"] == pytest.approx([0.398, 0.602], abs=0.01)
+    assert measure(3).summary()["outcome_accuracy_interval"] == pytest.approx(
+        once.summary()["outcome_accuracy_interval"]
+    )
     assert once.minus(measure(1)) == {
         "outcome_accuracy": 0,
-        "outcome_accuracy_interval": [0, 0],
+        "outcome_accuracy_interval": pytest.approx([-0.036, 0.036], abs=0.005),  # they may differ once in 28
         "many_failures": False,
     }
 

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from genprm.metrics.best_of_n import Candidate
+from genprm.metrics.best_of_n import Candidate, against_majority
 from genprm.metrics.bootstrap import Problems
-from genprm.metrics.budget import against_majority
 from tests.helpers import lines_of, solution, sums, sums_policy, write_jsonl
 
 
