@@ -154,7 +154,7 @@ class StepCritique:
 
     verdict: bool | None = None
     score: float | None = None
-    score_source: Literal["logprobs", "text", "calculator", "votes", "head"] | None = None
+    score_source: Literal["logprobs", "text", "calculator", "votes", "head", "person"] | None = None
     rationale: str = ""
     checks: tuple[Check, ...] = ()
 

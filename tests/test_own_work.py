@@ -64,7 +64,7 @@ def test_a_folder_goes_on_with_its_own_settings(cli, small_run):
     assert ["data.label_count", "null", "12"] in [line.split() for line in listed.err.splitlines()]
     for file in Path("run/recipes").iterdir():
         file.unlink()
-    assert "did not store a run's settings" in cli("teacher", "run", code=2).err
+    assert "holds no stored settings" in cli("teacher", "run", code=2).err
 
 
 def test_a_verdict_corrected_in_a_browser_is_trained_on(cli, small_run, trains_here, tmp_path):
@@ -92,6 +92,8 @@ def test_a_verdict_corrected_in_a_browser_is_trained_on(cli, small_run, trains_h
     (taught,) = [json.loads(chat)["messages"] for chat in chats if "The unit is missing." in chat]
     assert f"What is {name[1:]} plus" in taught[0]["content"] and "<context" in taught[0]["content"]
     assert [turn["content"] for turn in taught[1::2]] == ["correct", "wrong", "The unit is missing."]
+    stepwise = lines_of(Path(cli("export", "run", "--what", "stepwise").out.strip()).read_text())
+    assert len(stepwise) == 20 and all(HOSTILE in row["prompt"] and "plus 7?" in row["prompt"] for row in stepwise)
 
 
 def test_the_agents_recipe_never_speaks_of_maths(cli, endpoint, tiny, tmp_path):

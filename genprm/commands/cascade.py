@@ -14,7 +14,7 @@ from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.judges.cascade import Band
 from genprm.judges.resolve import check_judge, open_part
-from genprm.metrics.bootstrap import Problems
+from genprm.metrics.bootstrap import Problems, value_of
 from genprm.metrics.first_error import first_error_figures, outcome_figures
 from genprm.records import Critique, Solution
 from genprm.runtime import progress
@@ -28,9 +28,7 @@ def quality(solutions: Sequence[Solution], critiques: Sequence[Critique]) -> tup
     problems = Problems(solutions)
     figures = first_error_figures(problems, solutions, critiques) | outcome_figures(problems, solutions, critiques)
     for name in ("f1", "outcome_accuracy"):
-        with np.errstate(invalid="ignore"):
-            value = float(figures[name](np.ones((1, problems.count)))[0]) if name in figures else np.nan
-        if np.isfinite(value):
+        if name in figures and (value := value_of(figures[name], problems.count)) is not None:
             return name, value
     raise GenprmError("The band is fitted on solutions with outcomes, or with step labels and some of them clean.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from genprm.errors import GenprmError, suggest
 from genprm.formats import make_format
+from genprm.formats.templates import render
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.models import loading
 from genprm.pipeline.run import Run, verify
@@ -48,8 +49,8 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
         if what == "chat":
             yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
         else:  # TRL has no unknown label, so a row ends with its last judged step
-            labels = critique.verdicts
-            yield {"prompt": solution.problem, "completions": solution.steps[: len(labels)], "labels": labels}
+            labels, prompt = critique.verdicts, render("{{ problem }}", solution)  # with its context
+            yield {"prompt": prompt, "completions": solution.steps[: len(labels)], "labels": labels}
 
 
 def _copy_processor(base: str, target: Path) -> None:

@@ -9,8 +9,8 @@ from genprm.backends.transcript import readable
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.tables import short_name
 from genprm.pipeline.run import Run
-from genprm.records import Critique, Json, Solution
-from genprm.report.calls import calls_row, critique_key
+from genprm.records import Json
+from genprm.report.calls import calls_row, key_of_row
 from genprm.runtime import progress
 from genprm.store.folders import read_rows, solutions_in
 
@@ -40,8 +40,8 @@ def _records(run: Run) -> Iterator[tuple[str, Path]]:
     with suppress(GenprmError):  # raised at the first stage that has not run
         if (run.teacher.path / "calls.jsonl").is_file():
             yield "The teacher", run.teacher.path / "calls.jsonl"
-        for name, own in run.data.manifest["sets"].items():
-            for path in sorted(run.eval.path.glob(f"*/calls-{own['file']}")):
+        for name, facts in run.data.manifest["sets"].items():
+            for path in sorted(run.eval.path.glob(f"*/calls-{facts['file']}")):
                 yield f"In eval ({short_name(name)}), {path.parent.name}", path
     for path in sorted(run.out.glob("compare/calls-*.jsonl")):
         yield f"In the last comparison, teacher {path.stem.removeprefix('calls-')}", path
@@ -63,10 +63,7 @@ def _from_cache(run: Run, name: str) -> list[Json]:
 
 
 def _drops(run: Run, name: str) -> dict[str, str]:
-    drops = {}
     with suppress(GenprmError):
-        for row in read_rows(run.filter.path / "rejected.jsonl"):
-            if row["solution"]["id"] == name:
-                key = critique_key(Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"]))
-                drops[key] = row["reason"]
-    return drops
+        rows = read_rows(run.filter.path / "rejected.jsonl")
+        return {key_of_row(row): row["reason"] for row in rows if row["solution"]["id"] == name}
+    return {}

@@ -11,26 +11,24 @@ from genprm.records import Critique, Json, Solution
 from genprm.runtime import progress
 
 _OUTCOMES = {True: "right", False: "wrong", None: "ungraded"}
-_ADVICE = {
-    Drop.MALFORMED: "Most critiques could not be used ({statuses}). Use a stronger teacher.model; for 'truncated', "
-    "raise teacher.max_tokens.",
-    Drop.CONTRADICTED_BY_CODE: "Most critiques are contradicted by their own code. Use a stronger teacher.model.",
-    Drop.CITES_REFERENCE: "Most critiques cite a reference answer. Use a teacher that was not shown one.",
-    Drop.OUTCOME_UNKNOWN: "Most solutions have no outcome. Give an answer or a correct column, raise "
-    "policy.max_tokens, or set filter.agreement=none.",
-    Drop.DISAGREES_WITH_OUTCOME: "The teacher mostly disagrees with the outcomes. Use a stronger teacher.model, or "
-    "give it more tries with teacher.samples.",
-    Drop.DISAGREES_WITH_STEPS: "The teacher mostly disagrees with the step labels. Use a stronger teacher.model, or "
-    "give it more tries with teacher.samples.",
-    Drop.STEPS_UNKNOWN: "Most solutions have no step labels. Set labels.rule, or use data that has them.",
-    Drop.TOO_EASY: "The teacher is always right on most rows. Use harder ones, or set responses.drop_easy=false.",
-    Drop.OVER_LIMIT: "Raise filter.max_kept.",
-    Drop.TOO_LONG: "Most critiques are too long. Raise filter.max_words.",
-    Drop.OUTVOTED: "The teacher's critiques mostly disagree with one another. Use a stronger teacher.model, or lower "
-    "teacher.temperature.",
-    Drop.DUPLICATE: "Most critiques repeat another. Use more problems, or raise policy.temperature.",
-    Drop.SURPLUS_CLASS: "Balancing dropped most, since one verdict is rare. Use a stronger teacher.model, or raise "
-    "filter.balance.",
+_STRONGER = "Use a stronger teacher.model"
+_DROPS = {  # what each reason says of a critique, and what to change if it takes most of them
+    Drop.MALFORMED: ("could not be read", f"{_STRONGER}; for 'truncated', raise teacher.max_tokens."),
+    Drop.CONTRADICTED_BY_CODE: ("are contradicted by their code's output", f"{_STRONGER}."),
+    Drop.CITES_REFERENCE: ("cite a reference answer", "Use a teacher that was not shown one."),
+    Drop.OUTCOME_UNKNOWN: (
+        "are of solutions with no outcome",
+        "Give an answer or a correct column, raise policy.max_tokens, or set filter.agreement=none.",
+    ),
+    Drop.DISAGREES_WITH_OUTCOME: ("pass a wrong answer or flag a right one", f"{_STRONGER}, or more teacher.samples."),
+    Drop.STEPS_UNKNOWN: ("are of solutions with no step labels", "Set labels.rule, or use data that has them."),
+    Drop.DISAGREES_WITH_STEPS: ("differ from the step labels", f"{_STRONGER}, or more teacher.samples."),
+    Drop.TOO_EASY: ("are of rows that are always judged right", "Use harder ones, or set responses.drop_easy=false."),
+    Drop.TOO_LONG: ("have too many words", "Raise filter.max_words."),
+    Drop.OUTVOTED: ("differ from their solution's other critiques", f"{_STRONGER}, or lower teacher.temperature."),
+    Drop.DUPLICATE: ("are of a solution that has enough", "Use more problems, or raise policy.temperature."),
+    Drop.SURPLUS_CLASS: ("have the commoner verdict", f"{_STRONGER}, or raise filter.balance."),
+    Drop.OVER_LIMIT: ("were not drawn", "Raise filter.max_kept."),
 }
 
 
@@ -81,7 +79,7 @@ class Funnel:
                 audit[f"{'rejected' if drop else 'kept'}_{'right' if kind.audit else 'wrong'}"] += 1
                 audited[drop, kind.audit] += 1
         return {
-            "rows": {str(name): dict(sorted(own.items())) for name, own in cells.items() if own or name == "kept"},
+            "rows": {str(name): dict(sorted(row.items())) for name, row in cells.items() if row or name == "kept"},
             "statuses": dict(statuses),
             "critiques_kept": cells["kept"].total(),
             "labels_kept": labels,
@@ -114,7 +112,7 @@ def kept_precision(funnel: Json) -> Json:
 def precision_table(precision: list[Json], whose: str = "Labels") -> Json:
     rows = [
         [
-            f"without {row['after']}" if row["after"] else "all that were read",
+            f"without {row['after'].replace('_', ' ')}" if row["after"] else "all that were read",
             str(row["critiques"]),
             str(row["right"]),
             f"{row['right'] / row['critiques']:.0%}" if row["critiques"] else "–",
@@ -130,17 +128,22 @@ def show_precision(precision: list[Json], whose: str = "Labels") -> None:
         progress.table(**precision_table(precision, whose))
 
 
-def show_funnel(funnel: Json) -> None:
-    columns = list(funnel["rows"]["critiques"])
+def funnel_table(funnel: Json) -> Json:
+    """Graded solutions come first. Unread critiques get no columns, since they are just the row `malformed`."""
+    read = [cell for cell in funnel["rows"]["critiques"] if not cell.endswith("failed")]
+    columns = sorted(read, key=lambda cell: cell.startswith("ungraded"))
     rows = [
-        [
-            name if name in ("critiques", "kept") else f"- {name}",
-            sum(cells.values()),
-            *(cells.get(c, 0) for c in columns),
-        ]
+        [name, sum(cells.values()), *(cells.get(column, "") for column in columns)]
         for name, cells in funnel["rows"].items()
     ]
-    progress.table("Funnel, by final answer and verdict", ["", "all", *(c.replace(" ", "\n") for c in columns)], rows)
+    return {"columns": columns, "rows": rows, "meanings": {drop: meaning for drop, (meaning, _) in _DROPS.items()}}
+
+
+def show_funnel(funnel: Json) -> None:
+    table = funnel_table(funnel)
+    header = ["", "all", *(column.replace(" ", "\n") for column in table["columns"])]
+    rows = [[f"- {name}" if name in _DROPS else name, *counts] for name, *counts in table["rows"]]
+    progress.table("Funnel, by final answer and verdict", header, rows)
     if failures := _failures(funnel):
         progress.note(f"Malformed: {failures}.")
     if sentence := audit_sentence(funnel):
@@ -171,6 +174,8 @@ def shortfall(funnel: Json, minimum: int, allow_one_verdict: bool = False) -> st
     drops = {Drop(name): sum(cells.values()) for name, cells in funnel["rows"].items() if name in set(Drop)}
     advice = "Give the teacher more solutions, right and wrong: raise data.label_count or data.label_fraction."
     if 2 * sum(drops.values()) > total:
-        advice = _ADVICE[max(drops, key=drops.__getitem__)].format(statuses=_failures(funnel))
+        most = max(drops, key=drops.__getitem__)
+        meaning, remedy = _DROPS[most]
+        advice = f"Most {meaning}{f' ({_failures(funnel)})' if most == Drop.MALFORMED else ''}. {remedy}"
     reason = f"fewer than filter.min_kept ({minimum})" if kept < minimum else f"and all are '{verdicts.pop()}'"
     return f"Too little to train on: the filters kept {kept} of {total} critiques, {reason}. {advice}"

@@ -1,53 +1,98 @@
 """A person's verdicts, which take the place of the teacher's. The report saves them as a file."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from genprm.config.settings import Filter
 from genprm.errors import GenprmError
-from genprm.records import CORRECTED, Critique, Solution, StepCritique, conclude, labels_to
+from genprm.filtering.filters import Drops, code_agreement, no_reference
+from genprm.records import CORRECTED, Critique, Json, Solution, StepCritique, conclude, labels_to
 from genprm.sources.cells import as_index, as_text, is_blank
 from genprm.sources.files import BadRow
 from genprm.sources.reader import source_rows
+from genprm.store.folders import solutions_in
 
 
 @dataclass(frozen=True)
 class _Correction:
     place: str
-    key: str  # of the solution that the person saw, if the file says
+    id: str
+    key: str  # of the solution's content, if the file gives it
     first_error: int
     reason: str
 
 
 class Corrections:
-    """By id. Of two for one solution, the one in the later file, or further down, holds."""
+    """By the solution's content, since an id may be a row's place. Of two, the later file or line holds."""
 
-    def __init__(self, files: list[Path]) -> None:
-        self._by_id = dict(row for path in files for row in _read(path))
-        self._used: set[str] = set()
+    def __init__(self, files: Sequence[Path], settings: Filter) -> None:
+        self._settings = settings
+        self._by_key: dict[str, _Correction] = {}
+        self._numbers: dict[str, list[int]] = defaultdict(list)  # of the critiques that each has replaced
+        self._unused: list[str] = []
+        for path in files:
+            corrections = list(_read(path))
+            named = _keys_by_id(path, {correction.id for correction in corrections if not correction.key})
+            for correction in corrections:
+                keys = {correction.key} if correction.key else named[correction.id]
+                if len(keys) == 1:
+                    self._by_key[min(keys)] = correction
+                elif keys:
+                    why = "has an id that named several solutions in this run. Make it in the report"
+                    self._unused.append(f"{correction.place}: this correction {why}.")
+                else:
+                    self._unused.append(_unmatched(correction))
 
-    def applied(self, solution: Solution, critique: Critique) -> Critique:
-        correction = self._by_id.get(solution.id)
-        if correction is None or correction.key not in ("", solution.key):
+    def applied(self, number: int, solution: Solution, critique: Critique) -> Critique:
+        correction = self._by_key.get(solution.key) if self._by_key else None
+        if correction is None:
             return critique
         if not -1 <= correction.first_error < len(solution.steps):
             raise GenprmError(f"{correction.place}: '{solution.id}' has {len(solution.steps)} steps, counted from 0.")
-        self._used.add(solution.id)
+        self._numbers[solution.key].append(number)
+        # No filter will see this critique. So the teacher's words stay only if they would pass, and fit the verdict.
+        usable = not any(test(solution, critique, self._settings) for test in (code_agreement, no_reference))
         steps = []
         for label, taught in zip(labels_to(correction.first_error, len(solution.steps)), critique.steps, strict=True):
             if label is None:
                 break
-            # The teacher's reason for the opposite verdict must not be learnt.
-            step = taught if taught.verdict is label else StepCritique(label, float(label), "text")
-            steps.append(replace(step, rationale=correction.reason) if correction.reason and not label else step)
+            step = taught if usable and taught.verdict is label else StepCritique(label, float(label), "person")
+            if correction.reason and not label:
+                step = replace(step, score=0.0, score_source="person", rationale=correction.reason)
+            steps.append(step)
         return replace(conclude(solution, steps), detail=CORRECTED)
 
-    def summary(self) -> dict[str, object]:
-        unmatched = [own.place for name, own in self._by_id.items() if name not in self._used]
-        return {"used": len(self._used), "unmatched": unmatched}
+    def summary(self, drops: Drops) -> Json:
+        """How many reach the student, and a sentence on each that does not."""
+        lost = []
+        for key, correction in self._by_key.items():
+            fates = [drops[number] for number in self._numbers[key]]
+            if not fates:
+                lost.append(_unmatched(correction))
+            elif all(fates):
+                lost.append(f"{correction.place}: this correction is dropped ({fates[0]}).")
+        return {"used": len(self._by_key) - len(lost), "unused": self._unused + lost}
 
 
-def _read(path: Path) -> Iterator[tuple[str, _Correction]]:
+def _unmatched(correction: _Correction) -> str:
+    return f"{correction.place}: this correction matches no training solution, and is not used."
+
+
+def _keys_by_id(path: Path, ids: set[str]) -> dict[str, set[str]]:
+    """The solutions that a file's author can have meant: those that the run had when the file was written."""
+    manifests = list(path.parent.glob("data/*/manifest.json")) if ids else []
+    earlier = [manifest for manifest in manifests if manifest.stat().st_mtime_ns <= path.stat().st_mtime_ns]
+    keys: dict[str, set[str]] = defaultdict(set)
+    for manifest in earlier or manifests:
+        for solution in solutions_in(manifest.with_name("train.jsonl")):
+            if solution.id in ids:
+                keys[solution.id].add(solution.key)
+    return keys
+
+
+def _read(path: Path) -> Iterator[_Correction]:
     for place, row in source_rows(str(path), ("id",)):
         try:
             if isinstance(row, BadRow):
@@ -56,6 +101,6 @@ def _read(path: Path) -> Iterator[tuple[str, _Correction]]:
             if is_blank(row.get("id")) or first_error is None:
                 raise BadRow("a correction needs an id and a first_error, which counts from 0 and is -1 for none")
             key, reason = (as_text(row.get(name) or "", name) for name in ("key", "reason"))
-            yield as_text(row["id"], "id"), _Correction(place, key, first_error, reason)
+            yield _Correction(place, as_text(row["id"], "id"), key, first_error, reason)
         except BadRow as fault:
             raise GenprmError(f"{place}: {fault}.") from None

@@ -60,7 +60,7 @@ _EXPECTED = re.compile(
     re.IGNORECASE,
 )
 _WORKED_OUT = re.compile(rf"[-+*/x×÷][^=\n]{{1,24}}= ?[\\$]*({_NUMBER})")
-_OWN_SOLUTION = re.compile(r"\bmy (?:own |earlier |previous )?solution\b", re.IGNORECASE)
+_MY_SOLUTION = re.compile(r"\bmy (?:own |earlier |previous )?solution\b", re.IGNORECASE)
 
 
 LABEL_FREE = ("none", "majority")  # values of `agreement`
@@ -92,7 +92,7 @@ def no_reference(solution: Solution, critique: Critique, settings: Filter) -> Dr
     for phrase in _REFERENCE.finditer(words):
         if phrase[0].lower() not in seen and not _is_worked_out(words, phrase.start()):
             return Drop.CITES_REFERENCE
-    if any(_OWN_SOLUTION.search(step.rationale) for step in critique.steps):
+    if any(_MY_SOLUTION.search(step.rationale) for step in critique.steps):
         return Drop.CITES_REFERENCE
     return None
 
@@ -128,7 +128,7 @@ def consensus(solution: Solution, critique: Critique) -> Drop | None:
 
 
 def agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
-    if settings.agreement in LABEL_FREE or critique.detail == CORRECTED:
+    if settings.agreement in LABEL_FREE:
         return None
     tests = {"outcome": outcome_agreement, "steps": step_agreement, "consensus": consensus}
     return tests[settings.agreement](solution, critique)
@@ -156,11 +156,13 @@ def reasons(
         key = text = key_of(solution)
         if settings.per_solution > 1:
             text = digest(key, _words_of(critique), critique.first_error)
-        drop = _first_drop(filters, solution, critique, settings) or vote or _duplicate(copies, key, text, settings)
+        corrected = critique.detail == CORRECTED  # a person's word stands, and is the last that a limit cuts
+        drop = None if corrected else _first_drop(filters, solution, critique, settings) or vote
+        drop = drop or _duplicate(copies, key, text, settings)
         drops.append(drop)
         if not drop and (settings.balance or settings.max_kept):
             # A seeded order, so that a smaller cap keeps part of what a larger one does.
-            kept.add(number, digest(seed, text)[:16], bool(critique.found_error))
+            kept.add(number, "" if corrected else digest(seed, text)[:16], bool(critique.found_error))
     _surplus_class(drops, kept, settings)
     _over_limit(drops, kept, settings)
     return drops
@@ -175,16 +177,11 @@ def _with_votes(pairs: Pairs, settings: Filter) -> Iterator[tuple[Solution, Crit
         group = list(together)
         found = [critique.first_error for _, critique in group]
         for solution, critique in group:
-            stands = 2 * found.count(critique.first_error) > len(group) or critique.detail == CORRECTED
-            yield solution, critique, None if stands else Drop.OUTVOTED
+            yield solution, critique, None if 2 * found.count(critique.first_error) > len(group) else Drop.OUTVOTED
 
 
 def _first_drop(filters: Sequence[Test], solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
-    for test in filters:
-        drop = test(solution, critique, settings)
-        if drop:
-            return drop
-    return None
+    return next(filter(None, (test(solution, critique, settings) for test in filters)), None)
 
 
 def _duplicate(copies: Tally, key: str, text: str, settings: Filter) -> Drop | None:

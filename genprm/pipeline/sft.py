@@ -110,6 +110,9 @@ def _write_rows(run: Run) -> RowMaker:
     if maker.too_long:
         _require_enough(run, maker)
         progress.warn(f"{maker.too_long} rows are over sft.max_length ({settings.max_length}) and are left out.")
+    corrected = {row.id for row, critique in kept() if critique.detail == CORRECTED} if run.corrections else set()
+    if lost := sorted(corrected - maker.labelled):
+        progress.warn(f"These corrected solutions are in no training row: {', '.join(lost)}.")
     with replacing(folder / "preview.txt") as file:
         file.writelines(maker.preview(row) + "\n" for row in islice(read_rows(folder / "rows.jsonl"), 1))
     counts = f"{maker.rows} rows, {maker.tokens} tokens, {maker.trained_tokens} of them trained"

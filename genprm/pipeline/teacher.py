@@ -13,7 +13,7 @@ from genprm.judges.base import Recorded
 from genprm.models import loading
 from genprm.pipeline.run import Run, verify
 from genprm.records import Critique, Solution
-from genprm.report.calls import calls_row
+from genprm.report.calls import calls_row, critique_key
 from genprm.runtime import progress
 from genprm.store.folders import pair_row, pairs_in, replacing, solutions_in, writing_rows
 
@@ -21,7 +21,7 @@ _TRIAL = 12  # solutions that a language model critiques before the rest are sen
 
 
 def make_teacher(run: Run) -> None:
-    corrections = Corrections(run.corrections)  # a bad one is found before the teacher is paid
+    corrections = Corrections(run.corrections, run.recipe.filter)  # a bad one is found before the teacher is paid
     if not run.teacher.done:
         with closing(_critiques(run)) as pairs:
             _filter(run, pairs, corrections)
@@ -38,8 +38,8 @@ def show_teacher(run: Run) -> None:
     corrections = run.filter.manifest.get("corrections", {})
     if corrections.get("used"):
         progress.note(f"Corrections used in place of the teacher's verdicts: {corrections['used']}.")
-    for place in corrections.get("unmatched", []):
-        progress.warn(f"{place}: this correction matches no training solution, and is not used.")
+    for sentence in corrections.get("unused", []):
+        progress.warn(sentence)
     progress.note(f"Rejects, with their reasons: {run.filter.path / 'rejected.jsonl'}")
     if run.teacher.manifest["usage"]["requests"]:
         progress.note("`genprm show --row ID`, with the same recipe and settings, prints a row's prompts and replies.")
@@ -100,9 +100,10 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: C
 
     def corrected() -> Iterator[tuple[Solution, Critique]]:
         for number, (solution, taught) in enumerate(pairs):
-            critique = corrections.applied(solution, taught) if run.task.has_steps else taught
+            critique = corrections.applied(number, solution, taught) if run.task.has_steps else taught
             if critique is not taught:
-                rewritten[number] = json.dumps(pair_row(solution, critique)) + "\n"
+                row = pair_row(solution, critique) | {"corrects": critique_key(solution, taught)}
+                rewritten[number] = json.dumps(row) + "\n"
             yield solution, critique
 
     # This drains `pairs`, which finishes the teacher's folder. Only then does the filter's have a name.
@@ -121,4 +122,4 @@ def _filter(run: Run, pairs: Iterable[tuple[Solution, Critique]], corrections: C
             else:
                 kept.write(line)
     output = {"kept": loading.file_hash(folder.path / "kept.jsonl")}
-    folder.finish(output=output, funnel=funnel.summary(drops), corrections=corrections.summary())
+    folder.finish(output=output, funnel=funnel.summary(drops), corrections=corrections.summary(drops))

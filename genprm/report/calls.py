@@ -14,6 +14,11 @@ def critique_key(solution: Solution, critique: Critique) -> str:
     return digest(solution.id, critique.to_dict())
 
 
+def key_of_row(row: Json) -> str:
+    """Of a stored critique, or of the teacher's which it corrects."""
+    return row.get("corrects") or critique_key(Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"]))
+
+
 def calls_row(solution: Solution, critique: Critique, calls: Sequence[Call]) -> Json:
     return {
         "id": solution.id,

@@ -8,6 +8,7 @@ from genprm.records import Json
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 460, 250, 44, 14, 12, 40
 _BAR, _LABEL = 8, 36  # from one to the next
 Lines = Mapping[str, Sequence[Sequence[float]]]  # a point is x and y, and perhaps the ends of a bar
+Named = tuple[str, float] | None
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -30,18 +31,22 @@ def _spaced(ticks: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
 def _shifts(places: Mapping[str, Sequence[float]]) -> dict[tuple[str, float], float]:
     """Bars at one place stand side by side, and inside the plot."""
     shifts: dict[tuple[str, float], float] = {}
-    for x in {x for own in places.values() for x in own}:
-        names = [name for name, own in places.items() if x in own]
+    for x in {x for xs in places.values() for x in xs}:
+        names = [name for name, xs in places.items() if x in xs]
         width = _BAR * (len(names) - 1)
         start = min(max(x - width / 2, LEFT), WIDTH - RIGHT - width)
         shifts |= {(name, x): start + _BAR * number - x for number, name in enumerate(names)}
     return shifts
 
 
+def _row(name: str, x: float, y: float, *ends: float) -> list[str]:
+    return [name, f"{x:g}", f"{y:.3g}" + (" [{:.0f}, {:.0f}]".format(*ends) if ends else "")]
+
+
 def line_chart(
-    title: str, x_label: str, lines: Lines, doubling: bool = False, level: tuple[str, float] | None = None
+    title: str, x_label: str, lines: Lines, doubling: bool = False, level: Named = None, mark: Named = None
 ) -> Json:
-    """`doubling` spaces the x axis by powers of two. `level` is a named height to draw across."""
+    """`doubling` spaces the x axis by powers of two. `level` is a height to draw across, and `mark` a place on x."""
     xs = [point[0] for line in lines.values() for point in line]
     ys = [y for line in lines.values() for point in line for y in point[1:]] + ([level[1]] if level else [])
     doubling = doubling and len(set(xs)) > 1
@@ -72,4 +77,6 @@ def line_chart(
         "lines": [(name, [(x, y) for x, y, *_ in line]) for name, line in placed.items()],
         "bars": [[(x, *ends) for x, _, *ends in line if ends] for line in placed.values()],
         "level": level and (level[0], y_of(level[1])),
+        "mark": mark and (mark[0], x_of(mark[1])),
+        "table": {"header": ["", x_label, "value"], "rows": [_row(name, *at) for name in lines for at in lines[name]]},
     }

@@ -7,17 +7,16 @@ from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
 
-# A price is no formula: a closing dollar follows no space and precedes no digit.
+# A price is no formula: a closing dollar follows no space and precedes no digit. A long one stays as LaTeX.
 _FORMULA = re.compile(
-    r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(\\begin\{align\*?\}.+?\\end\{align\*?\})"
-    r"|(?<!\\)\$(?![\s$])(?![\d.,]+ [A-Za-z]{2,} )((?:\\\$|[^$\n])+?)(?<![\s\\])\$(?!\d)",
+    r"\$\$(.{1,2000}?)\$\$|\\\[(.{1,2000}?)\\\]|\\\((.{1,2000}?)\\\)|(\\begin\{align\*?\}.{1,2000}?\\end\{align\*?\})"
+    r"|(?<!\\)\$(?![\s$])(?![\d.,]+ [A-Za-z]{2,} )((?:\\\$|[^$\n]){1,2000}?)(?<![\s\\])\$(?!\d)",
     re.DOTALL,
 )
 _TAGS = {"mi", "mn", "mo", "mtext", "mspace", "mrow", "mfrac", "msqrt", "mroot", "msub", "msup", "msubsup"}
 _TAGS |= {"munder", "mover", "munderover", "mtable", "mtr", "mtd", "mstyle", "mpadded", "menclose"}
 _ATTRIBUTES = {"stretchy", "fence", "form", "accent", "linethickness", "mathvariant", "columnalign", "notation"}
 _MAX_FORMULAS = 40_000  # at about a millisecond each; any more stay as LaTeX
-_MAX_LENGTH = 2000
 
 
 def _tree(element: Element) -> list[Any]:
@@ -28,16 +27,18 @@ def _tree(element: Element) -> list[Any]:
 
 
 class Formulas:
-    """Each formula is converted and stored once."""
+    """Each formula is converted and stored once. Text past `most_characters`, in all, stays as it is."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_characters: int = 10**9) -> None:
+        self._left = most_characters
         self.trees: dict[str, list[Any] | None] = {}
 
     def pieces(self, text: str) -> str | list[str]:
         """The text itself or, if it holds formulas, prose and formulas in alternation."""
         parts, place = [], 0
-        for match in _FORMULA.finditer(text) if len(text) < 100_000 else ():
-            if match[0] not in self.trees and len(self.trees) < _MAX_FORMULAS and len(match[0]) < _MAX_LENGTH:
+        self._left -= len(text)
+        for match in _FORMULA.finditer(text) if len(text) < 100_000 and self._left >= 0 else ():
+            if match[0] not in self.trees and len(self.trees) < _MAX_FORMULAS:
                 try:
                     self.trees[match[0]] = _tree(convert_to_element(match[match.lastindex or 0]))
                 except Exception:  # models write broken LaTeX, and the converter's errors share no base

@@ -8,62 +8,18 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from genprm.backends.transcript import readable
 from genprm.evaluation.ablation import headline_metric
 from genprm.evaluation.findings import ablation_tables
-from genprm.evaluation.funnel import audit_sentence, precision_table
+from genprm.evaluation.funnel import audit_sentence, funnel_table, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
-from genprm.formats.base import shown
-from genprm.metrics.passes import is_sound
-from genprm.records import CORRECTED, Critique, Json, Solution
+from genprm.records import Json
+from genprm.report.cards import Entry, card
 from genprm.report.charts import line_chart
 from genprm.report.maths import Formulas
-from genprm.report.terminal import conclusion
 
 MAX_SHOWN = 10_000  # critiques of each group
 TRAINING = "The teacher on the training set"  # the group that a person can correct
 _HERE = Path(__file__).parent
-Entry = tuple[Solution, Critique, str | None, list[Json]]  # with why a filter dropped it, and the calls behind it
-
-
-def _card(entry: Entry, formulas: Formulas) -> Json:
-    solution, critique, drop, calls = entry
-    sound, flagged = is_sound(solution), critique.found_error
-    kinds = {
-        "passed": flagged is False,
-        "flagged": flagged is True,
-        "failed": flagged is None,
-        "false_pass": flagged is False and sound is False,
-        "false_alarm": flagged is True and sound is True,
-        "wrong_step": flagged and solution.first_error not in (None, -1, critique.first_error),
-        "rejected": drop,
-    }
-    outcome = {True: "final answer right", False: "final answer wrong", None: ""}[solution.correct]
-    facts = [outcome, solution.answer and f"reference {solution.answer}", drop and f"rejected: {drop}"]
-    facts.append(CORRECTED if critique.detail == CORRECTED else None)
-    labels = solution.step_labels or [None] * len(solution.steps)
-    return {
-        "id": solution.id,
-        "key": solution.key,
-        "context": list(solution.context.items()),
-        "kinds": [kind for kind, holds in kinds.items() if holds],
-        "conclusion": conclusion(solution, critique),
-        "facts": list(filter(None, facts)),
-        "problem": formulas.pieces(solution.problem),
-        "reasoning": formulas.pieces(critique.reasoning),
-        "calls": readable(calls),
-        "steps": [
-            {
-                "text": formulas.pieces(shown(text)),
-                "label": label,
-                "verdict": step.verdict,
-                "score": step.score and round(step.score, 3),
-                "why": formulas.pieces(step.rationale),
-                "code": [[check.source, check.output] for check in step.checks if check.kind == "python"],
-            }
-            for text, label, step in zip(solution.steps, labels, critique.steps, strict=True)
-        ],
-    }
 
 
 def _ablation_charts(curve: Json) -> Iterator[Json]:
@@ -85,28 +41,31 @@ def _ablation_charts(curve: Json) -> Iterator[Json]:
 def _scaling_chart(name: str, judges: Json) -> Json:
     key, lines = headline_metric(judges["judge"], None), {}
     for kind in ("votes", "rechecks"):
-        if scaled := [own for role, own in judges.items() if role.startswith(f"{kind}=")]:
-            lines[kind] = sorted((own["tokens_per_solution"], 100 * own[key]) for own in (judges["judge"], *scaled))
+        if scaled := [figures for role, figures in judges.items() if role.startswith(f"{kind}=")]:
+            lines[kind] = sorted(
+                (figures["tokens_per_solution"], 100 * figures[key]) for figures in (judges["judge"], *scaled)
+            )
     return line_chart(f"{key} on {name}, by test-time effort (%)", "tokens a solution", lines)
 
 
-def _charts(metrics: Json | None, loss: Sequence[Sequence[float]]) -> list[Json]:
+def _charts(metrics: Json, loss: Sequence[Sequence[float]]) -> list[Json]:
     charts = []
-    for name, result in (metrics or {}).get("sets", {}).items():
-        name, own = short_name(name), result["judges"]["judge"]
+    for name, result in metrics.get("sets", {}).items():
+        name, figures = short_name(name), result["judges"]["judge"]
         scaled = any(role.startswith(("votes=", "rechecks=")) for role in result["judges"])
-        if scaled and own["with_first_error"] + own["with_outcome"]:
+        if scaled and figures["with_first_error"] + figures["with_outcome"]:
             charts.append(_scaling_chart(name, result["judges"]))
-        if curve := own["best_of_n_curve"]:
+        if curve := figures["best_of_n_curve"]:
             keys = {"judge": "best_of_n", "weighted vote": "weighted_vote", "majority vote": "majority_vote"}
             keys |= {"random choice": "random_choice", "oracle": "oracle"}
             lines = {label: [(point["n"], 100 * point[key]) for point in curve] for label, key in keys.items()}
             charts.append(line_chart(f"Picks that are right on {name} (%)", "solutions to choose from", lines, True))
-        if curve := own["threshold_curve"]:
-            level = own["threshold_level"]
+        if curve := figures["threshold_curve"]:
+            level = figures["threshold_level"]
             keys = {f"right {level}": "true_positive_rate", f"wrong {level}": "false_positive_rate"}
             lines = {label: [(point["threshold"], 100 * point[key]) for point in curve] for label, key in keys.items()}
-            charts.append(line_chart(f"Passed on {name} (%)", "threshold", lines))
+            in_use = f"in use: {metrics['threshold']:.3g}", metrics["threshold"]
+            charts.append(line_chart(f"Passed on {name} (%)", "threshold", lines, mark=in_use))
     if loss:
         size = -(-len(loss) // 200)  # at most 200 points, each a mean
         groups = [loss[start : start + size] for start in range(0, len(loss), size)]
@@ -128,12 +87,12 @@ def render_page(
     formulas, browsed = Formulas(), []
     contexts: dict[str, int] = {}
     for name, entries in groups.items():
-        cards = [_card(entry, formulas) for entry in islice(entries, MAX_SHOWN + 1)]
-        for card in cards:  # a policy that all rows share stands in the page once
-            card["context"] = [[own, contexts.setdefault(text, len(contexts))] for own, text in card["context"]]
+        cards = [card(entry, formulas) for entry in islice(entries, MAX_SHOWN + 1)]
+        for each in cards:  # a policy that all rows share stands in the page once
+            each["context"] = [[label, contexts.setdefault(text, len(contexts))] for label, text in each["context"]]
         cut = len(cards) > MAX_SHOWN
         browsed.append({"name": name, "cards": cards[:MAX_SHOWN], "cut": cut, "correctable": name == TRAINING})
-    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("saving.js", "page.js"))
+    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("cards.js", "saving.js", "page.js"))
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return jinja.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
@@ -143,13 +102,13 @@ def render_page(
         headline=headline(metrics) if metrics else [],
         tables=[
             *ablation_tables(ablation),
-            *(set_table(name, own, details=True) for name, own in (metrics or {}).get("sets", {}).items()),
+            *(set_table(name, figures, details=True) for name, figures in (metrics or {}).get("sets", {}).items()),
         ],
-        funnel=funnel,
+        funnel=funnel_table(funnel),
         audit=audit_sentence(funnel),
         precision=precision_table(funnel.get("precision", [])),
-        charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics, loss)],
-        data={"groups": browsed, "formulas": formulas.trees, "contexts": list(contexts)},
+        charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics or {}, loss)],
+        data={"groups": browsed, "trees": formulas.trees, "contexts": list(contexts)},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,6 +1,13 @@
 // What a reader takes away from the report: corrections, and plots.
-"use strict";
-const corrections = new Map();
+
+// Corrections wait in the browser's storage until the run uses them. They go by a solution's content, as the run's do.
+const draftName = (card) => `genprm ${location.pathname} ${card.key}`;
+let drafts = {};
+try {
+  drafts = localStorage;
+} catch {
+  window.onbeforeunload = () => (Object.keys(drafts).length ? "Your corrections will be lost." : undefined);
+}
 
 function download(name, type, content) {
   const link = document.createElement("a");
@@ -9,30 +16,50 @@ function download(name, type, content) {
   link.click();
 }
 
-function correctionView(card) {
-  const choice = document.createElement("select");
-  choice.setAttribute("aria-label", "Your verdict");
-  choice.append(new Option("Correct this verdict…", ""), new Option("No step is wrong", -1));
-  card.steps.forEach((_, index) => choice.append(new Option(`Step ${index + 1} is the first wrong one`, index)));
-  const reason = document.createElement("input");
-  reason.placeholder = "What is wrong with it? The judge learns this reason.";
-  const earlier = corrections.get(card.id);
-  if (earlier) [choice.value, reason.value] = [earlier.first_error, earlier.reason];
-  const showReason = () => { reason.hidden = ["", "-1"].includes(choice.value); };
-  choice.onchange = reason.oninput = () => {
-    showReason();
-    if (choice.value === "") corrections.delete(card.id);
-    else corrections.set(card.id, { id: card.id, key: card.key, first_error: Number(choice.value), reason: reason.value });
-    byId("saving").hidden = !corrections.size;
-    byId("save").textContent = `Save ${corrections.size} correction${corrections.size === 1 ? "" : "s"}`;
-  };
-  showReason();
-  return element("div", "correction", choice, reason);
+function correctionOf(card) {
+  if (drafts[draftName(card)] === JSON.stringify(card.correction)) delete drafts[draftName(card)];
+  const draft = drafts[draftName(card)];
+  return draft ? JSON.parse(draft) : card.correction;
 }
 
+function correctedCards() {
+  const cards = groups.filter((group) => group.correctable).flatMap((group) => group.cards.filter(correctionOf));
+  return [...new Map(cards.map((card) => [card.key, card])).values()];
+}
+
+function correctionView(card) {
+  const choice = element("select", "", new Option("Correct this verdict…", ""), new Option("No step is wrong", -1));
+  card.steps.forEach((_, index) => choice.append(new Option(`Step ${index + 1} is the first wrong one`, index)));
+  choice.options[0].disabled = Boolean(card.correction); // it is in a file, which this page cannot take back
+  choice.ariaLabel = "Your verdict";
+  const reason = element("input", "");
+  reason.placeholder = "What is wrong with it? A judge that gives reasons learns this.";
+  choice.onchange = reason.oninput = () => {
+    const correction = { first_error: Number(choice.value), reason: choice.value === "-1" ? "" : reason.value };
+    if (choice.value === "") delete drafts[draftName(card)];
+    else drafts[draftName(card)] = JSON.stringify(correction);
+    showCorrections();
+  };
+  return Object.assign(element("div", "correction", choice, reason), { card });
+}
+
+function showCorrections() {
+  for (const { card, children: [choice, reason] } of document.querySelectorAll(".correction")) {
+    const correction = correctionOf(card);
+    choice.value = correction ? correction.first_error : "";
+    reason.hidden = !(correction.first_error >= 0);
+    if (!reason.hidden) reason.value = correction.reason;
+  }
+  const cards = correctedCards();
+  byId("saving").hidden = !cards.some((card) => drafts[draftName(card)]);
+  byId("save").textContent = `Save ${cards.length} correction${cards.length === 1 ? "" : "s"}`;
+}
+
+// Each file has a new name, and holds the corrections in use too. So no round can erase an earlier one.
 function saveCorrections() {
-  const lines = [...corrections.values()].map((row) => `${JSON.stringify(row)}\n`);
-  download("corrections.jsonl", "application/jsonl", lines.join(""));
+  const lines = correctedCards().map((card) => JSON.stringify({ id: card.id, key: card.key, ...correctionOf(card) }));
+  const time = new Date().toISOString().slice(0, 19).replaceAll(":", "-");
+  download(`corrections-${time}.jsonl`, "application/jsonl", `${lines.join("\n")}\n`);
 }
 
 // The file must stand alone, so it gets the page's styles as attributes, and the title and legend as text.

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from genprm.formats.base import shown
 from genprm.judges.tasks import task_named
-from genprm.records import Critique, Solution
+from genprm.records import Critique, Solution, StepCritique
 from genprm.runtime import progress
 from genprm.runtime.progress import printable
 
@@ -21,12 +21,17 @@ def conclusion(solution: Solution, critique: Critique) -> str:
     return task_named(solution.task).conclusion(critique)
 
 
+def is_unchecked(step: StepCritique) -> bool:
+    """The calculator passes a step in which it finds no sum that it can read."""
+    return step.score_source == "calculator" and not step.checks
+
+
 def show_critique(solution: Solution, critique: Critique) -> None:
     grid = Table.grid(padding=(0, 1))
     for number, (text, step) in enumerate(zip(solution.steps, critique.steps, strict=True), 1):
-        mark, style = _LOOKS[step.verdict]
+        mark, style = _LOOKS[None if is_unchecked(step) else step.verdict]
         code = [f"{check.source}\n→ {check.output}" for check in step.checks if check.kind == "python"]
-        score = "" if step.score is None else f"{step.score:.2f}"
+        score = "" if step.score is None or is_unchecked(step) else f"{step.score:.2f}"
         grid.add_row(Text(f"{mark} {number}", style), Text(score, "dim"), Text(printable(shown(text)), style))
         if reason := "\n".join(filter(None, [step.rationale, *code])):
             grid.add_row("", "", Text(printable(reason), "italic"))

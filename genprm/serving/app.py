@@ -20,7 +20,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from genprm.errors import GenprmError
 from genprm.judges.base import as_solution
 from genprm.judges.scoring import OnFailure, Scorer, as_written, reference_in
-from genprm.records import Critique
+from genprm.records import Critique, Solution
+from genprm.report.cards import Entry, card
+from genprm.report.maths import Formulas
 from genprm.runtime import loop, progress
 from genprm.serving.chat_text import problem_in, response_in
 from genprm.serving.guard import Guard
@@ -77,7 +79,8 @@ class Rewards(BaseModel):
 
 def _page() -> tuple[str, dict[str, str]]:
     html = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    html = html.replace("/* shared style */", (Path(__file__).parents[1] / "report/page.css").read_text("utf-8"))
+    for mark, name in (("/* shared style */", "page.css"), ("/* shared script */", "cards.js")):
+        html = html.replace(mark, (Path(__file__).parents[1] / "report" / name).read_text("utf-8"))
     script = re.findall(r"<script>(.*)</script>", html, re.DOTALL)[0]
     fingerprint = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; connect-src 'self'; script-src 'sha256-{fingerprint}'"
@@ -162,6 +165,12 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         with admitted(1):
             critique = await done(request, scorer.judge.assess(solution, question.all_steps))
         return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
+
+    @app.post("/card", include_in_schema=False)
+    async def for_the_page(question: Question, request: Request) -> JSONResponse:
+        answer, formulas = await judge(question, request), Formulas(most_characters=20_000)
+        entry = Entry(Solution(question.id, question.problem, answer.step_texts), answer)
+        return JSONResponse({"card": await asyncio.to_thread(card, entry, formulas), "trees": formulas.trees})
 
     @app.post("/get_reward", responses=_REFUSALS, dependencies=keyed)
     async def get_reward(given: Completions, request: Request) -> Rewards:

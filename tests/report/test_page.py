@@ -4,40 +4,50 @@ import pytest
 
 from genprm.evaluation.funnel import Funnel
 from genprm.evaluation.summary import Measured
-from genprm.report.page import render_page
-from genprm.report.terminal import show_critique
+from genprm.report.cards import Entry
+from genprm.report.page import TRAINING, render_page
 from tests.helpers import HOSTILE, browser_page, critique, solution
+
+PHONE, DESK = {"width": 375, "height": 720}, {"width": 1280, "height": 720}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browser_page() as (page, faults):
+        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+        yield page, faults
 
 
 @pytest.fixture
-def show(tmp_path):
-    with browser_page() as (page, faults):
-        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+def show(browser, tmp_path):
+    page, faults = browser
 
-        def open_page(entries, name="test"):
-            funnel = Funnel()
-            list(funnel.watch(entry[:2] for entry in entries))
-            figures = Measured(*list(zip(*entries[:50], strict=True))[:2]).summary()
-            metrics = {
-                "labels_consulted": 1,
-                "labels_kept": 1,
-                "sets": {name: {"judges": {"judge": figures}, "differences": {}}},
-            }
-            html = render_page(
-                name,
-                "",
-                {"Teacher": name},
-                funnel.summary(entry[2] for entry in entries),
-                [[1, 0.9], [2, 0.1]],
-                metrics,
-                {name: [(*entry, []) for entry in entries]},
-            )
-            (tmp_path / "report.html").write_text(html)
-            page.goto((tmp_path / "report.html").as_uri())
-            return page
+    def open_page(entries, name="test", size=DESK):
+        entries, funnel = [Entry(*entry) for entry in entries], Funnel()
+        pairs = list(funnel.watch(entry[:2] for entry in entries))
+        figures = Measured(*zip(*pairs[:50], strict=True)).summary()
+        judges = dict.fromkeys(("judge", "untrained", "untrained_direct", "teacher"), figures)
+        metrics = {"labels_consulted": 1, "labels_kept": 1, "threshold": 0.8}
+        metrics["sets"] = {name: {"judges": judges, "differences": {}}}
+        summary, groups = funnel.summary(entry.drop for entry in entries), {name: entries, TRAINING: entries[:60]}
+        html = render_page(name, "", {"Teacher": name}, summary, [[1, 0.9], [2, 0.1]], metrics, groups)
+        (tmp_path / "report.html").write_text(html)
+        page.set_viewport_size(size)
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
 
-        yield open_page
-        assert faults == []
+    yield open_page
+    assert faults == []
+
+
+def mixed():
+    """Every outcome with every verdict, two solutions a problem."""
+    reply = {"text": "a raw oddity", "reasoning": "", "completion_tokens": 3, "odds": [], "finish": "stop"}
+    for n in range(54):
+        correct, found = [True, False, None][n % 3], [-1, 0, None][n // 3 % 3]
+        row = solution(n, first_error=n % 2 - 1, problem=f"problem {n // 2}", correct=correct)
+        drop = "malformed" if found is None else "outcome_unknown" if correct is None else None
+        yield row, critique(row, found), drop, [{"shared": 0, "turns": [], "reply": reply}] * (n == 5)
 
 
 def test_markup_stays_text_and_maths_is_drawn(show):
@@ -67,9 +77,74 @@ def test_ten_thousand_critiques_can_be_filtered_searched_and_paged(show):
     assert page.locator(".problem").all_inner_texts() == ["problem 9876"]
 
 
-def test_the_terminal_shows_steps_from_one_and_text_as_text(capsys):
-    row = solution(steps=["[bold]fine", "bad \x1b[2J"])
-    show_critique(row, critique(row, 1, "the reason"))
-    shown = capsys.readouterr().out
-    assert all(text in shown for text in ("first error in step 2", "[bold]fine", "the reason"))
-    assert "\x1b" not in shown
+def test_back_returns_to_the_cards_that_were_chosen(show):
+    page = show(mixed())
+    page.select_option("#group", TRAINING)
+    page.click("button[value=failed]")
+    page.goto(page.url.removesuffix("report.html"))
+    page.go_back()
+    assert page.input_value("#group") == TRAINING
+    assert page.locator("article.failed .correction").count() == page.locator("article").count() == 18
+
+
+def test_plots_show_the_judge_on_top_and_give_their_values(show):
+    rows = [solution(n, first_error=-1, problem=f"p{n // 2}", correct=True) for n in range(4)]
+    page = show([(row, critique(row, -1)) for row in rows])  # every line is at 100
+    picks = page.locator("figure", has_text="Picks that are right")
+    dot = picks.locator(".line1 circle").first
+    dot.scroll_into_view_if_needed()
+    box = dot.bounding_box()
+    assert (
+        page.evaluate("(box) => document.elementFromPoint(box.x + 2, box.y + 2).parentNode.textContent.trim()", box)
+        == "judge"
+    )
+    picks.locator("summary").press("Enter")
+    assert picks.get_by_role("row").nth(2).inner_text().split() == ["judge", "2", "100"]
+    passed = show(mixed()).locator("figure", has_text="Passed on")
+    axis, mark = passed.locator("line").first, passed.locator("line.level")
+    left, right, x = map(float, (axis.get_attribute("x1"), axis.get_attribute("x2"), mark.get_attribute("x1")))
+    assert (x - left) / (right - left) == pytest.approx(0.8)
+    assert "in use: 0.8" in passed.locator("svg").text_content()
+
+
+def test_rejects_are_found_as_the_funnel_spells_them_and_by_its_links(show):
+    page = show(mixed())
+    for query, count in (("outcome unknown", 12), ("outcome_unknown", 12), ("raw oddity", 1)):
+        page.fill("#search", query)
+        assert page.locator("article").count() == count
+    assert "solutions with no outcome" in page.inner_text("#funnel")
+    page.get_by_role("link", name="malformed").click()
+    assert page.input_value("#group") == TRAINING and page.locator("article.rejected.failed").count() == 18
+
+
+def test_a_new_filter_shows_its_first_result(show):
+    page = show(mixed())
+    page.locator("article").nth(14).scroll_into_view_if_needed()
+    page.evaluate("document.querySelector('button[value=flagged]').click()")
+    bar = page.locator(".controls").bounding_box()
+    assert bar["y"] + bar["height"] <= page.locator("article").first.bounding_box()["y"] < 400
+
+
+@pytest.mark.parametrize("size", [PHONE, DESK])
+def test_no_bar_hides_the_focus(show, size):
+    page = show(mixed(), size=size)
+    page.select_option("#group", TRAINING)
+    page.get_by_label("Your verdict").nth(12).select_option("0")
+    page.get_by_label("Your verdict").nth(12).focus()
+    on_top = """() => {
+      const { x, y, width, height } = document.activeElement.getBoundingClientRect();
+      const seen = [y + 1, y + height - 1].map((at) => document.elementFromPoint(x + width / 2, at));
+      return seen.every((node) => node === document.activeElement);
+    }"""
+    for key in ["Shift+Tab"] * 10 + ["Tab"] * 14:
+        page.keyboard.press(key)
+        assert page.evaluate(on_top)
+    assert page.locator("#saving").bounding_box()["height"] < 90
+
+
+@pytest.mark.parametrize("size", [PHONE, DESK])
+def test_no_table_needs_sideways_scrolling(show, size):
+    page = show(mixed(), size=size)
+    assert page.eval_on_selector_all("html, .scroll", "(all) => all.every((e) => e.scrollWidth <= e.clientWidth)")
+    header = page.locator("#funnel th[scope=col]").all_inner_texts()
+    assert [name.split(",")[0] for name in header[1:7]] == ["right"] * 2 + ["wrong"] * 2 + ["ungraded"] * 2

@@ -185,7 +185,7 @@ def test_the_page_asks_for_the_key_and_shows_text_as_text():
         page.get_by_label("Key").fill("k")
         page.get_by_role("button").click()
         page.get_by_text("First error in step 2").wait_for()
-        assert page.locator(".good .text").first.inner_text() == HOSTILE
+        assert page.locator(".step .text").first.inner_text() == HOSTILE
         assert page.locator(".bad .why").inner_text() == "6*17 is 102, not 112."
         assert (page.evaluate("window.ran"), faults) == (None, [])
 

@@ -17,6 +17,7 @@ from genprm.evaluation.findings import conclusion
 from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
 from genprm.filtering.filters import Drop, reasons
+from genprm.metrics.bootstrap import value_of
 from genprm.metrics.plateau import fit_plateau
 from genprm.models import loading
 from genprm.records import StepCritique, conclude
@@ -166,7 +167,7 @@ def test_the_plateau_is_of_the_f1_that_evaluation_reports(labelled):
         return [conclude(row, own) for row, own in zip(rows, steps, strict=True)]
 
     def f1(threshold):
-        return Measured(rows, judged(threshold)).figures["f1"](np.ones((1, len(rows))))[0]
+        return value_of(Measured(rows, judged(threshold)).figures["f1"], len(rows))
 
     fitted = fit_plateau(rows, judged(0.5))
     if fitted:

@@ -1,0 +1,75 @@
+"""Correcting the teacher in a run's report, in Chromium."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import browser_page, lines_of
+
+
+@pytest.fixture
+def page(cli, small_run, endpoint):
+    cli("data", *small_run, f"teacher.model={endpoint.spec}", "teacher.ask=whole", "teacher.samples=2")
+    cli("teacher", "run")
+    with browser_page() as (page, faults):
+        page.goto(Path("run/report.html").resolve().as_uri())
+        yield page
+        assert faults == []
+
+
+def cards_of(page, name):
+    page.fill("#search", f"What is {name[1:]} plus")
+    return page.locator("article")
+
+
+def correct(card, verdict, reason=""):
+    card.get_by_label("Your verdict").select_option(str(verdict))
+    if reason:
+        card.locator(".correction input").fill(reason)
+
+
+def shown(card):
+    return card.get_by_label("Your verdict").input_value(), card.locator(".correction input").input_value()
+
+
+def save(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(path := Path("run") / download.value.suggested_filename)
+    return {row["id"]: (row["first_error"], row["reason"]) for row in lines_of(path.read_text())}
+
+
+def names_in_training():
+    return [row["id"] for row in lines_of(next(Path("run").glob("data/*/train.jsonl")).read_text())]
+
+
+def test_corrections_outlive_a_reload_and_the_screen_agrees_with_the_file(page):
+    first, second, third, *_ = names_in_training()
+    correct(cards_of(page, first).nth(0), 0, "An early guess.")
+    correct(cards_of(page, first).nth(1), 1, "No unit.")
+    assert [shown(card) for card in cards_of(page, first).all()] == [("1", "No unit.")] * 2
+    correct(cards_of(page, second).first, 0, "I take this back.")
+    correct(cards_of(page, second).first, -1)
+    correct(cards_of(page, third).first, 0)
+    correct(cards_of(page, third).first, "")
+    page.reload()
+    report = page.url
+    page.goto("about:blank")
+    page.goto(report)
+    assert shown(cards_of(page, first).first) == ("1", "No unit.")
+    assert save(page) == {first: (1, "No unit."), second: (-1, "")}
+
+
+def test_a_second_round_keeps_the_first(page, cli):
+    *earlier, later = names_in_training()[:4]
+    for name in earlier:
+        correct(cards_of(page, name).first, 1, "No unit.")
+    save(page)
+    assert "teacher's verdicts: 3." in cli("teacher", "run").err
+    page.reload()
+    card = cards_of(page, earlier[0]).first
+    assert not page.is_visible("#save") and page.evaluate("localStorage.length") == 0
+    assert shown(card) == ("1", "No unit.")
+    correct(cards_of(page, later).first, -1)
+    assert list(Path("run").glob("corrections-*.jsonl")) and set(save(page)) == {*earlier, later}
+    assert "teacher's verdicts: 4." in cli("teacher", "run").err
