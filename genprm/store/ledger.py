@@ -40,15 +40,14 @@ class Ledger:
 
     def enter(self, key: str, dollars: float) -> None:
         """A key that several clients enter counts once."""
-        self._db.execute(
-            "INSERT INTO costs VALUES (?, ?) ON CONFLICT DO UPDATE SET dollars = excluded.dollars", (key, dollars)
-        )
+        change = "ON CONFLICT(key) DO UPDATE SET dollars = excluded.dollars"
+        self._db.execute(f"INSERT INTO costs VALUES (?, ?) {change}", (key, dollars))
 
     def hold(self, dollars: float, requests: int) -> None:
         """Negative amounts give a hold back."""
         sums = "dollars = dollars + excluded.dollars, requests = requests + excluded.requests"
         row = os.getpid(), dollars, requests
-        self._db.execute(f"INSERT INTO holds VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET {sums}", row)
+        self._db.execute(f"INSERT INTO holds VALUES (?, ?, ?) ON CONFLICT(process) DO UPDATE SET {sums}", row)
 
     def spent(self) -> float:
         return float(self._db.execute("SELECT dollars FROM total").fetchone()[0])
