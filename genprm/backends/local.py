@@ -53,10 +53,11 @@ def completion_of(
     text = encoder.decode(ids[:-1] if ended else ids)
     stops = [text.index(stop) for stop in request.stop if stop in text]
     finish: Finish = "stop" if ended or stops else "length"
+    mark = encoder.opened(request.messages)
     return Completion(
-        text[: min(stops, default=len(text))],
+        mark + text[: min(stops, default=len(text))],
         finish,
-        odds=tuple((len(encoder.decode(ids[: place + 1])), *pair) for place, pair in odds.items()),
+        odds=tuple((len(mark + encoder.decode(ids[: place + 1])), *pair) for place, pair in odds.items()),
         prompt_tokens=prompt_tokens,
         completion_tokens=len(ids),
     )

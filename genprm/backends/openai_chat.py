@@ -22,6 +22,7 @@ from genprm.backends.ollama import Ollama, reasoning_effort
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, suggest
 from genprm.models.thinking import split_thinking
+from genprm.models.tokens import ASKS
 from genprm.records import Json, say
 from genprm.runtime import progress
 
@@ -54,6 +55,7 @@ class OpenAIBackend(Backend):
         self._official = urlsplit(url).hostname == "api.openai.com"
         self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
         self._too_high: float = math.inf  # for a token cap: the model cannot write that much anyway
+        self._variables = {name: value for name, value in engine.template_args.items() if name != ASKS}
         self._dropped: set[str] = set()
         self._rejections = 0
         self._is_ollama = self._is_transformers = False
@@ -106,10 +108,10 @@ class OpenAIBackend(Backend):
             "top_k": request.top_k,
             "stop": list(request.stop) or None,
             "seed": None if request.seed is None else request.random_seed,
-            "chat_template_kwargs": self.engine.template_args or None,  # as vLLM's server and llama-server take them
+            "chat_template_kwargs": self._variables or None,  # as vLLM's server and llama-server take them
         }
         if self._is_ollama:
-            body["reasoning_effort"] = reasoning_effort(self.engine.template_args)
+            body["reasoning_effort"] = reasoning_effort(self._variables)
         if self._is_transformers and request.temperature:  # it would ignore the temperature, and all samples be one
             body["generation_config"] = '{"do_sample": true}'
         if request.words and "logprobs" not in self._dropped:

@@ -75,7 +75,7 @@ class VllmBackend(Backend):
             if has_fused_experts(self.adapter):
                 arguments["enable_mixed_moe_lora_format"] = layout["is_3d_lora_weight"] = True
             self._lora = LoRARequest("judge", 1, str(self.adapter.resolve()), **layout)
-        self.encoder = loading.load_encoder(self.name, self.engine.template_args)
+        self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
         try:
             # The context decides the batch limits: with none, they are 128 sequences and 2,048 tokens on any GPU.
             settled = AsyncEngineArgs(**arguments | self.engine.engine_args)

@@ -38,6 +38,7 @@ _RETRACTION = re.compile(
 _FIRST_ERROR = re.compile(
     r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*+(?:step )?(-1|\d{1,4}|n/a|none)\b", _FLAGS
 )
+_NAMED_STEP = re.compile(r"^[ *#]*(?:the )?(?:final )?answer(?: is)?[ :*]++step (\d{1,4})[\s.*]*+\Z", _FLAGS)
 _REFERENCE_LINE = re.compile(r"^\W*expected (?:answer|solution).*", _FLAGS)
 _WORDS = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _ONLY_THE_ANSWER = re.compile(r"(?:the (?:final )?answer is|####|A:)[^=\n]{0,24}", re.IGNORECASE)
@@ -92,13 +93,15 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
             return Parsed([], unclear=f"it takes back its verdict on step {retraction[1]}")
     overall = next(reversed(list(_OVERALL.finditer(masked))), None)
     passed = overall and (overall["a"] or overall["b"]).lower() in ("yes", "correct")
-    stated = next(reversed(_FIRST_ERROR.findall(masked)), None)
+    named = _NAMED_STEP.search(masked)
+    stated = named[1] if named else next(reversed(_FIRST_ERROR.findall(masked)), None)
     if stated and numbered:  # a stated first error is a verdict on every step that was discussed up to it
         number = int(stated) if stated.isdigit() else -1
-        if overall and (not sections or "judg" in overall[0].lower()):  # a closing judgement stands for all of them
+        closing = named or overall
+        if closing and (named or not sections or "judg" in closing[0].lower()):  # it stands for all the steps
             if number == 0 or number > len(steps):
                 return Parsed([], unclear=f"it names step {number} as its first error; there are {len(steps)}")
-            prose = text[: overall.start()].strip()
+            prose = text[: closing.start()].strip()
             for index in range(len(steps)):
                 if not found[index].end:
                     found[index] = Section(None, prose if index + 1 == number else "", len(text), len(text))

@@ -5,6 +5,7 @@ import re
 from genprm.config.settings import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sections import parse_critique
+from genprm.models.thinking import reopened, with_thinking
 from genprm.records import Critique, Message, Solution, say
 
 QUESTION = "Is the solution correct?"
@@ -58,7 +59,7 @@ _RECHECKS = (
 def rechecking(said: str, number: int) -> str:
     """A reply with its ending taken off and its thinking left open, so that the model reviews the steps again."""
     body = said.rpartition(QUESTION)[0] or said
-    return f"{body.replace('</think>', '').rstrip()}\n\n{_RECHECKS[number % len(_RECHECKS)]}\n\n"
+    return f"{reopened(body).rstrip()}\n\n{_RECHECKS[number % len(_RECHECKS)]}\n\n"
 
 
 class WholeFormat(Format):
@@ -84,7 +85,7 @@ class WholeFormat(Format):
         )
         thought = [section.verdict for section in parse_critique(critique.reasoning, solution.steps).steps]
         settled = not critique.reasoning or thought == [step.verdict for step in critique.steps]
-        reply = f"<think>\n{critique.reasoning or sections}\n</think>\n\n" + ("" if settled else f"{sections}\n\n")
+        reply = with_thinking(critique.reasoning or sections, "" if settled else f"{sections}\n\n")
         reply += f"{QUESTION} {'No' if critique.found_error else 'Yes'}"
         past_error = critique.found_error is True and judged[-1][0] - 1 != critique.first_error
         return [*self.ask(solution, all_steps=past_error), say("assistant", reply)]

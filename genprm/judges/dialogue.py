@@ -8,7 +8,7 @@ from genprm.formats.sentences import finished_part
 from genprm.formats.verdicts import last_verdict, without_quotes
 from genprm.judges.exchange import FOLLOWED_UP, Exchange, Failed, answer_of
 from genprm.judges.generative import GenerativeJudge
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import split_thinking, still_thinking
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
 from genprm.runtime import progress
 
@@ -54,7 +54,7 @@ class DialogueJudge(GenerativeJudge[Dialogue]):
         if words and not self.client.backend.remote:
             reply = await exchange.send(messages, words=words, max_tokens=1)
             for _, yes, no in reply.odds:
-                if yes + no >= _DECISIVE:
+                if yes + no >= _DECISIVE and not still_thinking(reply.text):
                     return self._scored(yes > no, yes / (yes + no), "")  # the threshold has the last word
         reply = await exchange.finished(messages, words=words)
         step = self._read(reply, text)

@@ -8,8 +8,9 @@ from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.config.settings import Judging
 from genprm.formats.base import WORDS, Format
-from genprm.models.thinking import split_thinking, still_thinking
-from genprm.records import Critique, Message, Solution, Status, StepCritique, conclude
+from genprm.models.thinking import closes_unopened, split_thinking, still_thinking, without_thinking
+from genprm.models.tokens import ASKS
+from genprm.records import Critique, Message, Solution, Status, StepCritique, conclude, say
 
 VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
 LEFT_OPEN: tuple[Status, str] = ("truncated", "the reply ends inside its thinking or a check")
@@ -40,7 +41,17 @@ def failure_of(reply: Completion) -> tuple[Status, str] | None:
 
 def answer_of(reply: Completion) -> str:
     """A reply without its reasoning."""
-    return reply.text[split_thinking(reply.text)[1] :].strip()
+    return without_thinking(reply.text).strip()
+
+
+async def cut_off_thinking(client: Client, request: Request, reply: Completion) -> bool:
+    """An endpoint's reply bears no mark if its template opened the thinking. A trivial question shows if it does."""
+    if reply.finish != "length" or not client.backend.remote:
+        return False
+    if reply.reasoning or reply.hidden_tokens or split_thinking(reply.text)[1]:
+        return False
+    trial = await client.complete(Request((say("user", "Reply with the word OK."),), request.max_tokens))
+    return trial.finish == "length" or closes_unopened(trial.text)
 
 
 def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
@@ -50,6 +61,8 @@ def request_for(style: Format, settings: Judging, remote: bool, messages: Sequen
     differs = settings.votes > 1 or (sample > 0 and style.judge == "dialogue")
     if temperature is None and differs and not remote:
         temperature = VOTING_TEMPERATURE
+    if remote and settings.template_args.get(ASKS) is False and messages[-1].role != "assistant":
+        messages = [*messages, say("assistant", "")]  # the server then opens the reply as training did
     return Request(
         tuple(messages),
         style.max_tokens if style.prefill else limit,
@@ -74,39 +87,51 @@ class Exchange:
     tokens: int = 0
     thoughts: list[str] = field(default_factory=list)
     followed_up: bool = False
+    thinks_unmarked: bool | None = None  # whether its replies start inside their thinking, once a whole one has come
 
     async def send(self, messages: Sequence[Message], **changes: Any) -> Completion:
         """The reply may be cut off."""
-        request = request_for(self.style, self.settings, self.client.backend.remote, messages, self.sample)
-        reply = await self.client.complete(replace(request, **{"words": (), "stop": (), **changes}))
+        reply = await self.client.complete(self._request(messages, **changes))
         self.tokens += reply.completion_tokens
         failure = failure_of(reply)
         if failure and reply.finish != "length":
             raise Failed(*failure)
         return reply
 
-    async def answered(self, messages: Sequence[Message], **changes: Any) -> Completion:
-        """The reply may be cut off, but only after its reasoning."""
-        reply = await self.send(messages, **changes)
-        if reply.finish == "length" and not answer_of(reply):
+    async def answered(self, messages: Sequence[Message]) -> Completion:
+        """The reply may be cut off, but only after its thinking."""
+        reply = await self.send(messages)
+        if reply.finish != "length":
+            return self._whole(reply)
+        if not answer_of(reply) or await self._only_thought(messages, reply):
             raise Failed(*_FAILURES["length"])
-        if still_thinking(reply.text):
-            raise Failed(*LEFT_OPEN)
         return reply
 
     async def finished(self, messages: Sequence[Message], **changes: Any) -> Completion:
-        """The reply is whole, and its reasoning is noted."""
-        reply = await self.answered(messages, **changes)
-        if reply.finish == "length":
-            raise Failed(*_FAILURES["length"])
-        thought = reply.reasoning.strip() or split_thinking(reply.text)[0]
-        if thought:
+        """The reply is whole, and its thinking is noted."""
+        reply = self._whole(await self.send(messages, **changes))
+        if thought := reply.reasoning.strip() or split_thinking(reply.text)[0]:
             self.thoughts.append(thought)
         return reply
 
     async def solve(self, solution: Solution) -> str:
         """The model's own solution. The request holds the problem alone, so all its solutions share one reply."""
-        own = answer_of(await self.answered(self.style.solving(solution)))
-        if not own:
+        solved = answer_of(await self.answered(self.style.solving(solution)))
+        if not solved:
             raise Failed("unparsed", "asked to solve the problem first, it wrote nothing")
-        return own
+        return solved
+
+    def _whole(self, reply: Completion) -> Completion:
+        if failure := failure_of(reply) or (LEFT_OPEN if still_thinking(reply.text) else None):
+            raise Failed(*failure)
+        self.thinks_unmarked = closes_unopened(reply.text)
+        return reply
+
+    async def _only_thought(self, messages: Sequence[Message], reply: Completion) -> bool:
+        if self.thinks_unmarked is None:
+            return await cut_off_thinking(self.client, self._request(messages), reply)
+        return self.thinks_unmarked and not closes_unopened(reply.text)
+
+    def _request(self, messages: Sequence[Message], **changes: Any) -> Request:
+        request = request_for(self.style, self.settings, self.client.backend.remote, messages, self.sample)
+        return replace(request, **{"words": (), "stop": (), **changes})

@@ -10,9 +10,11 @@ from typing import Generic, TypeVar
 from genprm.backends.base import Completion
 from genprm.backends.client import Client
 from genprm.config.settings import Judging
+from genprm.errors import GenprmError
 from genprm.formats.base import Format
 from genprm.judges.base import Judge, rank_of
 from genprm.judges.votes import average, still_needed
+from genprm.models.tokens import ASKS
 from genprm.records import Critique, Solution, StepCritique
 from genprm.runtime import progress
 from genprm.tools.sandbox import Sandbox, find_sandbox
@@ -23,6 +25,7 @@ F = TypeVar("F", bound=Format)
 class GenerativeJudge(Judge, Generic[F]):
     client: Client
     untrained = False  # a baseline, whose weak grasp of the verdict words is no news
+    _can_prefill = False  # until a probe has shown it
 
     def __init__(self, client: Client, style: F, settings: Judging) -> None:
         self.client, self._format, self._settings = client, style, settings
@@ -30,6 +33,8 @@ class GenerativeJudge(Judge, Generic[F]):
         self._sandbox: Sandbox | None = find_sandbox() if style.tool == "python" else None
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
+        if self._settings.template_args.get(ASKS) is False:
+            await self._require_prefill()
         count = self._settings.votes
         if count == 1:
             return await self._once(solution, all_steps, sample)
@@ -54,8 +59,8 @@ class GenerativeJudge(Judge, Generic[F]):
         field, count = list({candidate.key: candidate for candidate in candidates}.values()), 1
 
         async def cast(candidate: Solution) -> None:
-            own = votes[candidate.key]
-            own += await asyncio.gather(*(self._once(candidate, False, k) for k in range(len(own), count)))
+            given = votes[candidate.key]
+            given += await asyncio.gather(*(self._once(candidate, False, k) for k in range(len(given), count)))
 
         def result(candidate: Solution) -> Critique:
             return replace(self._average(candidate, votes[candidate.key], False), id=candidate.id)
@@ -75,6 +80,14 @@ class GenerativeJudge(Judge, Generic[F]):
 
     @abstractmethod
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...
+
+    async def _require_prefill(self) -> None:
+        self._can_prefill = self._can_prefill or await self.client.can_prefill()
+        if not self._can_prefill:
+            raise GenprmError(
+                f"This judge ('{self._format.name}') needs an endpoint that continues a reply, such as vLLM's server "
+                "or llama-server. This one does not. Run the judge in process, or use the format 'thinkprm'."
+            )
 
     def _probability(self, reply: Completion, offset: int) -> float | None:
         """P(yes) / (P(yes) + P(no)) at the verdict word that ends at this offset of the reply's text."""

@@ -20,6 +20,8 @@ from genprm.judges.replay import ReplayJudge
 from genprm.judges.same_turn import SameTurnJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
+from genprm.models import loading
+from genprm.models.tokens import ASKS
 from genprm.sources.locate import files_of
 from genprm.tools.sandbox import find_sandbox
 
@@ -123,11 +125,28 @@ def open_judge(
             raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
         style = make_format(card.format, card.prompts, card.tool)
         settings = card.filling(settings)
+        if not spec.has_weights:
+            _check_served(card, style)
     else:
         style = make_format(format_name or "thinkprm", prompts, tool)
     if style.has_head and not trained_folder(spec):
         raise GenprmError(f"The format '{style.name}' needs its trained head, so name the judge's own folder.")
     return judge_from(*_weights(spec), style, settings, card)
+
+
+def _check_served(card: JudgeCard, style: Format) -> None:
+    """A server applies the chat template itself, and some judges were trained on turns that it writes otherwise."""
+    if ASKS in card.template_args or style.judge not in ("stepwise", "dialogue"):
+        return
+    try:
+        encoder = loading.load_encoder(card.base_model, card.template_args)
+    except GenprmError:  # only the server has the base model
+        return
+    if not encoder.turns_alike():
+        raise GenprmError(
+            f"A server would show this judge other prompts than it was trained on: the chat template of "
+            f"{card.base_model} rewrites earlier replies. Use `genprm serve`, or train the judge again."
+        )
 
 
 def open_part(name: str, settings: Judging, format_name: str | None, prompts: Prompts | None, tool: ToolName) -> Judge:

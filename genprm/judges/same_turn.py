@@ -12,7 +12,7 @@ from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed
 from genprm.judges.whole import CALLS_A_STEP, WholeJudge, best_reading, critique_from
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import CLOSING, split_thinking
 from genprm.records import Check, Critique, Message, Solution, conclude, say
 from genprm.tools.sandbox import Sandbox
 
@@ -31,7 +31,7 @@ class Turn:
     async def write(self, *stop: str) -> None:
         begun = [say("assistant", self.text)] if self.text else []
         reply = await self.exchange.send([*self.messages, *begun], stop=stop)
-        self.text += reply.reasoning + "\n</think>\n" * bool(reply.reasoning and reply.text) + reply.text
+        self.text += reply.reasoning + f"\n{CLOSING}\n" * bool(reply.reasoning and reply.text) + reply.text
         if reply.finish == "length":
             raise Failed("truncated", "the reply was cut off; raise max_tokens")
 

@@ -13,14 +13,16 @@ from genprm.answers.grading import Grader
 from genprm.config.settings import Reading
 from genprm.formats.base import shown
 from genprm.judges.base import Judge, as_context
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import without_thinking
 from genprm.records import Critique, Solution
 from genprm.runtime import progress
 from genprm.sources.steps import MAX_STEPS, split_steps
 
 OnFailure = Literal["lowest", "error"]
-_EMPTY_LINE = re.compile(r"(?<!\n)\n++[ \t]*+[.,;:!?*_#~…•-][ \t.,;:!?*_#~…•-]*+$", re.MULTILINE)
-_EMPTY_HEADING = re.compile(r"\n[ \t#*]*+Step \d+[:.*]*+(?=[\s#*]*+(?:Step \d|\Z))")
+_FILLER = ".,;:!?*_#~…•-"
+_EMPTY_LINE = rf"(?<!\n)\n++[ \t]*+[{_FILLER}][ \t{_FILLER}]*+$"
+_EMPTY_HEADING = rf"\n[ \t#*]*+Step \d+[:.*]*+(?=[\s{_FILLER}]*+(?:Step \d|\Z))"
+_PADDING = re.compile(f"(?P<code>```.*?```)|{_EMPTY_LINE}|{_EMPTY_HEADING}", re.MULTILINE | re.DOTALL)
 
 
 class RewardSettings(Reading):
@@ -40,16 +42,10 @@ def reference_in(label: object) -> str:
     return str(label).rpartition("####")[2].strip()
 
 
-def as_written(prompt: str, completion: str) -> str:
-    """A chat template may end the prompt by opening the thinking, and then the completion starts inside it."""
-    return f"<think>{completion}" if prompt.rstrip().endswith("<think>") else completion
-
-
 def steps_of(completion: str, splitter: str = "auto") -> tuple[str, ...]:
     """Without thinking, and without empty steps. Those go first, since they would change how the rest splits."""
-    text = _EMPTY_LINE.sub("", completion[split_thinking(completion)[1] :])
-    steps = split_steps(_EMPTY_HEADING.sub("", text), splitter)
-    return tuple(step for step in steps if re.search(r"[^\W_]", shown(step)))
+    steps = split_steps(_PADDING.sub(lambda found: found["code"] or "", without_thinking(completion)), splitter)
+    return tuple(step for step in steps if shown(step).strip(f"{_FILLER} \t\n"))
 
 
 @dataclass(frozen=True)

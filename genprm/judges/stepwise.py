@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from genprm.errors import GenprmError
+from genprm.backends.base import Completion, Request
 from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
@@ -16,7 +16,6 @@ from genprm.tools import calculator
 
 class StepJudge(GenerativeJudge[StepFormat]):
     reuses_prefixes = True
-    _can_prefill = False  # until a probe has shown it
 
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         if self._format.prefill or self._format.tool != "none":
@@ -47,7 +46,7 @@ class StepJudge(GenerativeJudge[StepFormat]):
         while True:
             begun = [say("assistant", *parts)] if parts else []
             request = request_for(style, self._settings, self.client.backend.remote, [*messages, *begun], sample)
-            reply = await self.client.complete(request)
+            reply = await self._complete(request)
             spent.append(reply.completion_tokens)
             if style.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
                 return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
@@ -79,15 +78,18 @@ class StepJudge(GenerativeJudge[StepFormat]):
         step = self._scored(found.verdict, probability, rationale)
         return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
 
+    async def _complete(self, request: Request) -> Completion:
+        """Some templates trim the line end off a reply that a server is to continue. The model then writes it again."""
+        reply = await self.client.complete(request)
+        begun = request.messages[-1].role == "assistant"
+        if not (self.client.backend.remote and begun and "\n" in request.stop and reply.finish == "stop") or reply.text:
+            return reply
+        reply = await self.client.complete(replace(request, stop=("\n>",)))  # where it would make up a check's result
+        skipped = len(reply.text) - len(reply.text.lstrip())
+        odds = tuple((end - skipped, yes, no) for end, yes, no in reply.odds)
+        return replace(reply, text=reply.text[skipped:].partition("\n")[0], odds=odds)
+
     async def _run(self, source: str, earlier: list[Check]) -> Check:
         if self._sandbox:
             return await self._sandbox.check(source, earlier)
         return Check("expression", source, calculator.run(source))
-
-    async def _require_prefill(self) -> None:
-        self._can_prefill = self._can_prefill or await self.client.can_prefill()
-        if not self._can_prefill:
-            raise GenprmError(
-                f"This judge ('{self._format.name}') needs an endpoint that continues a reply, such as vLLM's server "
-                "or llama-server. This one does not. Run the judge in process, or use the format 'thinkprm'."
-            )

@@ -12,7 +12,7 @@ from genprm.formats.sections import Parsed, parse_critique
 from genprm.formats.whole import CODE, QUESTION, WholeFormat, rechecking
 from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
 from genprm.judges.generative import GenerativeJudge
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import split_thinking, with_thinking, without_thinking
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 from genprm.runtime import progress
 from genprm.tools.sandbox import Sandbox
@@ -92,7 +92,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             raise GenprmError("rechecks need a model that continues a reply, such as a local one or vLLM's server.")
         for number in range(self._settings.rechecks):  # the last pass that can be read counts
             begun = say("assistant", rechecking(said, number))
-            again, more = await self._ask(solution, all_steps, replace(request, messages=(*request.messages, begun)))
+            again, more = await self._ask(solution, all_steps, replace(request, messages=(*messages, begun)))
             critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
             said = begun.text + more
         if self._settings.score == "closing" and critique.status == "ok":
@@ -107,7 +107,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             raise GenprmError("score=closing needs a model that continues a reply, such as a local one.")
         before = said.rpartition(QUESTION)[0] if QUESTION in said else f"{said.rstrip()}\n"
         if critique.reasoning and not split_thinking(said)[0]:  # an endpoint returned it in a field of its own
-            before = f"<think>\n{critique.reasoning}\n</think>\n\n{before.lstrip()}"
+            before = with_thinking(critique.reasoning, before.lstrip())
         begun = say("assistant", before + QUESTION)
         try:
             reply = await exchange.send([*messages, begun], max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
@@ -128,7 +128,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
         said: str,
         unread: Critique,
     ) -> Critique:
-        body = said[split_thinking(said)[1] :].strip()
+        body = without_thinking(said).strip()
         if not body:
             return unread
         try:

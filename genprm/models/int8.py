@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from genprm.models import loading, torch_hooks
+from genprm.models.layers import replaceable_layers
 from genprm.runtime import host
 
 _BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
@@ -110,16 +111,15 @@ def quantize(module: Any, gradients: bool = False) -> None:
     """Replace the product of every plain linear layer, and destroy its weights. `gradients` takes a second copy."""
     inputs = _Inputs()
     uses = Counter(weight.data_ptr() for _, weight in module.named_parameters(remove_duplicate=False))
-    for layer in module.modules():
-        if type(layer) is torch.nn.Linear:
-            product: Any = _Product(layer.weight, layer.bias, inputs)
-            if gradients:
-                product = partial(_BothWays.apply, product, _Product(layer.weight.T, None, inputs))
-            layer.forward = product  # type: ignore[method-assign]
-            if uses[layer.weight.data_ptr()] == 1:  # the output layer may share the embeddings' weights
-                _discard(layer.weight)
-            layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
-            host.trim_heap()  # the gaps between packed weights are never filled, and come to 2 GB for a 3B model
+    for layer in replaceable_layers(module):
+        product: Any = _Product(layer.weight, layer.bias, inputs)
+        if gradients:
+            product = partial(_BothWays.apply, product, _Product(layer.weight.T, None, inputs))
+        layer.forward = product  # type: ignore[method-assign]
+        if uses[layer.weight.data_ptr()] == 1:  # the output layer may share the embeddings' weights
+            _discard(layer.weight)
+        layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+        host.trim_heap()  # the gaps between packed weights are never filled, and come to 2 GB for a 3B model
 
 
 def widen(model: Any) -> None:

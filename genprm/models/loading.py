@@ -121,14 +121,14 @@ def floating(dtype: str) -> str:
     return placement("cpu")[1] if dtype == "int8" else dtype
 
 
-def load_encoder(name: str, template_args: Json | None = None) -> Encoder:
+def load_encoder(name: str, template_args: Json | None = None, adapter: Path | None = None) -> Encoder:
     from transformers import AutoTokenizer
 
     config_file(name)
     tokenizer = AutoTokenizer.from_pretrained(name)
     if not tokenizer.chat_template:
         progress.warn(f"{name} has no chat template, so it gets plain turns. Until it is trained, expect poor replies.")
-    return Encoder(tokenizer, template_args)
+    return Encoder(tokenizer, template_args, trained=((adapter or Path(name)) / "genprm.json").is_file())
 
 
 def load_model(
@@ -141,29 +141,28 @@ def load_model(
     `rounding` is a quantization config of transformers.
     """
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForTokenClassification
+    from transformers import AutoConfig, AutoModelForTokenClassification
 
     host.prepare_for_a_model()
     if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
         torch.backends.cuda.enable_cudnn_sdp(False)
-    kind = AutoModelForTokenClassification if head else AutoModelForCausalLM
     options = {"num_labels": 1, "classifier_dropout": 0.0} if head else {}
     if dtype == "int8":
         dtype = "auto" if floating(dtype) == "float32" else floating(dtype)
     try:
         config = AutoConfig.from_pretrained(name)
         config.update(options)
+        kind = AutoModelForTokenClassification if head else _writer(config)
         model, report = kind.from_pretrained(
             name, config=config, dtype=dtype, device_map=device, output_loading_info=True, quantization_config=rounding
         )
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
     if head:
-        own = [key for key in report["unexpected_keys"] if key.startswith(("score.", "v_head."))]
-        if own:
+        if trained := [key for key in report["unexpected_keys"] if key.startswith(("score.", "v_head."))]:
             raise GenprmError(
-                f"{name} has a head of its own ('{min(own)}'), which training would replace with zeros. Train from its "
-                "base model; to measure it as it is, name it in eval.baselines."
+                f"{name} has a head of its own ('{min(trained)}'), which training would replace with zeros. Train from "
+                "its base model; to measure it as it is, name it in eval.baselines."
             )
         layer = model.score if hasattr(model, "score") else model.classifier
         layer.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
@@ -175,6 +174,29 @@ def load_model(
         check_adapter(name, adapter)
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
+
+
+def skeleton(name: str) -> Any:
+    """The model's layers, with no weights."""
+    import torch
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(name)
+        with torch.device("meta"):
+            return _writer(config).from_config(config)
+    except (OSError, ValueError) as error:
+        raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
+
+
+def _writer(config: Any) -> Any:
+    """Some models that also see pictures, such as Mistral Small 3, are listed only as that."""
+    import transformers as library
+
+    text_only = type(config) in library.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not text_only and type(config) in library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return library.AutoModelForImageTextToText
+    return library.AutoModelForCausalLM
 
 
 def release_memory() -> None:
@@ -189,12 +211,9 @@ def release_memory() -> None:
 
 def check_adapter(name: str, adapter: Path) -> None:
     """Refuse an adapter that does not fit. peft and vLLM would skip its weights and let the base model answer."""
-    import torch
     from safetensors import safe_open
-    from transformers import AutoConfig, AutoModelForCausalLM
 
-    with torch.device("meta"):
-        modules = dict(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name)).named_modules())
+    modules = dict(skeleton(name).named_modules())
     with safe_open(adapter / "adapter_model.safetensors", "pt") as weights:
         shapes = {key: weights.get_slice(key).get_shape() for key in list(weights.keys()) if ".lora_A." in key}
     strays = []

@@ -81,7 +81,7 @@ def _write_card(run: Run, maker: RowMaker) -> None:
         tool=style.tool,
         max_tokens=max(usual, round(1.5 * maker.longest_reply)),
         solve_first=settings.solve_first,
-        template_args=settings.template_args,
+        template_args=maker.encoder.template_args,
         dtype=settings.judging_dtype,
         labels_consulted=run.data.manifest["counts"]["labels_consulted"],
         labels_kept=len(maker.labelled),
@@ -94,12 +94,12 @@ def _write_rows(run: Run) -> RowMaker:
     """Turn the kept critiques into token ids, here in the parent, so that a fault shows before a model loads."""
     settings, folder, style = run.recipe.sft, run.sft.path, run.student_format
     kept = partial(pairs_in, run.filter.path / "kept.jsonl")
-    encoder = loading.load_encoder(run.student.name, settings.template_args)
+    encoder = run.objective.encoder(run.student.name)
     if run.recipe.eval.logprobs and style.judge in ("stepwise", "whole"):
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
     maker = run.objective.maker(encoder, style, settings.max_length)
     if settings.solve_first:
-        maker.own_solutions = own_solutions(run.recipe, run.student, style, kept())
+        maker.own_solutions = own_solutions(run.recipe, run.student, maker, kept())
     for name, rows in run.objective.rows(kept, maker):
         write_rows(folder / f"{name}.jsonl", filter(None, rows))
     if not maker.rows:

@@ -12,7 +12,9 @@ from genprm.config.recipes import settle
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge
-from genprm.judges.scoring import OnFailure, RewardSettings, Scorer, as_written, reference_in
+from genprm.judges.scoring import OnFailure, RewardSettings, Scorer, reference_in
+from genprm.models.thinking import OPENING, as_written
+from genprm.rewards.completions import chat_prompt, decoded, turn_text
 from genprm.runtime import loop
 
 JudgeOrSpec = Judge | str | os.PathLike[str]
@@ -32,11 +34,14 @@ def _scorer(judge: JudgeOrSpec, settings: RewardSettings) -> Scorer:
     return Scorer(judge_for_rewards(judge), Grader(settings.grader), settings.outcome_weight, settings.splitter)
 
 
-def turn_text(value: Any, role: str) -> str:
-    """A string as it is, or the last turn of a role in a chat."""
-    if not isinstance(value, str):
-        value = next((turn.get("content") for turn in reversed(value) if turn["role"] == role), None) or ""
-    return value if isinstance(value, str) else "".join(part.get("text", "") for part in value)
+def _written(prompt: Any, completion: Any, ids: Sequence[int] | None, trainer: Any) -> str:
+    """TRL's own text lacks the control tokens, and the mark with which a chat template opened the thinking."""
+    used_tools = not isinstance(completion, str) and len(completion) > 1
+    if ids is None or used_tools or not hasattr(trainer, "chat_template_kwargs"):
+        return as_written(prompt if isinstance(prompt, str) else "", turn_text(completion, "assistant"))
+    if not isinstance(prompt, str):
+        prompt = chat_prompt(trainer.processing_class, prompt, **trainer.chat_template_kwargs)
+    return decoded(ids, trainer.processing_class, prompt)
 
 
 def _reference(value: object, weight: float, name: str) -> str | None:
@@ -60,13 +65,13 @@ def trl_reward(
         problems = columns.get("problem") or [turn_text(prompt, "user") for prompt in prompts]
         answers = columns.get("answer") or [None] * len(completions)
         references = [_reference(answer, outcome_weight, "the column 'answer'") for answer in answers]
-        texts = [
-            as_written(prompt if isinstance(prompt, str) else "", turn_text(completion, "assistant"))
-            for prompt, completion in zip(prompts, completions, strict=True)
-        ]
+        log = columns.get("log_metric")
+        trainer = getattr(log, "__self__", None)  # a reward is given no other way to the tokenizer
+        samples = zip(prompts, completions, columns.get("completion_ids") or [None] * len(prompts), strict=True)
+        texts = [_written(*sample, trainer) for sample in samples]
         rows = list(zip(problems, texts, references, columns.get("context") or [None] * len(texts), strict=True))
         rewards = [scored.reward for scored in loop.wait(scorer.many(rows))]
-        if rewards and (log := columns.get("log_metric")):
+        if rewards and log:
             log("genprm/judge_failed", rewards.count(None) / len(rewards))
         return rewards
 
@@ -84,12 +89,14 @@ def compute_score(
     on_failure: OnFailure = "lowest",
     grader: str = "math",
     splitter: str = "auto",
+    starts_in_thinking: bool = False,
     **_: Any,
 ) -> dict[str, float]:
     """verl's reward function. The keywords come from `reward_kwargs`; `judge` defaults to $GENPRM_JUDGE.
 
-    verl passes no prompt, so `extra_info` must hold `problem` or `question`. It has no missing reward either: where
-    the judge fails, `on_failure="lowest"` gives 0 with `judge_failed` 1, and "error" raises.
+    verl passes no prompt, so `extra_info` must hold `problem` or `question`, and `starts_in_thinking` must say if the
+    chat template opens the thinking. It has no missing reward either: where the judge fails, `on_failure="lowest"`
+    gives 0 with `judge_failed` 1, and "error" raises.
     """
     given = {"outcome_weight": outcome_weight, "on_failure": on_failure, "grader": grader, "splitter": splitter}
     if not (judge := judge or os.environ.get("GENPRM_JUDGE")):
@@ -100,7 +107,8 @@ def compute_score(
         if (key := json.dumps([judge, given], default=repr)) not in _scorers:
             _scorers[key] = _scorer(judge, settle(RewardSettings, given))
     reference = _reference(ground_truth, outcome_weight, "ground_truth")
-    scored = loop.wait(_scorers[key](problem, solution_str, reference, (extra_info or {}).get("context")))
+    completion = as_written(OPENING if starts_in_thinking else "", solution_str)
+    scored = loop.wait(_scorers[key](problem, completion, reference, (extra_info or {}).get("context")))
     if scored.reward is None and on_failure == "error":
         reason = scored.critique.detail if scored.critique else "the grader could not settle the final answer"
         raise GenprmError(f"The judge failed: {reason}")

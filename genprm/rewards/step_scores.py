@@ -11,6 +11,7 @@ from genprm.judges.base import Context, Judge, as_context
 from genprm.judges.scoring import steps_of
 from genprm.models.thinking import split_thinking
 from genprm.records import Solution
+from genprm.rewards.completions import chat_prompt, decoded
 from genprm.runtime import loop, progress
 from genprm.sources.steps import MAX_STEPS
 
@@ -38,14 +39,19 @@ def step_rewards(
     completion_ids: Sequence[Sequence[int]],
     tokenizer: Any,
     *,
+    prompts: Sequence[str] | None = None,
     contexts: Sequence[Context] | None = None,
     splitter: str = "auto",
 ) -> list[list[StepReward] | None]:
-    """For each completion, its steps, whose spans cover all its tokens. None where the judge failed on any step."""
+    """For each completion, its steps, whose spans cover all its tokens. None where the judge failed on any step.
+
+    `prompts` are the texts that the policy went on from. Without them, the tokenizer's chat template is taken to have
+    written them. They show whether a completion starts inside its thinking.
+    """
     judge.require_steps("A reward")
 
-    async def one(problem: str, ids: Sequence[int], context: Context) -> list[StepReward] | None:
-        text = tokenizer.decode(ids, skip_special_tokens=True)
+    async def one(problem: str, ids: Sequence[int], prompt: str, context: Context) -> list[StepReward] | None:
+        text = decoded(ids, tokenizer, prompt)
         steps = steps_of(text, splitter)
         if not 0 < len(steps) <= MAX_STEPS:
             return []
@@ -54,22 +60,25 @@ def step_rewards(
         if critique.status != "ok" or len(scores) < len(steps):
             progress.warn(f"The judge failed on some completions ({critique.status}).")
             return None
-        return _rewards(steps, scores, _token_ends(steps, text, ids, tokenizer))
+        return _rewards(steps, scores, _token_ends(steps, ids, tokenizer))
 
     async def together() -> list[list[StepReward] | None]:
-        rows = zip(problems, completion_ids, contexts or [None] * len(problems), strict=True)
+        asked = prompts or [chat_prompt(tokenizer, [{"role": "user", "content": "?"}])] * len(problems)
+        rows = zip(problems, completion_ids, asked, contexts or [None] * len(problems), strict=True)
         return await asyncio.gather(*(one(*row) for row in rows))
 
     return loop.wait(together())
 
 
-def _token_ends(steps: Sequence[str], text: str, ids: Sequence[int], tokenizer: Any) -> list[int]:
+def _token_ends(steps: Sequence[str], ids: Sequence[int], tokenizer: Any) -> list[int]:
     """Found by decoding prefixes of the very ids: encoding the text again may give other tokens."""
 
     def length(count: int) -> int:
-        return len(tokenizer.decode(ids[:count], skip_special_tokens=True).rstrip("\ufffd"))  # of whole characters
+        return len(tokenizer.decode(ids[:count]).rstrip("\ufffd"))  # of whole characters
 
-    ends, place = [], split_thinking(text)[1]
+    text = tokenizer.decode(ids)
+    answer = split_thinking(text)[1]
+    ends, place = [], answer if steps[0].splitlines()[0] in text[answer:] else 0  # a step may precede the thinking
     for step in steps[:-1]:
         for line in step.splitlines():  # empty lines may have been taken out of it
             place = max(place, text.find(line, place) + len(line))

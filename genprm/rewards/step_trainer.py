@@ -6,7 +6,8 @@ import torch
 from trl import GRPOTrainer
 
 from genprm.errors import GenprmError
-from genprm.rewards.functions import JudgeOrSpec, judge_for_rewards, turn_text
+from genprm.rewards.completions import turn_text
+from genprm.rewards.functions import JudgeOrSpec, judge_for_rewards
 from genprm.rewards.step_scores import step_rewards
 
 
@@ -38,8 +39,9 @@ class StepGRPOTrainer(GRPOTrainer):
         found = step_rewards(
             self._judge,
             [row.get("problem") or turn_text(row["prompt"], "user") for row in inputs],
-            [ids[own].tolist() for ids, own in zip(batch["completion_ids"], mask, strict=True)],
+            [ids[written].tolist() for ids, written in zip(batch["completion_ids"], mask, strict=True)],
             self.processing_class,
+            prompts=self.processing_class.batch_decode(batch["prompt_ids"]),  # padded on the left
             contexts=[row.get("context") for row in inputs],
             splitter=self._splitter,
         )
@@ -56,5 +58,5 @@ class StepGRPOTrainer(GRPOTrainer):
         size = self.num_generations if self.model.training else self.num_generations_eval
         groups = self.accelerator.gather(means).view(-1, size).nanmean(1).repeat_interleave(size)
         start = self.accelerator.process_index * len(means)
-        own: torch.Tensor = groups[start : start + len(means)]
-        return own
+        here: torch.Tensor = groups[start : start + len(means)]
+        return here

@@ -9,7 +9,8 @@ from genprm.config.recipes import settle
 from genprm.config.settings import NotNegative, Section
 from genprm.errors import GenprmError
 from genprm.judges.scoring import OnFailure
-from genprm.rewards.functions import judge_for_rewards, turn_text
+from genprm.rewards.completions import turn_text
+from genprm.rewards.functions import judge_for_rewards
 from genprm.rewards.step_scores import StepReward, step_rewards
 from genprm.sources.steps import split_steps
 
@@ -53,7 +54,8 @@ class StepRewardManager:
         item = data[-1:][0]  # of a trajectory with several sequences, verl rewards the last
         response, row = item.batch["responses"], item.non_tensor_batch
         ids = response[: int(item.batch["attention_mask"][-len(response) :].sum())].tolist()
-        steps, outcome = await asyncio.gather(asyncio.to_thread(self._steps, ids, row), self._outcome(ids, row))
+        judged = asyncio.to_thread(self._steps, ids, item.batch.get("prompts", None), row)
+        steps, outcome = await asyncio.gather(judged, self._outcome(ids, row))
         if steps is None and self._settings.on_failure == "error":
             raise GenprmError("The judge failed on a completion.")
         placed = _placed(steps, self._settings.returns) if steps else {len(ids) - 1: self._lowest(ids)}
@@ -78,12 +80,14 @@ class StepRewardManager:
         text = self._tokenizer.decode(ids, skip_special_tokens=True)
         return -float(max(1, len(split_steps(text, self._settings.splitter))))
 
-    def _steps(self, ids: list[int], row: Any) -> list[StepReward] | None:
+    def _steps(self, ids: list[int], prompt_ids: Any, row: Any) -> list[StepReward] | None:
         extra = row.get("extra_info") or {}
         problem = extra.get("problem") or extra.get("question") or turn_text(list(row.get("raw_prompt", ())), "user")
         if not problem:
             raise GenprmError("A row has no prompt that verl passes on. Put it in its extra_info, as 'problem'.")
         options: dict[str, Any] = {"contexts": [extra.get("context")], "splitter": self._settings.splitter}
+        if prompt_ids is not None:
+            options["prompts"] = [self._tokenizer.decode(prompt_ids)]
         return step_rewards(self._judge, [problem], [ids], self._tokenizer, **options)[0]
 
     async def _outcome(self, ids: list[int], row: Any) -> float:

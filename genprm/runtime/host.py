@@ -1,6 +1,7 @@
 """Settings of the whole process. They are changed in genprm's own processes, and never in a program that imports it."""
 
 import ctypes
+import logging
 import os
 import platform
 import warnings
@@ -17,6 +18,8 @@ _DEFAULTS = {
     # By default a thread that waits for another spins for milliseconds. Beside a busy program, it so holds the core
     # that the other needs, and all work takes four times as long or more. A short spin is as fast on an idle machine.
     "GOMP_SPINCOUNT": "1000",
+    # On a processor with bfloat16, bitsandbytes would fetch code from the hub whenever peft imports it.
+    "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a fork would copy our threads' locks
@@ -36,6 +39,7 @@ def own_process() -> None:
     global _ours
     _ours = True
     os.environ.update(_environment())
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would say that it lacks that code
     warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
     warnings.filterwarnings("ignore", "fan_in_fan_out is set to False", UserWarning)  # peft sets it itself, for GPT-2
     # The new names are missing from the older releases of transformers that we support.
@@ -61,9 +65,9 @@ def starting_children() -> Iterator[None]:
 def prepare_for_a_model() -> None:
     if not _ours:
         return
-    from transformers.utils import logging
+    from transformers.utils.logging import disable_progress_bar
 
-    logging.disable_progress_bar()
+    disable_progress_bar()
     # glibc returns each large tensor to the system, and the next one faults its pages in again, which is slow.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

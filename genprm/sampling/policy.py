@@ -5,7 +5,7 @@ from dataclasses import replace
 from genprm.backends.base import Completion, Request
 from genprm.config.settings import Policy
 from genprm.formats.templates import render
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import without_thinking
 from genprm.records import Solution, say
 from genprm.sources.steps import split_steps
 
@@ -24,7 +24,7 @@ def policy_request(policy: Policy, problem: Solution, sample: int, remote: bool)
 
 def solution_from(problem: Solution, sample: int, reply: Completion, splitter: str) -> Solution | None:
     """None if the policy wrote nothing to judge. A solution that was cut off is marked, and is never graded."""
-    steps = split_steps(reply.text[split_thinking(reply.text)[1] :], splitter)
+    steps = split_steps(without_thinking(reply.text), splitter)
     if not steps or reply.finish not in ("stop", "length"):
         return None
     return replace(problem, id=f"{problem.id}-{sample}", steps=steps, unfinished=reply.finish == "length" or None)

@@ -12,6 +12,7 @@ from genprm.config.settings import Policy, Solve
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
 from genprm.judges.tasks import task_named
+from genprm.models.thinking import still_thinking, without_thinking
 from genprm.records import Critique, Message, Solution, say
 from genprm.sampling.policy import policy_request, solution_from
 
@@ -121,7 +122,9 @@ class Attempt:
         for blank in ("", separator):  # a policy may leave a blank line before its next step
             begun = [say("assistant", written + blank)] if written + blank else []
             reply = await self._write(number, begun, stop=(separator,))
-            if step := reply.text.strip():
+            if still_thinking(reply.text):  # a thought is no step. A reply that is begun for it starts past that
+                reply = await self._write(number, [say("assistant", written + blank)], stop=(separator,))
+            if step := without_thinking(reply.text).strip():
                 break
         else:
             return replace(path, ended=True, cut=reply.finish != "stop")

@@ -19,7 +19,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from genprm.errors import GenprmError
 from genprm.judges.base import as_solution
-from genprm.judges.scoring import OnFailure, Scorer, as_written, reference_in
+from genprm.judges.scoring import OnFailure, Scorer, reference_in
+from genprm.models.thinking import as_written
 from genprm.records import Critique, Solution
 from genprm.report.cards import Entry, card
 from genprm.report.maths import Formulas

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from genprm.config.settings import Sft
 from genprm.errors import GenprmError
+from genprm.models import loading
 from genprm.runtime import progress
 
 _KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hidden state
@@ -32,8 +32,7 @@ class Need:
 
 def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: int, shards: int = 1) -> Need:
     """For the largest pass, which has `tokens`. `dtype` is "int8" if any layers run so."""
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(base))
+    model = loading.skeleton(base)
     config, head = model.config.get_text_config(), model.get_output_embeddings()
     size = 2 if dtype in ("bfloat16", "float16") else 4
     layers = min(settings.top_layers or config.num_hidden_layers, config.num_hidden_layers)

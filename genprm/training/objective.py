@@ -10,6 +10,8 @@ from genprm.errors import GenprmError
 from genprm.filtering.filters import Pairs
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.models import loading
+from genprm.models.tokens import Encoder
 from genprm.records import STEPS, Json, Solution
 from genprm.training.rows import RowMaker
 
@@ -45,6 +47,11 @@ class Objective:
             remedy = {"python": "teacher.tool=python, with a language model", "calculator": "teacher.model=calculator"}
             raise GenprmError(f"sft.tool={sft.tool} needs checks that this teacher lacks. Set {remedy[sft.tool]}.")
         return make_format(sft.format, prompts, sft.tool)
+
+    def encoder(self, base: str) -> Encoder:
+        style = self.student_format()
+        thinks = style.judge not in ("stepwise", "dialogue") and not style.has_head
+        return loading.load_encoder(base, self.recipe.sft.template_args).for_student(thinks)
 
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
         """Each is written to NAME.jsonl before the next is asked for, and `fit` reads it as `job.rows(NAME)`."""

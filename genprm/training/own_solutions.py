@@ -5,18 +5,18 @@ from genprm.backends.spec import open_client
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.filtering.filters import Pairs
-from genprm.formats.base import Format
 from genprm.judges.exchange import Exchange, Failed
 from genprm.records import Solution
 from genprm.runtime import loop, progress
+from genprm.training.rows import RowMaker
 
 SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 
 
-def own_solutions(recipe: Recipe, student: Spec, style: Format, kept: Pairs) -> dict[str, str]:
+def own_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs) -> dict[str, str]:
     """By the prompt that asks for one."""
-    sft = recipe.sft
-    changes = {"max_tokens": SHORT_REPLY, "template_args": sft.template_args, "votes": 1, "dtype": sft.judging_dtype}
+    style, template_args = maker.style, maker.encoder.template_args
+    changes = {"max_tokens": SHORT_REPLY, "template_args": template_args, "votes": 1, "dtype": recipe.sft.judging_dtype}
     changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
     settings = recipe.eval.model_copy(update=changes)
     problems, taught = {}, {}
@@ -35,7 +35,7 @@ def own_solutions(recipe: Recipe, student: Spec, style: Format, kept: Pairs) -> 
         except Failed as failed:
             raise GenprmError(
                 f"sft.solve_first: {student.name} gave no solution to '{solution.id}' in {SHORT_REPLY} tokens "
-                f"({failed.status}). If it thinks first, turn that off in sft.template_args."
+                f"({failed.status})."
             ) from None
 
     with open_client(student, settings) as client, progress.track("The student's own solutions", len(problems)) as tick:

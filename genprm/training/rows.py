@@ -8,7 +8,7 @@ from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
 from genprm.formats.stepwise import StepFormat
 from genprm.judges.tasks import task_named
-from genprm.models.tokens import IGNORE, Encoder
+from genprm.models.tokens import IGNORE, Encoder, Row
 from genprm.records import Critique, Json, Message, Solution, problem_key
 
 
@@ -33,26 +33,31 @@ class RowMaker:
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
-            row = self._row(solution, critique)
-            if self._fits(len(row["input_ids"]), solution):
-                runs = [len(list(run)) for used, run in groupby(row["labels"], lambda label: label != IGNORE) if used]
+            rows = self._rows(solution, critique)
+            if not self._fits(len(rows[-1][0]), solution):  # the last is the longest
+                continue
+            self.tokens += sum(len(ids) for ids, _ in rows[:-1])
+            self.findings.add(task_named(solution.task).verdict(critique))
+            for ids, labels in rows:
+                runs = [len(list(run)) for used, run in groupby(labels, lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
                 self.trained_tokens += sum(runs)
-                self.findings.add(task_named(solution.task).verdict(critique))
-                yield row
+                yield {"input_ids": ids, "labels": labels}
 
-    def _row(self, solution: Solution, critique: Critique) -> Json:
+    def _rows(self, solution: Solution, critique: Critique) -> list[Row]:
         solved = self.own_solutions[self.style.solving(solution)[0].text] if self.own_solutions else None
-        return self.tokens_of(solution, critique, solved)
+        return self.encoder.training_rows(self._conversation(solution, critique, solved))
 
     def tokens_of(self, solution: Solution, critique: Critique, solved: str | None) -> Json:
+        """The whole critique in one row."""
+        ids, labels = self.encoder.training_row(self._conversation(solution, critique, solved))
+        return {"input_ids": ids, "labels": labels}
+
+    def _conversation(self, solution: Solution, critique: Critique, solved: str | None) -> list[Message]:
         """`solved` is the judge's solution, if it solves the problem first."""
         if solved and isinstance(self.style, Dialogue | StepFormat):
-            messages = self.style.conversation(solution, critique, solved)
-        else:
-            messages = self.style.conversation(solution, critique)
-        ids, labels = self.encoder.training_row(messages)
-        return {"input_ids": ids, "labels": labels}
+            return self.style.conversation(solution, critique, solved)
+        return self.style.conversation(solution, critique)
 
     def preview(self, row: Json) -> str:
         """A row as text, with what is trained between ⟦ and ⟧."""

@@ -1,5 +1,6 @@
 """The base model with a fresh adapter: whole, in 4 bits, or with its layers in int8."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
 from genprm.config.settings import Sft
+from genprm.errors import GenprmError, first_line
 from genprm.models import int8, loading
+from genprm.models.layers import bypassed_layers
 
 _HEADS = ["score", "classifier"]
 
@@ -20,8 +23,12 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
     lora.task_type = "TOKEN_CLS" if head else "CAUSAL_LM"
     lora.modules_to_save = _HEADS if head else None  # or "all-linear" would take the head too
     model = loading.load_model(base, dtype, None, device, head, _four_bits(dtype) if settings.qlora else None)
-    if model.config.get_text_config() is not model.config:  # no gradient reaches these, which stops DDP
-        lora.exclude_modules = r".*(vision|audio|multi_modal).*"
+    unreached = [re.escape(name) for name in bypassed_layers(model)]  # by any gradient, which stops DDP
+    if model.config.get_text_config() is not model.config:
+        unreached.append(r".*(vision|audio|multi_modal).*")
+    if "mamba" in model.config.model_type:  # peft refuses to adapt it
+        unreached.append(r".*\.out_proj")
+    lora.exclude_modules = "|".join(unreached) or None
     if settings.top_layers or dtype == "int8":
         name, layers = layers_of(model)
         lowest = max(0, len(layers) - (settings.top_layers or len(layers)))
@@ -32,7 +39,10 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
             if rounds_adapted_layers(settings):
                 int8.quantize(layers[lowest:], gradients=True)
             int8.widen(model)
-    return get_peft_model(model, lora)
+    try:
+        return get_peft_model(model, lora)
+    except ValueError as error:
+        raise GenprmError(f"sft.target_modules does not suit {base}: {first_line(error)}") from error
 
 
 def rounds_adapted_layers(settings: Sft) -> bool:
@@ -53,12 +63,13 @@ def _four_bits(dtype: str) -> BitsAndBytesConfig:
 
 def layers_of(model: Any) -> tuple[str, Any]:
     depth = model.config.get_text_config().num_hidden_layers
-    stacks = (own for own in model.named_modules() if isinstance(own[1], torch.nn.ModuleList))
-    return next(own for own in stacks if len(own[1]) == depth)
+    stacks = ((name, stack) for name, stack in model.named_modules() if isinstance(stack, torch.nn.ModuleList))
+    return next((name, stack) for name, stack in stacks if len(stack) == depth and "vision" not in name)
 
 
 def _keep_to_top(lora: LoraConfig, name: str, layers: Any, lowest: int) -> None:
     if lora.target_modules == "all-linear":  # which peft cannot keep to some layers
-        linear = (own for own, layer in layers[-1].named_modules() if isinstance(layer, torch.nn.Linear | Conv1D))
-        lora.target_modules = {own.rpartition(".")[2] for own in linear}
+        parts = layers[lowest:].named_modules()
+        linear = (path for path, part in parts if isinstance(part, torch.nn.Linear | Conv1D))
+        lora.target_modules = {path.rpartition(".")[2] for path in linear}
     lora.layers_to_transform, lora.layers_pattern = list(range(lowest, len(layers))), name.rpartition(".")[2]

@@ -82,7 +82,7 @@ def test_a_step_follows_the_policy_gradient(tiny, tmp_path, monkeypatch, rows_a_
     # The three rewards have mean 1/3 and deviation 1/sqrt(3); nine tokens are the model's own.
     objective = (2 / 3 * logps[0][[0, 2]].sum() - (logps[1].sum() + logps[2].sum()) / 3) / (3**-0.5 + 1e-4) / 9
     wanted = torch.autograd.grad(objective, weights)
-    fit_grpo(job, model, Fixed)
+    fit_grpo(job, model, Fixed, loading.load_encoder(job.base))
     job.finish()
     torch.testing.assert_close([weight.detach() for weight in weights], list(wanted), atol=1e-4, rtol=1e-3)
     assert json.loads((tmp_path / "training.json").read_text())["reward"] == [pytest.approx(1 / 3)]

@@ -66,7 +66,7 @@ class TransformersBackend(Backend):
         await asyncio.to_thread(self._load)
 
     def _load(self) -> None:
-        self.encoder = loading.load_encoder(self.name, self.engine.template_args)
+        self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
         model = loading.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:

@@ -4,6 +4,7 @@ The new tokens of all sequences go through the model as one unpadded row, so the
 and a slot is written in place. `generate` copies the whole cache at every token, which costs more than the model does.
 """
 
+import inspect
 import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from genprm.backends.engine import blocks
 from genprm.models import torch_hooks
 from genprm.models.attention import has_plain_attention, short_context
 
+_CACHE_NAMES = ("cache", "cache_params", "past_key_values")  # by family and release. A wrong one is ignored in silence
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
 _SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
 
@@ -38,6 +40,8 @@ class SeparateSlots:
         self.tokens: list[list[int]] = [[] for _ in range(count)]
         self._caches: dict[int, Any] = {}
         self._short_context = short_context(model.config)
+        taken = inspect.signature(model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in taken), "past_key_values")
 
     def fit(self, length: int, busy: set[int]) -> int:
         """Say how many slots may be used, and make room for this length once no slot beyond those is busy."""
@@ -57,8 +61,8 @@ class SeparateSlots:
                 ids, self.tokens[slot] = self.tokens[slot] + ids, []  # from here on, earlier keys are turned otherwise
                 self._caches.pop(slot, None)
             inputs = torch.tensor([ids], device=self.model.device)
-            output = self.model(inputs, past_key_values=self._caches.get(slot), use_cache=True, logits_to_keep=1)
-            self._caches[slot] = output.past_key_values
+            output = self.model(inputs, **{self._cache_name: self._caches.get(slot)}, use_cache=True, logits_to_keep=1)
+            self._caches[slot] = next(output[name] for name in _CACHE_NAMES if name in output)
             self.tokens[slot] += ids
             rows.append(output.logits[0, : wanted[slot]])
         return torch.cat(rows)

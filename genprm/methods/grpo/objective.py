@@ -26,5 +26,5 @@ class WithGrpo(Objective):
         from genprm.methods.grpo.trainer import fit_grpo
 
         model = super().fit(job)
-        fit_grpo(job, model, resolve_name(self.method()))
+        fit_grpo(job, model, resolve_name(self.method()), self.encoder(job.base))
         return model

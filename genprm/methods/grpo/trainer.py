@@ -17,7 +17,7 @@ from trl.trainer.utils import use_adapter
 
 from genprm.methods.grpo.actor import Actor, Rollout, chosen_logps
 from genprm.methods.grpo.settings import Grpo
-from genprm.models import loading
+from genprm.models.tokens import Encoder
 from genprm.records import Json
 from genprm.training.job import Job
 from genprm.training.launch import batch_plan
@@ -118,12 +118,11 @@ class _Trainer(GRPOTrainer):
         return logps, torch.zeros_like(logps), None
 
 
-def fit_grpo(job: Job, model: Any, kind: type[Method]) -> None:
+def fit_grpo(job: Job, model: Any, kind: type[Method], encoder: Encoder) -> None:
     settings = Grpo.of(job.recipe)
     _, rows, passes = batch_plan(settings.prompts * settings.group, settings.micro_batch_size, 1)
     if model.is_gradient_checkpointing:
         model.gradient_checkpointing_disable()  # it would turn off the cache that rollouts share
-    encoder = loading.load_encoder(job.base, job.settings.template_args)
     actor = Actor(model, encoder, settings.temperature, settings.max_tokens, rows)
     method = kind(job, actor)
     arguments = {

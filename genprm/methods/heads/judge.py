@@ -46,7 +46,7 @@ class Head:
     def _load(self) -> None:
         from genprm.backends.engine import blocks, products
 
-        self._encoder = loading.load_encoder(self._name, self._template_args)
+        self._encoder = loading.load_encoder(self._name, self._template_args, self._adapter)
         self._model = loading.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
         products.speed_up(self._model.base_model, self._dtype)  # the head itself stays in float32
         if blocks.suits(self._model) and has_plain_attention(self._model.config):

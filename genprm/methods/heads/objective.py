@@ -8,6 +8,7 @@ from genprm.formats.base import Format
 from genprm.methods.heads.marked import Marked, marked_row
 from genprm.methods.heads.pairs import Pair, lookahead_pairs, step_pairs
 from genprm.methods.heads.settings import Prism
+from genprm.models.tokens import Row
 from genprm.records import Critique, Json, Solution
 from genprm.training.objective import Kept, Objective, RowFiles
 from genprm.training.rows import RowMaker
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
 class MarkedRows(RowMaker):
     style: Marked
 
-    def _row(self, solution: Solution, critique: Critique) -> Json:
-        return marked_row(*self.encoder.marked(self.style.conversation(solution, critique)), critique.verdicts)
+    def _rows(self, solution: Solution, critique: Critique) -> list[Row]:
+        row = marked_row(*self.encoder.marked(self.style.conversation(solution, critique)), critique.verdicts)
+        return [(row["input_ids"], row["labels"])]
 
     def pair(self, pair: Pair, lookahead: bool = False) -> Json | None:
         right, wrong = (self.encoder.marked(self.style.ask(side))[0] for side in pair)

@@ -16,6 +16,7 @@ from genprm.methods.grpo.settings import Grpo
 from genprm.methods.policy.settings import Learn
 from genprm.metrics.bootstrap import Problems, difference, estimate
 from genprm.models import loading
+from genprm.models.tokens import Encoder
 from genprm.records import Json, Solution
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request, solution_from
@@ -38,6 +39,10 @@ _METHODS = {
 class PolicyRewards(WithGrpo):
     def method(self) -> str:
         return f"genprm.methods.policy.{_METHODS[Learn.of(self.recipe).method]}"
+
+    def encoder(self, base: str) -> Encoder:
+        """A policy writes after the generation prompt, and so thinks if its template has it think."""
+        return Encoder(loading.load_encoder(base).tokenizer, self.recipe.sft.template_args, trained=True)
 
 
 def _folder(recipe: Recipe, out: Path) -> StageFolder:

@@ -8,6 +8,7 @@ from genprm.judges.scoring import Scorer
 from genprm.methods.grpo.actor import Ids, Rollout
 from genprm.methods.grpo.trainer import Method
 from genprm.methods.policy.settings import Learn
+from genprm.models.thinking import as_written
 from genprm.records import Json, Message, Solution, say
 from genprm.runtime import loop
 from genprm.sampling.policy import policy_request
@@ -42,7 +43,10 @@ class PolicyGrpo(Method):
     def answered(self, rollouts: list[Rollout]) -> list[Rollout]:
         """Write and score each. Its notes get `text`, `scored`, `success`, and `feedback` if there is any."""
         texts = self.actor.extend(rollouts)
-        whole = [text if r.ids[-1] in self.actor.ends else "" for r, text in zip(rollouts, texts, strict=True)]
+        whole = [
+            as_written(self.actor.text(r.prompt[-8:]), text) if r.ids[-1] in self.actor.ends else ""
+            for r, text in zip(rollouts, texts, strict=True)
+        ]
         rows = [(r.row["problem"], text, r.row["answer"]) for r, text in zip(rollouts, whole, strict=True)]
         for rollout, text, scored in zip(rollouts, texts, loop.wait(self.scorer.many(rows)), strict=True):
             rollout.reward, success = scored.reward, (scored.reward or 0) >= self.learn.success

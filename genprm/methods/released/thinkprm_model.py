@@ -10,6 +10,7 @@ from genprm.formats.whole import QUESTION, WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.exchange import failure_of
 from genprm.judges.whole import WholeJudge, critique_from
+from genprm.models.thinking import CLOSING, OPENING
 from genprm.records import Critique, Solution, conclude
 
 _PROMPTS = Prompts(
@@ -34,14 +35,14 @@ _MAX_TOKENS = 8192  # its authors'
 class ThinkPrmModel(WholeJudge):
     async def _ask(self, solution: Solution, all_steps: bool, request: Request) -> tuple[Critique, str]:
         """It is also stopped where it begins to judge a step that it has made up, as it may on a prefix."""
-        stop = ("</think>", QUESTION, f"Step {len(solution.steps) + 1}:")
+        stop = (CLOSING, QUESTION, f"Step {len(solution.steps) + 1}:")
         reply = await self.client.complete(replace(request, stop=stop, words=()))
-        failure, thought = failure_of(reply), reply.text.strip().removeprefix("<think>").strip()
+        failure, thought = failure_of(reply), reply.text.strip().removeprefix(OPENING).strip()
         if failure:
             return conclude(solution, [], failure=failure, tokens=reply.completion_tokens), reply.text
         parsed = parse_critique(thought, solution.steps)
         critique = critique_from(solution, parsed, [], all_steps, lambda said, _, why: self._scored(said, None, why))
-        return replace(critique, reasoning=thought, tokens=reply.completion_tokens), f"{reply.text.rstrip()}\n</think>"
+        return replace(critique, reasoning=thought, tokens=reply.completion_tokens), f"{reply.text.rstrip()}\n{CLOSING}"
 
 
 def open_thinkprm(spec: Spec, settings: Judging, tool: ToolName) -> Judge:

@@ -21,6 +21,7 @@ from genprm.methods.responses.formats import Comparing, Summary, letter
 from genprm.methods.responses.pairs import reordered
 from genprm.methods.responses.settings import Responses
 from genprm.methods.responses.tournament import knockout, round_robin
+from genprm.models.thinking import with_thinking
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
 from genprm.sources.pairs import comparison
 from genprm.sources.steps import split_steps
@@ -133,7 +134,7 @@ class ComparingJudge(ResponseJudge):
             reply = await self.client.complete(Request((*request.messages, begun), CUE_TOKENS, stop=("\n",)))
             text, tokens = begun.text + reply.text, tokens + reply.completion_tokens
             scores = style.scores(style.cue + reply.text, len(row.steps))
-        text = f"<think>\n{reply.reasoning}\n</think>\n{text}" if reply.reasoning else text
+        text = with_thinking(reply.reasoning, text) if reply.reasoning else text
         if scores is None:
             failure = failure or ("unparsed", "the reply holds no verdict")
             return conclude(row, [], failure=failure, reasoning=text, tokens=tokens)

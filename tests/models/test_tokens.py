@@ -40,10 +40,8 @@ def test_a_base_model_gets_the_plain_turns_that_stored_judges_know(tiny, capfd):
     ("name", "tool"), [("compact", "calculator"), ("genprm", "calculator"), ("direct", "none"), ("thinkprm", "none")]
 )
 def test_every_serving_prompt_is_a_prefix_of_the_training_row(tiny, thinking, name, tool):
-    encoder, row = (
-        loading.load_encoder(tiny(thinking=thinking)),
-        solution(steps=["So 4 + 5 = 9.\n\n", "Then 9 * 2 = 19."]),
-    )
+    encoder = loading.load_encoder(tiny(thinking=thinking)).for_student(thinks=name == "thinkprm")
+    row = solution(steps=["So 4 + 5 = 9.\n\n", "Then 9 * 2 = 19."])
     steps = [StepCritique(ok, float(ok), "text", "Why.", (Check("expression", "1=1", "true"),)) for ok in (True, False)]
     messages = make_format(name, tool=tool).conversation(row, conclude(row, steps))
     ids, _ = encoder.training_row(messages)

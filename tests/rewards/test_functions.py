@@ -174,3 +174,58 @@ def test_in_verls_sum_form_a_failure_earns_no_more_than_wrong_steps(tiny, endpoi
     item = SimpleNamespace(batch={"responses": ids, "attention_mask": torch.ones_like(ids)}, non_tensor_batch=row)
     manager = genprm.StepRewardManager({"genprm": {"judge": endpoint.spec, "returns": "sum"}}, tokenizer, lambda **_: 0)
     assert asyncio.run(manager.run_single([item]))["reward_score"] == -3
+
+
+HARMONY = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+
+
+def channelled(thought, answer=None):
+    text = f"<|channel|>analysis<|message|>{thought}"
+    return text if answer is None else f"{text}<|end|><|start|>assistant<|channel|>final<|message|>{answer}"
+
+
+@pytest.fixture
+def thinker(tiny):
+    """A tokenizer whose template opens the thinking, and a stand-in for the trainer that holds it."""
+
+    class Trainer:
+        processing_class = loading.load_encoder(tiny(thinking=True)).tokenizer
+        chat_template_kwargs = {}
+
+        def log(self, name, value):
+            pass
+
+    return Trainer()
+
+
+def test_only_a_thinking_policys_answer_earns_a_reward(thinker):
+    texts = [RIGHT, f"{SLIP}</think>{RIGHT}", f"{RIGHT}</think>{SLIP}"]
+    tokenizer, question = thinker.processing_class, [{"role": "user", "content": "What is 6 * 7?"}]
+    ids = [tokenizer.encode(text) for text in texts]
+    chats = [[{"role": "assistant", "content": text}] for text in texts]
+    reward = genprm.trl_reward("calculator")
+    assert reward([question] * 3, chats, completion_ids=ids, log_metric=thinker.log) == [0, 1, 0]
+    found = genprm.step_rewards(genprm.load_judge("calculator"), ["p"] * 3, ids, tokenizer)
+    assert [[step.score for step in steps] for steps in found] == [[], [1, 1], [0, 1]]
+    (steps,) = genprm.step_rewards(genprm.load_judge("calculator"), ["p"], ids[:1], tokenizer, prompts=["No tag:"])
+    assert len(steps) == 2
+    given = {"judge": "calculator", "starts_in_thinking": True}
+    assert [genprm.compute_score("x", text, "42", {"problem": "p"}, **given)["score"] for text in texts] == [0, 1, 0]
+
+
+def test_thinking_in_control_tokens_earns_no_reward(thinker):
+    tokenizer = thinker.processing_class
+    tokenizer.add_special_tokens({"additional_special_tokens": HARMONY})
+    ids = [tokenizer.encode(text) for text in (channelled(RIGHT), channelled(SLIP, RIGHT), channelled(RIGHT, SLIP))]
+    stripped = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    assert (
+        rewards(stripped) == rewards(stripped, columns={"completion_ids": ids, "log_metric": thinker.log}) == [0, 1, 0]
+    )
+    none, steps, _ = genprm.step_rewards(genprm.load_judge("calculator"), ["p"] * 3, ids, tokenizer, prompts=[""] * 3)
+    assert none == [] and tokenizer.decode(ids[1][: steps[0].end]) == channelled(SLIP, "6 * 7 = 42")
+
+
+def test_neither_thinking_nor_the_removal_of_padding_hides_a_step():
+    assert rewards(["6 * 7 = 43\n<think>Hm.</think>\nThe answer is 43."]) == [0]
+    code = "```yaml\n---\nsize: 1\n...\n```"
+    assert steps_of(f"Write:\n\n{code}\n\n> *\n\n---") == ("Write:", code, "> *")
