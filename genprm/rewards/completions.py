@@ -28,3 +28,13 @@ def decoded(ids: Sequence[int], tokenizer: Any, prompt: str) -> str:
         if token.special:
             answer = answer.replace(token.content, "")
     return text[:start] + answer
+
+
+def from_trl(prompt: Any, completion: Any, ids: Sequence[int] | None, trainer: Any) -> str:
+    """TRL's own text lacks the control tokens, and the mark with which a chat template opened the thinking."""
+    used_tools = not isinstance(completion, str) and len(completion) > 1
+    if ids is None or used_tools or not hasattr(trainer, "chat_template_kwargs"):
+        return as_written(prompt if isinstance(prompt, str) else "", turn_text(completion, "assistant"))
+    if not isinstance(prompt, str):
+        prompt = chat_prompt(trainer.processing_class, prompt, **trainer.chat_template_kwargs)
+    return decoded(ids, trainer.processing_class, prompt)

@@ -1,9 +1,9 @@
 """A judge as the reward of TRL's GRPOTrainer, or of verl."""
 
-import json
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from genprm.answers.grading import Grader
@@ -14,12 +14,11 @@ from genprm.errors import GenprmError
 from genprm.judges.base import Judge
 from genprm.judges.scoring import OnFailure, RewardSettings, Scorer, reference_in
 from genprm.models.thinking import OPENING, as_written
-from genprm.rewards.completions import chat_prompt, decoded, turn_text
+from genprm.rewards.completions import from_trl, turn_text
 from genprm.runtime import loop
 
 JudgeOrSpec = Judge | str | os.PathLike[str]
-_scorers: dict[str, Scorer] = {}
-_lock = threading.Lock()
+_lock = threading.Lock()  # verl calls from several threads, and a judge is loaded once
 
 
 def judge_for_rewards(judge: JudgeOrSpec) -> Judge:
@@ -30,18 +29,12 @@ def judge_for_rewards(judge: JudgeOrSpec) -> Judge:
     return judge
 
 
-def _scorer(judge: JudgeOrSpec, settings: RewardSettings) -> Scorer:
+def _scorer(judge: JudgeOrSpec, **given: object) -> Scorer:
+    settings = settle(RewardSettings, given)
     return Scorer(judge_for_rewards(judge), Grader(settings.grader), settings.outcome_weight, settings.splitter)
 
 
-def _written(prompt: Any, completion: Any, ids: Sequence[int] | None, trainer: Any) -> str:
-    """TRL's own text lacks the control tokens, and the mark with which a chat template opened the thinking."""
-    used_tools = not isinstance(completion, str) and len(completion) > 1
-    if ids is None or used_tools or not hasattr(trainer, "chat_template_kwargs"):
-        return as_written(prompt if isinstance(prompt, str) else "", turn_text(completion, "assistant"))
-    if not isinstance(prompt, str):
-        prompt = chat_prompt(trainer.processing_class, prompt, **trainer.chat_template_kwargs)
-    return decoded(ids, trainer.processing_class, prompt)
+_shared_scorer = cache(_scorer)
 
 
 def _reference(value: object, weight: float, name: str) -> str | None:
@@ -58,8 +51,7 @@ def trl_reward(
     The problem is the data set's `problem` column, else the prompt's last user turn. With `outcome_weight`, that share
     of the reward is for a final answer that matches the `answer` column. A `context` column is shown to the judge.
     """
-    settings = settle(RewardSettings, {"outcome_weight": outcome_weight, "grader": grader, "splitter": splitter})
-    scorer = _scorer(judge, settings)
+    scorer = _scorer(judge, outcome_weight=outcome_weight, grader=grader, splitter=splitter)
 
     def genprm_judge(prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
         problems = columns.get("problem") or [turn_text(prompt, "user") for prompt in prompts]
@@ -68,7 +60,7 @@ def trl_reward(
         log = columns.get("log_metric")
         trainer = getattr(log, "__self__", None)  # a reward is given no other way to the tokenizer
         samples = zip(prompts, completions, columns.get("completion_ids") or [None] * len(prompts), strict=True)
-        texts = [_written(*sample, trainer) for sample in samples]
+        texts = [from_trl(*sample, trainer) for sample in samples]
         rows = list(zip(problems, texts, references, columns.get("context") or [None] * len(texts), strict=True))
         rewards = [scored.reward for scored in loop.wait(scorer.many(rows))]
         if rewards and log:
@@ -98,17 +90,18 @@ def compute_score(
     chat template opens the thinking. It has no missing reward either: where the judge fails, `on_failure="lowest"`
     gives 0 with `judge_failed` 1, and "error" raises.
     """
-    given = {"outcome_weight": outcome_weight, "on_failure": on_failure, "grader": grader, "splitter": splitter}
     if not (judge := judge or os.environ.get("GENPRM_JUDGE")):
         raise GenprmError("Name the judge, with judge=SPEC in reward_kwargs or with GENPRM_JUDGE.")
-    if not (problem := (extra_info or {}).get("problem") or (extra_info or {}).get("question")):
+    extra = extra_info or {}
+    if not (problem := extra.get("problem") or extra.get("question")):
         raise GenprmError("verl passes no prompt to a reward. Put it in each row's extra_info, as 'problem'.")
-    with _lock:  # verl calls from several threads, and a judge is loaded once
-        if (key := json.dumps([judge, given], default=repr)) not in _scorers:
-            _scorers[key] = _scorer(judge, settle(RewardSettings, given))
+    with _lock:
+        scorer = _shared_scorer(
+            judge, outcome_weight=outcome_weight, on_failure=on_failure, grader=grader, splitter=splitter
+        )
     reference = _reference(ground_truth, outcome_weight, "ground_truth")
     completion = as_written(OPENING if starts_in_thinking else "", solution_str)
-    scored = loop.wait(_scorers[key](problem, completion, reference, (extra_info or {}).get("context")))
+    scored = loop.wait(scorer(problem, completion, reference, extra.get("context")))
     if scored.reward is None and on_failure == "error":
         reason = scored.critique.detail if scored.critique else "the grader could not settle the final answer"
         raise GenprmError(f"The judge failed: {reason}")

@@ -4,7 +4,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any
 
 from genprm.judges.base import Context, Judge, as_context
@@ -50,9 +50,8 @@ def step_rewards(
     """
     judge.require_steps("A reward")
 
-    async def one(problem: str, ids: Sequence[int], prompt: str, context: Context) -> list[StepReward] | None:
-        text = decoded(ids, tokenizer, prompt)
-        steps = steps_of(text, splitter)
+    async def rewarded(problem: str, ids: Sequence[int], prompt: str, context: Context) -> list[StepReward] | None:
+        steps = steps_of(decoded(ids, tokenizer, prompt), splitter)
         if not 0 < len(steps) <= MAX_STEPS:
             return []
         critique = await judge.for_scores().assess(Solution("0", problem, steps, context=as_context(context)), True)
@@ -63,10 +62,10 @@ def step_rewards(
         return _rewards(steps, scores, _token_ends(steps, ids, tokenizer))
 
     async def together() -> list[list[StepReward] | None]:
-        asked = prompts or [chat_prompt(tokenizer, [{"role": "user", "content": "?"}])] * len(problems)
-        rows = zip(problems, completion_ids, asked, contexts or [None] * len(problems), strict=True)
-        return await asyncio.gather(*(one(*row) for row in rows))
+        return await asyncio.gather(*starmap(rewarded, rows))
 
+    prompts = prompts or [chat_prompt(tokenizer, [{"role": "user", "content": "?"}])] * len(problems)
+    rows = zip(problems, completion_ids, prompts, contexts or [None] * len(problems), strict=True)
     return loop.wait(together())
 
 

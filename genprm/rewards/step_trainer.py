@@ -15,7 +15,8 @@ class StepGRPOTrainer(GRPOTrainer):
     """`reward_funcs` give each completion its usual advantage. Keep an outcome among them: steps are easy to game.
 
     To that, each token adds `step_weight` times its step's return, less the mean return in the completion's group.
-    A completion on which the judge fails keeps its usual advantage.
+    A completion with no step, such as one that only thinks, counts as one wrong step. One on which the judge fails
+    keeps its usual advantage.
     """
 
     def __init__(
@@ -47,6 +48,8 @@ class StepGRPOTrainer(GRPOTrainer):
         )
         returns = torch.full(mask.shape, torch.nan, device=mask.device)
         for row, steps in enumerate(found):
+            if steps == []:
+                returns[row, mask[row]] = -1.0
             for step in steps or []:
                 returns[row, step.start : step.end] = getattr(step, self._returns)
         credit = (returns - self._group_means(returns.nanmean(1))[:, None]).nan_to_num()

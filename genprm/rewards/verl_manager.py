@@ -54,7 +54,9 @@ class StepRewardManager:
         item = data[-1:][0]  # of a trajectory with several sequences, verl rewards the last
         response, row = item.batch["responses"], item.non_tensor_batch
         ids = response[: int(item.batch["attention_mask"][-len(response) :].sum())].tolist()
-        judged = asyncio.to_thread(self._steps, ids, item.batch.get("prompts", None), row)
+        asked = item.batch.get("prompts", None)
+        prompts = None if asked is None else [self._tokenizer.decode(asked)]
+        judged = asyncio.to_thread(self._steps, ids, prompts, row)
         steps, outcome = await asyncio.gather(judged, self._outcome(ids, row))
         if steps is None and self._settings.on_failure == "error":
             raise GenprmError("The judge failed on a completion.")
@@ -80,15 +82,13 @@ class StepRewardManager:
         text = self._tokenizer.decode(ids, skip_special_tokens=True)
         return -float(max(1, len(split_steps(text, self._settings.splitter))))
 
-    def _steps(self, ids: list[int], prompt_ids: Any, row: Any) -> list[StepReward] | None:
+    def _steps(self, ids: list[int], prompts: list[str] | None, row: Any) -> list[StepReward] | None:
         extra = row.get("extra_info") or {}
         problem = extra.get("problem") or extra.get("question") or turn_text(list(row.get("raw_prompt", ())), "user")
         if not problem:
             raise GenprmError("A row has no prompt that verl passes on. Put it in its extra_info, as 'problem'.")
         options: dict[str, Any] = {"contexts": [extra.get("context")], "splitter": self._settings.splitter}
-        if prompt_ids is not None:
-            options["prompts"] = [self._tokenizer.decode(prompt_ids)]
-        return step_rewards(self._judge, [problem], [ids], self._tokenizer, **options)[0]
+        return step_rewards(self._judge, [problem], [ids], self._tokenizer, prompts=prompts, **options)[0]
 
     async def _outcome(self, ids: list[int], row: Any) -> float:
         result = await asyncio.to_thread(

@@ -114,13 +114,14 @@ def test_step_rewards_cover_the_tokens_of_their_steps(tiny, endpoint):
     assert none == [] and genprm.step_rewards(genprm.load_judge(endpoint.spec), ["p"], [ids], tokenizer) == [None]
 
 
-def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
+@pytest.mark.parametrize("poor", [STEPS, f"<think>{RIGHT}"])
+def test_step_rewards_change_the_advantages_inside_a_completion(tiny, poor):
     from datasets import Dataset
     from peft import LoraConfig
     from trl import GRPOConfig
 
     encoder, seen = loading.load_encoder(tiny()), {}
-    completions = [encoder.text(text) for text in (STEPS, RIGHT)]
+    completions = [encoder.text(text) for text in (poor, RIGHT)]
 
     class Watched(genprm.StepGRPOTrainer):
         def _compute_loss(self, model, inputs):
@@ -141,7 +142,8 @@ def test_step_rewards_change_the_advantages_inside_a_completion(tiny):
     trainer = Watched(tiny(), no_preference, arguments, rows, **keywords)
     trainer.train()
     slipped, right = (seen[len(ids)] for ids in completions)
-    assert slipped[0] == min(slipped) < slipped[-1] < 0 < min(right) == max(right)
+    assert slipped[0] == min(slipped) <= slipped[-1] < 0 < min(right) == max(right)
+    assert (slipped[0] < slipped[-1]) == (poor == STEPS)
     assert any(weight.abs().sum() > 0 for name, weight in trainer.model.named_parameters() if "lora_B" in name)
 
 
