@@ -38,8 +38,9 @@ class Scored:
 
 
 def reference_in(label: object) -> str:
-    """Trainers' data sets often carry GSM8K's whole worked answer."""
-    return str(label).rpartition("####")[2].strip()
+    """Trainers' data sets often carry GSM8K's whole worked answer, whose last line has the result."""
+    closing = re.search(r"(?<!#)####([^#\n]+)\Z", str(label).rstrip())
+    return (closing[1] if closing else str(label)).strip()
 
 
 def steps_of(completion: str, splitter: str = "auto") -> tuple[str, ...]:

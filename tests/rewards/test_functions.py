@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import genprm
-from genprm.judges.scoring import steps_of
+from genprm.judges.scoring import reference_in, steps_of
 from genprm.models import loading
 from tests.helpers import serving
 
@@ -225,6 +225,11 @@ def test_thinking_in_control_tokens_earns_no_reward(thinker):
     )
     none, steps, _ = genprm.step_rewards(genprm.load_judge("calculator"), ["p"] * 3, ids, tokenizer, prompts=[""] * 3)
     assert none == [] and tokenizer.decode(ids[1][: steps[0].end]) == channelled(SLIP, "6 * 7 = 42")
+
+
+def test_only_a_closing_line_is_taken_for_a_worked_answers_result():
+    assert reference_in("2 + 2 = 4\n#### 4\n") == "4"
+    assert reference_in("#### Usage\nRun it.") == "#### Usage\nRun it."
 
 
 def test_neither_thinking_nor_the_removal_of_padding_hides_a_step():
