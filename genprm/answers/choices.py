@@ -1,6 +1,7 @@
 """The option letters that an answer to a multiple-choice question names."""
 
 import re
+import unicodedata
 
 from genprm.answers.extract import after_last_cue, conclusion, last_box
 
@@ -16,7 +17,8 @@ _LINK = re.compile(r"(?: (?!because|since|as\b|not\b)[a-z\d]+){0,3}?,? \(?(?:or|
 
 def letters_in(phrase: str) -> set[str]:
     """Those that the phrase opens with. What follows them is a reason, and may mention others."""
-    phrase = _MARKUP.sub("", re.sub(r"\\?_", " ", phrase[:600])).strip()
+    phrase = re.sub(r"\\?_|[^\x00-\u2fff]+", " ", unicodedata.normalize("NFKC", phrase[:600]).replace("、", ","))
+    phrase = _MARKUP.sub("", phrase).strip()
     if re.fullmatch(r"[A-J]{1,5}|[A-Za-z]", phrase):
         return set(phrase.upper())
     letters, place = set(), 0

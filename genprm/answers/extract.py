@@ -9,12 +9,28 @@ from genprm.models.thinking import split_thinking, still_thinking
 _CUE = re.compile(
     r"^(?:Step \d+:\s*+)?####(?!#)(?=[^\n]*+\s*+\Z|\s*+\$?-?[\d.,]++\s*$)|^A:|^#+ Answer\b"
     r"|\b(?:final answer|the answer|the correct (?:answer|option|choice))\b"
-    r"[^\n.:=\d]{0,40}?(?:\bis\b|:)|^[^\w\n]{0,12}Answer[^\w\n]{0,12}?:",
+    r"[^\n.:=\d]{0,40}?(?:\bis\b|:)|^[^\w\n]{0,12}(?:(?:Exact|Short|My) )?Answer[^\w\n]{0,12}?:"
+    r"|答案[\s*]{0,4}(?:[就应]?[是为為][:：]?|[:：])|答[:：]|答えは|답은|ответ\W{0,3}:"
+    r"|\b(?:respuesta|réponse|resposta|risposta|antwort)(?: final[e]?)?(?: (?:es|est|é|è|ist|lautet)\b| ?:)",
     re.IGNORECASE | re.MULTILINE,
 )
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*+(\{|(?<= )[^\s$]+)")
 _BRACE = re.compile(r"\\.|[{}]")
-_END_TOKEN = re.compile(r"</s>|<eos>|<end_of_turn>|<[|｜][\w▁]{1,30}[|｜]>")
+_TAG = re.compile(r"<(/?)(?:final_)?answer>|<\|(?:begin|(end))_of_box\|>", re.IGNORECASE)  # the last are GLM's
+_NO_ANSWER = re.compile(
+    r"</s>|<eos>|<end_of_turn>|<[|｜][\w▁]{1,30}[|｜]>"
+    r"|<<[-+*/().,\d ]{1,200}=-?[\d.,]{1,40}>>(?=[-$\d.])"  # GSM8K's copy of a sum
+    r"|(?:^|(?<=[(,.;] )|(?<=[({]))[ \t*\"']{0,8}(?:confidence|certainty|置信度)(?:[ _](?:level|score))?"
+    r"[ *\"']{0,4}[:：=]?[ *\"']{0,4}[\d.]{1,8}(?: ?%|/\d+)?|\bI(?: am|'m) [\d.]{1,8}% (?:confident|sure|certain)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FIELD = re.compile(  # of a reply in JSON, which a model's LaTeX often makes invalid
+    r"""[{,]\s{0,40}["'](?:final[_ ]?)?(?:answer|result)["']\s*+:\s*+"""
+    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|\[([^\[\]]*+)\]|([^,}\n]++))""",
+    re.IGNORECASE,
+)
+_NEXT_QUESTION = re.compile(r"^[#*\[ ]{0,8}(?:Question|Q|Problem|Human)(?: \d+)?\**[:\]]|<\|endoftext\|>", re.MULTILINE)
+_FINAL = re.compile(r"^####\s*+\$?-?\d|\\boxed|(?i:final answer|the answer is)|^A(?:nswer)?: \S+$", re.MULTILINE)
 _DISPLAY = re.compile(r"\\\[(.*?)\\\]|\$\$(.*?)\$\$", re.DOTALL)
 # What stands between the boxes of "x = [2] or x = [-3]".
 _BETWEEN_ROOTS = re.compile(r"(?:\\text|\\q?quad|[\s$\\(){},]|or\b|and\b|\w(?:_\d)? ?=)*+")
@@ -54,36 +70,60 @@ def _boxed(text: str) -> str | None:
     return ", ".join(dict.fromkeys(filter(None, answers)))
 
 
+def _reply(text: str) -> str:
+    """What follows the thinking, up to where a base model goes on to a question of its own."""
+    text = re.sub(r"\u00a0(?!\d{3})|(?<!\d)\u00a0", " ", text[split_thinking(text)[1] :])
+    answered = _FINAL.search(text)
+    if answered and (question := _NEXT_QUESTION.search(text, answered.end())):
+        text = text[: question.start()]
+    text = _TAG.sub(lambda tag: "</answer>" if tag[1] or tag[2] else "<answer>", text)
+    return _NO_ANSWER.sub("", text)
+
+
 def conclusion(text: str) -> str:
-    """The part that may hold the answer: what follows the thinking, or stands in <answer> tags."""
-    text = _END_TOKEN.sub("", text[split_thinking(text)[1] :])
+    """The part that may hold the answer: the reply, or what stands in its answer tags or its JSON field."""
+    text = _reply(text)
     _, opened, tagged = text.rpartition("<answer>")
-    if opened and "</answer>" in tagged:
-        inside = tagged.partition("</answer>")[0].strip()
-        is_prose = "\n" in inside or _CUE.search(inside) or re.match(r"[A-Z][a-z]+ [\w ]*\d", inside)
-        return inside if is_prose else f"Answer: {inside}"
-    return text
+    is_marked = bool(opened) and "</answer>" in tagged
+    if is_marked:
+        text = tagged.partition("</answer>")[0].strip()
+    fields = list(_FIELD.finditer(text))
+    if fields and not _FINAL.search(text, fields[-1].end()) and re.fullmatch(r"(?s).*\}[\s`\]]*", text):
+        is_marked, text = True, "".join(filter(None, fields[-1].groups())).replace("\\\\", "\\").strip()
+    if not is_marked or "\n" in text or _CUE.search(text) or re.match(r"[A-Z][a-z]+ [\w ]*\d", text):
+        return text
+    return f"Answer: {text}"
 
 
 def is_cut_off(text: str) -> bool:
-    """Whether it ends inside its thinking, its last box or its <answer> tags."""
+    """Whether it ends inside its thinking, its last box or its answer tags."""
     if still_thinking(text):
         return True
-    if "box" not in text and "<answer>" not in text:
+    if "box" not in text and not _TAG.search(text):
         return False
     text = conclusion(text)
     return (bool(_BOX.search(text)) and last_box(text) is None) or text.rfind("<answer>") > text.rfind("</answer>")
 
 
+def reference_in(text: str) -> str:
+    """A reference may be a worked solution, which states its answer or ends with it on a line of its own."""
+    if "####" in text:
+        return re.sub(r"(?<=\d),(?=\d{3})", "", text.rpartition("####")[2])
+    work, _, last = text.strip().rpartition("\n")
+    if " " in work and as_number(last) is not None:
+        return last
+    return (final_answer(text) if " " in text and stated_answer(text) else None) or text
+
+
 def after_last_cue(text: str) -> str | None:
     """The line, or the displayed formula, after the last cue such as "The answer is"."""
     for cue in reversed(list(_CUE.finditer(text))):
-        rest = text[cue.end() : cue.end() + _LONGEST].lstrip(" *:\n")
+        rest = text[cue.end() : cue.end() + _LONGEST].lstrip(" *:：\n")
         display = _DISPLAY.match(rest)
         if display:
             rest = " ".join((display[1] or display[2] or "").split())
         if rest:
-            return re.sub(r"\*\*|\.? I hope.*", "", rest.splitlines()[0]).strip().rstrip(".")
+            return re.sub(r"\*\*|\.? I hope.*", "", rest.splitlines()[0]).strip().rstrip(".。")
     return None
 
 

@@ -14,13 +14,20 @@ from typing import Self
 
 from genprm.answers.choices import chosen_letters, letters_in
 from genprm.answers.extract import conclusion, final_answer, is_cut_off, stated_answer
-from genprm.answers.values import as_number, plain_maths
+from genprm.answers.values import as_number, is_placeholder, plain_maths, value_in
 from genprm.errors import GenprmError
 from genprm.models.loading import file_hash
 from genprm.records import Json, Solution
 
 _IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
+_POINT_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_IN_WORDS = re.compile(
+    r"\D*(?:[零一二两三四五六七八九十百千]|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+    r"|\w+teen|twenty|(?:thir|for|fif|six|seven|eigh|nine)ty|half)\b)\D*",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r"(?:\b[A-Za-z]{2,12} ){4}")
 _UNIT_LETTERS = "mgshlLNVWJK"
 
 
@@ -61,9 +68,7 @@ class Grader:
     def __call__(self, text: str, reference: str | None, row: Solution | None = None) -> bool | None:
         if ":" in self.kind:
             return self._ask(text, reference, row)
-        if reference is None:
-            return None
-        if is_cut_off(text):
+        if reference is None or is_cut_off(text):
             return None
         if self.kind == "choice":
             wanted = letters_in(reference)
@@ -72,12 +77,15 @@ class Grader:
             answer = _words(stated_answer(text) or conclusion(text).strip().rpartition("\n")[2])
             return bool(answer) and answer == _words(reference)
         found = final_answer(text)
+        if is_placeholder(reference):
+            return None
         if found is None:
             return False
         number, _, scale = found.rpartition(" ")
         if row and scale.isalpha() and scale in row.problem and number == reference:
             return None  # "3 million", where the problem may have asked how many million
-        return self._same(found, plain_maths(reference))
+        same = self._same(found, plain_maths(reference))
+        return None if same is False and _may_be_misread(found, reference) else same
 
     def _same(self, found: str, reference: str) -> bool | None:
         if "".join(found.split()) == "".join(reference.split()):
@@ -128,6 +136,15 @@ class Grader:
         if reply and "error" in reply:
             raise GenprmError(f"The grader '{self.kind}' failed{where}: {reply['error']}")
         return reply
+
+
+def _may_be_misread(found: str, reference: str) -> bool:
+    """As 3600 against "3.600", "twelve" against 12, 5 against "about 5", or anything against a sentence."""
+    if _POINT_OR_THOUSANDS.fullmatch(reference):
+        return as_number(found) == as_number(reference.replace(".", ""))
+    if as_number(reference) is not None:
+        return bool(_IN_WORDS.fullmatch(found))
+    return bool(_SENTENCE.search(reference)) or value_in(reference) == found
 
 
 def _words(answer: str) -> str:

@@ -5,6 +5,7 @@ import unicodedata
 from fractions import Fraction
 
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_EAST_ASIAN = r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _SCALE = rf"(?:{'|'.join(_SCALES)})\b"
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _GROUP = r"\{(?:[^{}]|\{[^{}]*+\})*+\}"
@@ -12,7 +13,7 @@ _SYMBOL = rf"\\[dt]?frac{_GROUP}{_GROUP}|\\sqrt(?:\[\d\])?{_GROUP}|\\pi\b"
 # One value, with its fraction, root, power, base or scale word.
 _TERM = re.compile(
     rf"(?:(?<![\w)}}])-)?(?:(?<![\w)^])(?<!\^\{{){_NUMBER}|{_SYMBOL})"
-    rf"(?: \d+/\d+| ?(?:{_SYMBOL})|[\^_](?:-?\d+|{_GROUP})|/(?:\d+|{_SYMBOL})| {_SCALE}| ?\\times ?10(?=\^))*"
+    rf"(?: \d+/\d+| ?(?:{_SYMBOL})|[\^_](?:-?\d+|{_GROUP})|/(?:\d+|{_SYMBOL})| {_SCALE}|e\d+| ?\\times ?10(?=\^))*"
 )
 _FORMULA = re.compile(r"\\\((.+?)\\\)|(?<!\\)\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)")
 _POWERED_UNIT = re.compile(r"(?:(?<=[\d}] )m|(?<![A-Za-z\\])(?:[ckm]m|in|ft|yd|mi|[a-z]{3,}))\}?\^\{?[23]\}?")
@@ -20,6 +21,7 @@ _POWERED_UNIT = re.compile(r"(?:(?<=[\d}] )m|(?<![A-Za-z\\])(?:[ckm]m|in|ft|yd|m
 _WORD = re.compile(
     r"(?<![\\A-Za-z])(?!sin|cos|tan|log|ln\b|sqrt|pi\b)"
     r"(?:(?<!\d)[A-Za-z]{2}|[A-Za-z]{3}|[ckm]m|[km]g|m[liL]|lb|oz|ft|in|yd|hr|[ap]m|st|nd|rd|th)"
+    rf"|{_EAST_ASIAN}|[\u0400-\u06ff]"
 )
 _LETTER_UNIT = re.compile(r"(?<=\d) [mgshlLNVWJK](?:/[a-z])?(?:\^\{?[23]\}?)?$")
 _DECORATION = re.compile(r"\\?\$|[€£¥₹°]|(?<![\w)])\*(?=\S)|(?<=\S)\*(?![\w(])")
@@ -29,9 +31,15 @@ _ALTERNATIVE = re.compile(
     r"\W{0,2}(?P<unit>(?: [A-Za-z]+){0,2}?),? \(?(?P<link>or|and|to)"
     r"(?: maybe| perhaps| possibly| else| it (?:is|(?:may|might|could) be))? \W{0,2}?(?:[a-z] ?= ?)?(?=[-\d\\])"
 )
+_PLACEHOLDER = re.compile(r"|[#<]?n[./]?a[.>]?|nan|nat|null|none|nil|tbd|\\N|#[a-z/0]+[!?]|[-–—?]+", re.IGNORECASE)
 _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
+        (r"[！-＼＾-｝]", lambda wide: unicodedata.normalize("NFKC", wide[0])),
+        ("。", ". "),
+        (r"(?<=\d) ?([万亿])", lambda scale: {"万": "e4", "亿": "e8"}[scale[1]]),
+        (r"(?<=[\d ])或者?", " or "),
+        (rf"{_EAST_ASIAN}+", r" \g<0> "),  # these scripts have no spaces, which part a number from its words
         (r"[−‒]|(?<![\w)])–(?=\d)", "-"),
         (r"(?<=\d)(?:\\,|,?\\!|\{,\}|\\ |[\u2009\u202f\u00a0]) ?(?=\d{3}(?!\d))", ","),
         (r"√ ?(?:\(([^()]*+)\)|\{([^{}]*+)\}|(\d+(?:\.\d+)?|[a-z]))", r"\\sqrt{\1\2\3}"),
@@ -48,13 +56,18 @@ _SPELLINGS = [
 ]
 
 
+def is_placeholder(text: str) -> bool:
+    """What people, spreadsheets and data frames write for no value. "Na" is sodium."""
+    return text.strip() != "Na" and bool(_PLACEHOLDER.fullmatch(text.strip()))
+
+
 def plain_maths(text: str) -> str:
     """With Unicode signs as LaTeX, and thousands marked by commas."""
     if text.isascii() and text.isdigit():  # as most answers are
         return text
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]
-    return text
+    return text.strip()
 
 
 def last_value(text: str) -> str | None:
@@ -123,15 +136,15 @@ def _first_value(text: str) -> tuple[str, str] | None:
 def _expression_around(text: str, start: int, end: int) -> tuple[int, int]:
     """Widen a value over letters that touch it, and over operators to its neighbours, as in "x + 4y - 3"."""
     words = [word for word in re.finditer(r"\S+", text) if word[0] != "="]
-    own = [index for index, word in enumerate(words) if word.start() < end and word.end() > start]
-    if _WORD.search(text[words[own[0]].start() : start] + " " + text[end : words[own[-1]].end()]):
+    covered = [index for index, word in enumerate(words) if word.start() < end and word.end() > start]
+    if _WORD.search(text[words[covered[0]].start() : start] + " " + text[end : words[covered[-1]].end()]):
         return start, end  # "5-year", "3rd", "12kg"
 
     def joins(operator: int, neighbour: int) -> bool:
         inside = 0 <= neighbour < len(words)
         return inside and bool(_OPERATOR.fullmatch(words[operator][0])) and not _WORD.search(words[neighbour][0])
 
-    first, last = own[0], own[-1]
+    first, last = covered[0], covered[-1]
     while joins(first - 1, first - 2):
         first -= 2
     while joins(last + 1, last + 2):

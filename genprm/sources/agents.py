@@ -1,17 +1,19 @@
 """Agents' runs. A step is one turn of the agent; what tools and the user said in reply stands under it."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from genprm.models.thinking import with_thinking
 from genprm.records import Json, digest
-from genprm.sources.cells import as_index, is_blank
-from genprm.sources.chats import beside_the_chat, text_of, turns_of
-from genprm.sources.columns import ORIGIN, listed, moved, without
+from genprm.sources.cells import as_flag, as_index, is_blank
+from genprm.sources.chats import beside_the_chat, text_of, trace_of, turns_of
+from genprm.sources.columns import ORIGIN, attempts_in, listed, moved, without
 from genprm.sources.files import BadRow
 
 REPLIES = "What came back, which is not to be judged:"
-_OUTCOMES = ("reward", "success", "resolved")
+_OUTCOMES = ("reward", "success", "resolved", "final_label")
 _PRIVATE = ("info", "reward_info")  # tau-bench's expected actions, which no judge may see
 _CALLS, _RESULTS = ("tool_use", "server_tool_use"), ("tool_result",)
 
@@ -50,53 +52,73 @@ def _step(action: str, replies: list[str]) -> str:
 
 def is_run(row: Json) -> bool:
     turns = turns_of(row)
-    if any(_calls(turn) or _results(turn) for turn in turns):
+    if any(_calls(turn) or _results(turn) or turn.get("action") for turn in turns):
         return True
-    acted = sum(turn["role"] == "assistant" for turn in turns)
-    has_outcome = any(name in row for name in _OUTCOMES)
-    was_stopped = bool(turns) and "###STOP###" in str(turns[-1]["content"])  # by tau-bench's simulated user
-    return bool(acted) and (
-        "traj" in row or was_stopped or (has_outcome and (acted > 1 or turns[-1]["role"] == "user"))
-    )
+    if not turns or (turns[-1]["role"] == "user" and attempts_in(row, sure_only=True)):
+        return False  # a prompt with examples, beside its reply
+    was_stopped = "###STOP###" in text_of(turns[-1])  # by tau-bench's simulated user
+    is_marked = "traj" in row or any(name in row for name in _OUTCOMES) or isinstance(row.get("step_labels"), dict)
+    return (is_marked or was_stopped) and any(turn["role"] == "assistant" for turn in turns)
 
 
-def run(row: Json) -> Iterator[Json]:
-    instructions = [] if is_blank(row.get("system")) else [_written(row["system"])]
+def _acts(turns: list[Json]) -> tuple[str, dict[int, str]]:
+    """The request, and each of the agent's steps under the place of its message."""
     request: list[str] = []
-    actions: list[tuple[str, list[str]]] = []
+    actions: dict[int, tuple[str, list[str]]] = {}
+    replies = request
     waiting: list[Json] = []  # calls without a result so far. Runs reuse ids, so a result takes its call off the list.
-    for number, turn in enumerate(turns_of(row), 1):
-        replies = actions[-1][1] if actions else request
+    for place, turn in enumerate(turns):
         for call_id, result in _results(turn):
             call = next((call for call in waiting if call_id is None or call.get("id") in (call_id, None)), None)
             if call is None:
-                raise BadRow(f"its message {number} is a tool's result, but no tool call before it waits for one")
+                raise BadRow(f"its message {place + 1} is a tool's result, but no tool call before it waits for one")
             waiting.remove(call)
             replies.append(f"Tool {call['name']}: {_written(result)}")
-        said = "" if turn["role"] in ("tool", "function_call") else str(text_of(turn["content"]) or "").strip()
-        if turn["role"] == "system":
-            instructions.append(said)
-        elif turn["role"] == "assistant" and not (request or actions or _calls(turn)):
-            request.append(f"The agent opened with: {said}")
-        elif turn["role"] in ("assistant", "function_call"):
-            calls = _calls(turn)
-            waiting += calls
-            lines = [said, *(f"Calls {call['name']}({_written(call.get('arguments') or '')})" for call in calls)]
-            if any(lines):
-                actions.append(("\n".join(filter(None, lines)), []))
-        elif said:
+        said = text_of(turn).strip() if turn["role"] in ("user", "assistant") else ""
+        calls, trace = _calls(turn), trace_of(turn)
+        if turn["role"] == "user" and said:
             replies.append(f"User: {said}" if actions else said)
+        elif said and not (request or actions or calls):
+            request.append(f"The agent opened with: {said}")
+        elif said or calls:
+            waiting += calls
+            lines = [f"Calls {call['name']}({_written(call.get('arguments') or '')})" for call in calls]
+            replies = []
+            actions[place] = "\n".join(filter(None, [trace and f"Thinks: {trace}", said, *lines])), replies
+    return "\n\n".join(request), {place: _step(*action) for place, action in actions.items()}
+
+
+def run(row: Json) -> Iterator[Json]:
+    turns = turns_of(row)
+    request, steps = _acts(turns)
+    instructions = [] if is_blank(row.get("system")) else [_written(row["system"])]
+    instructions += [text_of(turn).strip() for turn in turns if turn["role"] == "system"]
     context = {"instructions": "\n\n".join(instructions), "tools": _written(row.get("tools") or "")}
-    plain = without(beside_the_chat(row, "problem", "steps", "context"), "system", "tools", *_PRIVATE)
-    outcomes = [name for name in _OUTCOMES if str(row.get(name)).lower() in ("0", "0.0", "1", "1.0", "true", "false")]
+    plain = without(beside_the_chat(row, "problem", "steps", **context), "system", "tools", *_PRIVATE)
+    outcomes = [name for name in _OUTCOMES if re.fullmatch(r"(0|-?1)(\.0)?|true|false", str(row.get(name)).lower())]
     if outcomes and "correct" not in plain:
         plain = moved(plain, correct=outcomes[0])
     if "task_id" in row:  # the user's words differ from trial to trial, and trials of one task must share a split
         plain["original_problem"] = f"task {row['task_id']} {digest(instructions)[:8]}"
         plain.setdefault("id", f"{row['task_id']}-{row.get('trial', 0)}")
-    own = row.get("context") or {}
-    context |= own if isinstance(own, dict) else {"context": own}
-    yield plain | {"problem": "\n\n".join(request), "steps": [_step(*each) for each in actions], "context": context}
+    if isinstance(row.get("step_labels"), dict):
+        plain["step_labels"] = _labels_by_place(row, list(steps))
+    plain |= {"problem": request} if request else {}
+    last = turns[-1]
+    is_lone_reply = list(steps) == [len(turns) - 1] and not _calls(last) and "step_labels" not in plain
+    if is_lone_reply and "\n" in text_of(last).strip():  # it is split like any solution
+        yield plain | {"solution": with_thinking(trace_of(last), text_of(last))}
+    else:
+        yield plain | {"steps": list(steps.values())}
+
+
+def _labels_by_place(row: Json, places: list[int]) -> list[bool | None]:
+    """On AgentProcessBench's scale of 1, 0 and -1, neutral counts as right."""
+    labels = {int(place): label for place, label in row["step_labels"].items() if label is not None}
+    if strays := labels.keys() - set(places):
+        raise BadRow(f"its step labels name message {min(strays)}, counted from 0, which is no turn of the agent")
+    has_neutral = "final_label" in row or -1 in labels.values()
+    return [(has_neutral and labels.get(place) == 0) or as_flag(labels.get(place), "a step label") for place in places]
 
 
 def who_and_when(row: Json) -> Iterator[Json]:

@@ -8,13 +8,12 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from genprm.runtime import progress
+from genprm.answers.values import is_placeholder
 from genprm.sources.files import BadRow
 
 _TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}
-_FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "incorrect", "wrong"}
+_FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "-1.0", "incorrect", "wrong"}
 _WIDE = re.compile(r"[-−－\d.．,\u00a0\u202f]+")
-_UNKNOWN = {"", "null", "none", "nan", "n/a", "na"}
 
 
 def is_blank(value: Any) -> bool:
@@ -40,8 +39,6 @@ def as_answer(value: Any) -> str:
     plain = unicodedata.normalize("NFKC", text).replace("−", "-") if text.isascii() or _WIDE.fullmatch(text) else text
     if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", plain) and not re.fullmatch(r"\(.*,.*\)", plain):
         raise BadRow(f"the answer '{text}' may be a negative number; write it with a minus in front, or bare")
-    if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", plain):
-        progress.warn("Answers such as 3.600 are read as decimals. If the point marks thousands, remove it.")
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain):
         plain = plain.replace(",", "")
     elif re.fullmatch(r"-?[1-9]\d{0,2}(( \d{3})+(,\d+)?|(\.\d{3})+,\d+|(\.\d{3}){2,})", plain):
@@ -55,14 +52,16 @@ def as_flag(value: Any, name: str) -> bool | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     word = str(value).strip().lower()
-    if word not in _TRUE | _FALSE | _UNKNOWN:
-        raise BadRow(f"'{name}' must be true or false, not {str(value)[:40]!r}")
-    return None if word in _UNKNOWN else word in _TRUE
+    if word in _TRUE or word in _FALSE:
+        return word in _TRUE
+    if is_placeholder(word):
+        return None
+    raise BadRow(f"'{name}' must be true or false, not {str(value)[:40]!r}")
 
 
 def as_index(value: Any, name: str) -> int | None:
     word = str(value).strip().lower().replace("−", "-")
-    if word in _UNKNOWN:
+    if is_placeholder(word):
         return None
     if not re.fullmatch(r"[-+]?\d{1,9}(\.0+)?", word):
         raise BadRow(f"'{name}' must be a whole number, not {str(value)[:40]!r}")

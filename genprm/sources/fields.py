@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from genprm.answers.extract import reference_in
+from genprm.answers.values import is_placeholder
 from genprm.config.settings import Reading
 from genprm.records import (
     FLAGS,
@@ -17,10 +19,12 @@ from genprm.records import (
     options_text,
 )
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
-from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, names_an_attempt
+from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, plain_attempt
 from genprm.sources.files import BadRow, column_name
 from genprm.sources.steps import MAX_STEPS, THINKING_STEPS, holds_thinking, merged, split_steps
 
+_ENDINGS = ("finish_reason", "finish_reasons", "stop_reason", "done_reason")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens")
 Labels = tuple[bool | None, ...] | None
 
 
@@ -40,7 +44,12 @@ def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
         raise BadRow(f"it has over {MAX_STEPS:,} steps, which is the limit")
     answer = _answer(picker, reading.grader)
     context = _context(picker, reading.context)
+    needs_attempt = (not steps or picker.rest.get(REFERENCE) is True) and "solution" not in reading.columns
+    if needs_attempt and (column := plain_attempt(picker.rest)):
+        raise BadRow(f"'{column}' may hold the solution to judge; set columns.solution={column}, or to none")
     fields = fields_from_columns(_other_columns(picker.rest))
+    if any(str(picker.rest.get(column)).lower() in _CUT_OFF for column in _ENDINGS):
+        fields["unfinished"] = True
     if thinks:
         fields.setdefault("thinking_trace", True)
     name = "" if name is None else as_text(name, "id")
@@ -75,11 +84,12 @@ def _steps(picker: Picker, reading: Reading) -> tuple[tuple[str, ...], bool]:
     if isinstance(rest.get("indented"), bool):
         del rest["indented"]
     given = picker.take("steps")
-    text = picker.take("solution", filter(names_an_attempt, list(rest)) if given is None else ())
+    text = picker.take("solution", attempts_in(rest, sure_only=True) if given is None else ())
     chosen = "solution" in reading.columns or rest.get(REFERENCE) is True
     if given is None and "solution" in picker.taken and not chosen:
         for rival in attempts_in(rest):
-            if not is_blank(rest[rival]) and rest[rival] != text:
+            is_its_answer = rival.endswith("answer") and str(rest[rival]) in str(text)
+            if not (is_blank(rest[rival]) or rest[rival] == text or is_its_answer or str(rest[rival]).isdigit()):
                 raise picker.rivals("solution", rival)
     if given is None:
         picker.taken.pop("steps", None)
@@ -116,13 +126,16 @@ def _labels(picker: Picker, count: int, given_as_list: bool) -> tuple[bool | Non
     elif given_as_list and "first_error" not in picker.settled and _another_number(word, first_error):
         raise picker.rivals("first_error", "label")
     if first_error is not None and not -1 <= first_error < count:
-        raise BadRow(f"its first error is {first_error}, but its {count} steps count from 0 (-1 is none)")
+        hint = "; if 'label' is the outcome, set columns.correct=label" if word == "1" else ""
+        raise BadRow(f"its first error is {first_error}, but its {count} steps count from 0 (-1 is none){hint}")
     given = picker.only("step_labels")
     if given is None:
         return correct, (None if first_error is None else labels_to(first_error, count)), first_error
     items = as_list(given, "step_labels")
     if items is None or len(items) != count:
         raise BadRow(f"its step labels must be a list with one for each of its {count} steps")
+    if {"0", "-1"} <= {str(item).removesuffix(".0") for item in items}:
+        raise BadRow("its step labels hold both 0 and -1, and either may mean wrong; write true, false or null")
     labels = tuple(as_flag(item, "each step label") for item in items)
     if first_error is not None and first_false(labels) not in (None, first_error):
         raise BadRow(f"its first error is {first_error}, but its step labels say {first_false(labels)}")
@@ -134,17 +147,18 @@ def _another_number(word: str, number: int | None) -> bool:
 
 
 def _answer(picker: Picker, grader: str) -> str | None:
-    answer = picker.only("answer")
+    answer = picker.only("answer", ["gt"])
     if isinstance(answer, str) and answer.startswith(("['", '["')):  # a list, as a table's cell has it
         answer = as_list(answer, "answer")
     if isinstance(answer, list):
         if len(answer) > 1:
             raise BadRow("its answer lists several: all wanted, or any one? Join them as text, or keep one")
         answer = answer[0] if answer else None
-    if answer is None:
+    # Outside mathematics, "None" may be an answer.
+    if answer is None or (is_placeholder(str(answer)) and (grader == "math" or str(answer).lower() != "none")):
         return None
-    if isinstance(answer, str) and "####" in answer:  # GSM8K's worked one
-        answer = re.sub(r"(?<=\d),(?=\d{3})", "", answer.rpartition("####")[2])
+    if isinstance(answer, str) and (grader == "math" or "####" in answer):
+        answer = reference_in(answer)
     return as_answer(answer) if grader == "math" else as_text(answer, "answer")
 
 

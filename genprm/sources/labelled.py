@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from genprm.answers.choices import letters_in
 from genprm.records import Json
 from genprm.sources.cells import as_flag, as_index, as_list, as_text, is_blank
-from genprm.sources.columns import listed, moved, without
+from genprm.sources.columns import FROM_ONE, ORIGIN, listed, moved, picked, step_number, without
 from genprm.sources.files import BadRow
 
-# Columns of public sets that give the first error as a step's number, which counts from 1.
-FROM_ONE = ("model_output_solution_first_error_step", "model_solution_first_error_step", "wrong_step")
 _ENDS_A_PROBLEM = (
     r"(?i)(?=\bstep 1 ?:)",
     r"\n\n(?!.*\n\n)",
@@ -31,27 +28,13 @@ def problem_and_first_step(text: str) -> tuple[str, str]:
     raise BadRow("where its problem ends cannot be told; start its first step with 'Step 1:'")
 
 
-def step_number(value: Any, name: str) -> int:
-    """From a step's number, or "N/A" for none, to a first error."""
-    number = as_index(value, name)
-    if number == 0:
-        raise BadRow(f"'{name}' counts steps from 1, but is 0")
-    return -1 if number is None or number < 0 else number - 1
-
-
 def prmbench(row: Json) -> Iterator[Json]:
     steps = listed(row, "modified_process")
     wrong = {as_index(number, "error_steps") for number in listed(row, "error_steps")}  # some lie outside the steps
-    yield {
-        "id": row.get("idx"),
-        "problem": row["modified_question"],
-        "steps": steps,
-        "answer": row.get("ground_truth"),
-        "step_labels": [number not in wrong for number in range(1, len(steps) + 1)],
-        "prmbench_category": row.get("classification"),
-        "prmbench_idx": row.get("idx"),
-        "original_problem": row.get("original_question"),
-    }
+    names = {"prmbench_category": "classification", "prmbench_idx": "idx", "original_problem": "original_question"}
+    names |= {"id": "idx", "answer": "ground_truth"}
+    plain = picked(row, problem="modified_question", steps="modified_process", step_labels="error_steps", **names)
+    yield plain | {"step_labels": [number not in wrong for number in range(1, len(steps) + 1)]}
 
 
 def prm800k_raw(row: Json) -> Iterator[Json]:
@@ -74,7 +57,7 @@ def prm800k_raw(row: Json) -> Iterator[Json]:
         steps, ratings = planned, ratings + [None] * (len(planned) - len(steps))
     finished = bool(steps) and "# Answer" in steps[-1]
     screening = row.get("is_quality_control_question") or row.get("is_initial_screening_question")
-    yield {
+    yield picked(row, problem="question", answer="question", steps="label", step_labels="label") | {
         "problem": question["problem"],
         "steps": steps,
         "step_labels": ratings or None,
@@ -87,11 +70,16 @@ def prm800k_raw(row: Json) -> Iterator[Json]:
 def prm800k_step(row: Json) -> Iterator[Json]:
     before, rating = listed(row, "responses"), as_index(row.get("rating"), "rating")
     yield {
+        ORIGIN: {"problem": "instruction", "steps": "responses and next_response", "step_labels": "rating"},
         "problem": row["instruction"],
         "steps": [*before, row["next_response"]],
         "step_labels": [True] * len(before) + [None if rating is None else rating >= 0],
         "rated_step": len(before),
     }
+
+
+def is_math_shepherd(row: Json) -> bool:
+    return isinstance(row["label"], str) and " ки" in str(row["input"]) and row["label"].strip()[-1:] in "+-"
 
 
 def math_shepherd(row: Json) -> Iterator[Json]:
@@ -106,18 +94,20 @@ def math_shepherd(row: Json) -> Iterator[Json]:
         if signed[place - 1 : place] not in ("+", "-"):
             raise BadRow("'label' does not line up with the step markers in 'input'")
         labels.append(signed[place - 1] == "+")
-    yield {"problem": problem, "steps": steps, "step_labels": labels, "task": row.get("task")}
+    plain = picked(row, problem="input", steps="input", step_labels="label", task="task")
+    yield plain | {"problem": problem, "steps": steps, "step_labels": labels}
 
 
 def trl_stepwise(row: Json) -> Iterator[Json]:
-    yield without(row, "completions", "labels") | {"steps": listed(row, "completions"), "step_labels": row["labels"]}
+    yield moved(row, steps="completions", step_labels="labels")
 
 
 def bigbench_mistake(row: Json) -> Iterator[Json]:
     mistake = as_index(row["mistake_index"], "mistake_index")
-    plain = without(row, "mistake_index", "target") | {"first_error": -1 if mistake is None else mistake}
+    plain = moved(row, first_error="mistake_index") | {"first_error": -1 if mistake is None else mistake}
     if "target" in row:  # `answer` is the model's own here
-        plain |= {"answer": row["target"], "correct": str(row.get("answer")).strip() == str(row["target"]).strip()}
+        plain = moved(plain, correct="answer", answer="target")
+        plain["correct"] = str(row.get("answer")).strip() == str(row["target"]).strip()
     yield plain
 
 
@@ -131,11 +121,8 @@ def mr_gsm8k(row: Json) -> Iterator[Json]:
         correct="model_output_answer_correctness",
         first_error=FROM_ONE[0],
     )
-    if "first_error" in plain and FROM_ONE[0] in row:
-        plain["first_error"] = step_number(row[FROM_ONE[0]], FROM_ONE[0])
-        if plain["first_error"] < 0 and as_flag(row.get("model_output_solution_correctness"), "correctness") is False:
-            plain["first_error"] = None
-    yield plain
+    is_unsound = as_flag(row.get("model_output_solution_correctness"), "correctness") is False
+    yield plain | {"first_error": None} if is_unsound and plain.get("first_error") == -1 else plain
 
 
 def mr_ben(row: Json) -> Iterator[Json]:
@@ -154,33 +141,29 @@ def mr_ben(row: Json) -> Iterator[Json]:
         heading = re.compile(rf"\W*Step {as_index(label, FROM_ONE[1])}\b")
         places = [index for index, step in enumerate(steps) if heading.match(step)][:1]
         places = places or [step_number(label, FROM_ONE[1])]
-    answer = row.get("ground_truth_answer_modified") or row.get("ground_truth_answer")
+    key = "ground_truth_answer_modified" if row.get("ground_truth_answer_modified") else "ground_truth_answer"
+    names = {"steps": "model_solution_steps", "correct": "model_solution_correctness"}
+    names |= {"options": "options", "subject": "subject", "generator": "sampled_model"}
+    plain = picked(row, id="question_uuid", problem="question", answer=key, **names)
     chosen = set() if is_code else letters_in(steps[-1].rpartition("Solution:")[2])
-    outcome = chosen == letters_in(answer) if chosen and answer else None  # a wrong solution may pick the right option
-    yield {
-        "id": row.get("question_uuid"),
-        "problem": row["question"],
-        "options": row.get("options"),
+    outcome = chosen == letters_in(row[key]) if chosen and row.get(key) else None  # a wrong one may pick right
+    plain[ORIGIN]["first_error"] = FROM_ONE[1]
+    yield plain | {
         "steps": steps,
         "indented": is_code,
-        "answer": answer,
         "correct": sound if sound or is_code else outcome,
         "first_error": places[0] if len(places) == 1 else None,  # a line that stands twice names no step
-        "subject": row.get("subject"),
-        "generator": row.get("sampled_model"),
     }
 
 
 def eic(row: Json) -> Iterator[Json]:
-    lines = as_text(row["transformed_solution"], "transformed_solution").splitlines()
-    plain = moved(without(row, "original_solution", "transformed_solution", FROM_ONE[2]), answer="original_answer")
-    plain["steps"] = [line for line in lines if line.strip()]
-    yield plain | ({"first_error": step_number(row[FROM_ONE[2]], FROM_ONE[2])} if FROM_ONE[2] in row else {})
+    plain = moved(row, steps="transformed_solution", answer="original_answer", first_error=FROM_ONE[2])
+    plain["steps"] = [line for line in as_text(plain["steps"], "transformed_solution").splitlines() if line.strip()]
+    yield without(plain, "original_solution")
 
 
-def verify_then_generate(row: Json) -> Iterator[Json]:
-    """The reference ends with its bare answer. Every student's solution is wrong."""
-    worked = as_text(row.get("reference_solution") or "", "reference_solution")
-    plain = without(row, "reference_solution", "student_correct_response", "dialog_history")
-    plain = moved(plain, steps="student_incorrect_solution", first_error="incorrect_index")
-    yield plain | {"answer": worked.rpartition("\n")[2], "correct": False}
+def students_solution(row: Json) -> Iterator[Json]:
+    """As verify-then-generate and MathDial have it. Every one is wrong."""
+    plain = without(row, "student_correct_response", "dialog_history")
+    names = {"steps": "student_incorrect_solution", "first_error": "incorrect_index", "answer": "reference_solution"}
+    yield moved(plain, correct=names["steps"], **names) | {"correct": False}

@@ -11,7 +11,7 @@ from genprm.errors import GenprmError, first_line, suggest
 from genprm.models import loading
 from genprm.records import Json
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".traj")
 _HUB = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.+\[\]%-]+){0,2}")
 
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from genprm.answers.extract import last_box, stated_answer
+from genprm.models.thinking import with_thinking
 from genprm.records import OPTION_COLUMNS, Json
 from genprm.sources.cells import as_list, as_text, is_blank
-from genprm.sources.chats import chat_columns, last_exchange
-from genprm.sources.columns import COLUMNS, ORIGIN, REFERENCE, attempts_in, listed, moved, without
+from genprm.sources.chats import chat_columns, replying
+from genprm.sources.columns import COLUMNS, ORIGIN, REFERENCE, attempts_in, has_any, listed, moved, without
 from genprm.sources.files import BadRow
 
 # Collections of problems say where each is from. Two such columns, and no sign of a model, mean worked solutions.
@@ -21,12 +22,15 @@ _OUTCOMES = (*COLUMNS["correct"], "score", "scores", "correctness_math_verify", 
 def svamp(row: Json) -> Iterator[Json]:
     body = as_text(row["body"], "Body")
     problem = f"{body}{'' if body.endswith(('.', '?', '!', ',')) else '.'} {as_text(row['question'], 'Question')}"
-    yield without(row, "body", "question") | {"problem": problem}
+    yield without(row, "body", "question") | {
+        "problem": problem,
+        ORIGIN: row.get(ORIGIN, {}) | {"problem": "body and question"},
+    }
 
 
 def gsm8k(row: Json) -> Iterator[Json]:
     plain, attempts = moved(row, answer="answer"), attempts_in(row)
-    if any(name in row for name in ("solution", *COLUMNS["steps"])):
+    if "solution" in row or has_any(row, "steps"):
         yield plain
     elif attempts:
         yield moved(plain, solution=attempts[0])
@@ -36,10 +40,10 @@ def gsm8k(row: Json) -> Iterator[Json]:
 
 def gsm8k_pool(row: Json) -> Iterator[Json]:
     answer = row["ground_truth"].rpartition("A:")[2].strip()
-    origin = {ORIGIN: {"solution": ", ".join(name for name in row if isinstance(row[name], dict))}}
-    for model, attempt in row.items():
-        if isinstance(attempt, dict):
-            yield {"problem": row["question"], "answer": answer, "generator": model} | attempt | origin
+    models = [name for name in row if isinstance(row[name], dict) and name != ORIGIN]
+    origin = {"answer": "ground_truth", "solution": ", ".join(models)}
+    for model in models:
+        yield {"question": row["question"], "answer": answer, "generator": model, ORIGIN: origin} | row[model]
 
 
 def genrm(row: Json) -> Iterator[Json]:
@@ -50,7 +54,7 @@ def is_catalogue(row: Json) -> bool:
     """Whether its "solution" is the problem's own worked one."""
     if "solution" not in row or "solution" in row.get(ORIGIN, ()):
         return False
-    if "gt_cot" in row or ("level" in row and re.fullmatch(r"Level .|\d", str(row["level"]))):
+    if "gt_cot" in row or ("level" in row and re.fullmatch(r"Level .|\d(\.0)?", str(row["level"]))):
         return True
     of_a_contest = "artofproblemsolving" in str(row.get("url")) or re.fullmatch(r"\d{4}-I+-\d+", str(row.get("id")))
     return bool(of_a_contest or len(_CATALOGUE & row.keys()) > 1) and _OF_A_MODEL.isdisjoint(row)
@@ -67,24 +71,41 @@ def catalogue(row: Json) -> Iterator[Json]:
     if attempts:
         yield moved(plain, solution=attempts[0])
     else:
-        yield plain | {REFERENCE: not any(name in row for name in (*COLUMNS["correct"], *COLUMNS["steps"]))}
+        yield plain | {REFERENCE: not has_any(row, "correct", "steps")}
 
 
-def verl(row: Json) -> Json:
-    """Its prompt is a chat, so this is no layout of its own."""
-    origin = {"answer": "reward_model.ground_truth"} | row.get(ORIGIN, {})
-    return {"answer": row["reward_model"]["ground_truth"]} | without(row, "reward_model") | {ORIGIN: origin}
+def lifted(row: Json) -> Json:
+    """With what stands one level down: verl's reference answer, or the one object that holds the problem."""
+    nested = {name: value for name, value in row.items() if isinstance(value, dict) and name != ORIGIN}
+    holders = [name for name, value in nested.items() if has_any(value, "problem")]
+    if "ground_truth" in nested.get("reward_model", ()):
+        name, inner = "reward_model", {"answer": nested["reward_model"]["ground_truth"]}
+        origin = {"answer": "reward_model.ground_truth"}
+    elif len(holders) == 1 and not has_any(row, "problem") and not chat_columns(row):
+        name, inner = holders[0], nested[holders[0]]
+        inner = without(inner, *COLUMNS["answer"]) if has_any(row, "answer") else inner
+        origin = {column: f"{name}.{column}" for column in inner if column not in (*row, "solution")}
+    else:
+        return row
+    return inner | without(row, name) | {ORIGIN: origin | row.get(ORIGIN, {})}
+
+
+def has_thinking(row: Json) -> bool:
+    if not any(isinstance(row.get(name), str) for name in THINKING) or "solution" in row.get(ORIGIN, ()):
+        return False
+    if has_any(row, "first_error", "step_labels"):  # they count the reply's steps alone
+        return False
+    return "message_content" in row or "content" in row or bool(attempts_in(row))
 
 
 def thinking_apart(row: Json) -> Iterator[Json]:
     """A reasoning model's trace and its reply, in a column each."""
     trace = next(name for name in THINKING if name in row)
-    reply = next(name for name in ("message_content", "content", *attempts_in(row), "solution") if name in row)
-    plain = moved(without(row, trace), solution=reply, answer="gtruth_answer")
-    if reply != "solution" and "solution" in row and not any(name in plain for name in COLUMNS["answer"]):
+    reply = next(name for name in ("message_content", "content", *attempts_in(row)) if name in row)
+    plain = moved(without(row, trace), solution=reply)
+    if "solution" in row and not has_any(plain, "answer"):
         plain["answer"] = last_box(str(row["solution"]))
-    if not is_blank(row[trace]):
-        plain["solution"] = f"<think>\n{as_text(row[trace], trace)}\n</think>\n\n{row[reply] or ''}"
+    plain["solution"] = with_thinking(as_text(row[trace] or "", trace), as_text(row[reply] or "", reply))
     plain[ORIGIN]["solution"] = f"{trace} and {reply}"
     yield plain
 
@@ -115,11 +136,10 @@ def pool(row: Json) -> Iterator[Json]:
     """A record for each response. Other lists of the same length hold a value for each."""
     column = pool_column(row) or ""
     responses = listed(row, column)
+    responses = responses[0] if column == "resps" else responses  # lm-evaluation-harness has a list for each request
     shared = without(row, column, "solution", "gt_cot")
-    if not any(name in shared for name in COLUMNS["answer"]):
-        shared = moved(shared, answer="gt")
-    if chat_columns(shared):
-        shared = without(next(last_exchange(shared)), "solution")
+    if chat_columns(row):
+        shared = without(replying(shared, ""), "solution")
     apart = {}
     for name, value in shared.items():
         items = as_list(value, name) if name not in _OF_THE_PROBLEM else None
@@ -127,5 +147,5 @@ def pool(row: Json) -> Iterator[Json]:
             apart[name] = items
     outcomes = [name for name in _OUTCOMES if name in apart and all(item in (0, 1, None) for item in apart[name])]
     for index, response in enumerate(responses):
-        own = shared | {name: items[index] for name, items in apart.items()} | {column: response}
-        yield moved(own, solution=column, correct=next(iter(outcomes), ""))
+        plain = shared | {name: items[index] for name, items in apart.items()} | {column: response}
+        yield moved(plain, solution=column, correct=next(iter(outcomes), ""))

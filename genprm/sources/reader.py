@@ -1,11 +1,10 @@
 """Sources in, solution records out."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, islice
 
 from genprm.answers.grading import Grader
 from genprm.config.settings import Reading
@@ -13,10 +12,9 @@ from genprm.errors import GenprmError, suggest
 from genprm.records import Json, Solution
 from genprm.runtime import progress
 from genprm.sources.chats import CHAT_COLUMNS
-from genprm.sources.columns import COLUMNS, account, moved, without
+from genprm.sources.columns import COLUMNS, FROM_ONE, account, moved, without
 from genprm.sources.fields import record_from
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
-from genprm.sources.labelled import FROM_ONE, step_number
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.pairs import comparison
@@ -24,7 +22,9 @@ from genprm.sources.references import KEY, Texts, fetched
 from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
-_ENOUGH_ERRORS = 20  # among so many, some are in the first step
+_NONE = "none"  # in place of a column's name: the file does not have this field
+_ENOUGH_ERRORS = 20  # among so many, some are in the first step, and some are not
+_LOOK_AHEAD = 1000  # rows
 
 
 def source_rows(source: str, headers: Collection[str], encoding: str | None = None) -> Rows:
@@ -78,7 +78,7 @@ class Reader:
         ids = Tally()
         for source in self.sources:
             before = count
-            for solution in self._solutions_in(source):
+            for solution in _checked_numbering(source, self._solutions_in(source), "first_error" in self._mapping):
                 name = solution.id or str(count)
                 name = _unique(name, ids) if named else name
                 count += 1
@@ -88,10 +88,9 @@ class Reader:
         if self.skipped:
             progress.warn(f"Skipped {self.skipped} bad rows of {', '.join(self.sources)}; read {count}.")
 
-    def _solutions_in(self, source: str) -> Iterator[Solution]:
-        headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS[:3]])
-        first_errors: Counter[int] = Counter()  # as the file itself numbers them
-        column = ""
+    def _solutions_in(self, source: str) -> Iterator[tuple[Solution, str]]:
+        """Each with the column of its first error, unless a layout says how that counts."""
+        headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS])
         for place, row in source_rows(source, headers, self.reading.encoding):
             try:
                 if isinstance(row, BadRow):
@@ -104,12 +103,9 @@ class Reader:
             if (source, layout) not in self._explained:
                 self._explained.add((source, layout))
                 _explain(source, layout, solutions[0], taken, row)
-            if not layout and "first_error" in taken and solutions[0].first_error is not None:
-                column = taken["first_error"] if "final_answer_correct" not in row else ""
-                first_errors[solutions[0].first_error] += 1
-            yield from solutions
-        if column and column not in FROM_ONE:
-            _question_numbering(source, column, first_errors)
+            is_known = layout or "final_answer_correct" in row or taken.get("first_error") in FROM_ONE
+            for solution in solutions:
+                yield solution, "" if is_known else taken.get("first_error", "")
 
     @cached_property
     def _texts(self) -> Texts:
@@ -127,12 +123,12 @@ class Reader:
         """Mapped columns take the place of whatever else goes by their names."""
         if not self._mapping:
             return row
+        if _NONE in self._mapping.values():
+            row = {_NONE: None} | row
         for theirs in self._mapping.values():
             if theirs not in row:
                 raise BadRow(f"it has no column '{theirs}'. {suggest(theirs, row)[:-1]}")
         row = moved(row, **self._mapping)
-        if self._mapping.get("first_error") in FROM_ONE:
-            row["first_error"] = step_number(row["first_error"], self._mapping["first_error"])
         replaces_steps = "solution" in self._mapping and "steps" not in self._mapping
         return without(row, "steps") if replaces_steps else row
 
@@ -150,31 +146,43 @@ class Reader:
         return [comparison(solutions, [row["preferred"] for row in rows])], without(taken, "steps")
 
 
-def _unique(own: str, ids: Tally) -> str:
-    repeat = ids.add(own)
+def _unique(name: str, ids: Tally) -> str:
+    repeat = ids.add(name)
     if repeat == 1:
-        return own
-    while ids[f"{own}#{repeat}"]:
-        repeat = ids.add(own)
-    ids.add(f"{own}#{repeat}")
-    return f"{own}#{repeat}"
+        return name
+    while ids[f"{name}#{repeat}"]:
+        repeat = ids.add(name)
+    ids.add(f"{name}#{repeat}")
+    return f"{name}#{repeat}"
 
 
 def _explain(source: str, layout: str, first: Solution, taken: dict[str, str], row: Json) -> None:
     if first.reference_solution:
-        own = taken.get("solution", "solution")
-        taken = taken | {"solution": f"{own if own in row else 'answer'} (a worked reference)"}
+        column = taken.get("solution", "solution")
+        taken = taken | {"solution": f"{column if column in row else 'answer'} (a worked reference)"}
     progress.note(f"{source}{f' ({layout})' if layout else ''}: {account(taken, row)}.", "dim")
 
 
-def _question_numbering(source: str, column: str, first_errors: Counter[int]) -> None:
-    errors = sum(count for first_error, count in first_errors.items() if first_error >= 0)
-    if column == "label" and set(first_errors) == {0, 1}:
-        progress.warn(
-            f"{source}: 'label' is read as the first wrong step, but holds only 0 and 1. If it is the outcome, "
-            "map it with columns.correct=label."
-        )
-    elif errors >= _ENOUGH_ERRORS and not first_errors[0]:
+def _checked_numbering(source: str, rows: Iterator[tuple[Solution, str]], is_mapped: bool) -> Iterator[Solution]:
+    """Rows are held back for as long as their `label` could be the outcome."""
+    held: list[Solution] = []
+    for solution, column in islice(rows, _LOOK_AHEAD):
+        held.append(solution)
+        if is_mapped or column != "label" or solution.first_error not in (0, 1, None):
+            break
+    else:
+        labels = [solution.first_error for solution in held if solution.first_error is not None]
+        if len(set(labels)) > 1 or len(labels) >= _ENOUGH_ERRORS:
+            raise GenprmError(
+                f"{source}: 'label' holds only 0 and 1. If it is the outcome, set columns.correct=label. "
+                "If it is the first wrong step, set columns.first_error=label."
+            )
+    yield from held
+    first_errors = Counter(solution.first_error for solution in held)
+    for solution, column in rows:
+        first_errors[solution.first_error if column else None] += 1
+        yield solution
+    if not first_errors[0] and first_errors.total() - first_errors[None] - first_errors[-1] >= _ENOUGH_ERRORS:
         progress.warn(f"{source}: '{column}' is read as counting from 0, but is never 0. Does it count from 1?")
 
 
@@ -182,11 +190,9 @@ def graded(solution: Solution, grader: Grader) -> Solution:
     """A `correct` column wins. An unfinished solution stays unknown, which is not the same as wrong."""
     if solution.correct is not None or not solution.steps or solution.unfinished:
         return solution
-    if grader.sees_rows:  # it gets the text as it is: in code, << and >> are operators
-        return replace(solution, correct=grader(solution.text, solution.answer, solution))
-    if solution.answer is None:
+    if solution.answer is None and not grader.sees_rows:
         return solution
-    return replace(solution, correct=grader(re.sub(r"<<[^<>]*>>", "", solution.text), solution.answer, solution))
+    return replace(solution, correct=grader(solution.text, solution.answer, solution))
 
 
 def read_solutions(sources: Sequence[str], reading: Reading) -> Iterator[Solution]:

@@ -25,6 +25,11 @@ class Slot:
     sample: int | None = None
 
 
+def labels_consulted(counts: Json) -> int:
+    """Of a data stage: the labels of its training solutions, and those that were read to balance them."""
+    return int(counts["labels_consulted"] + counts.get("passed_over", 0))
+
+
 def keys_of(row: Solution) -> set[str]:
     """PRMBench rewrites some problems; the original leaks just the same."""
     return {problem_key(text) for text in (row.problem, row.original_problem) if isinstance(text, str)}
@@ -138,7 +143,7 @@ class Plan:
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
         draws = [sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots)]
-        plain = [slot for own in draws for slot in islice(own, data.test_samples)]
+        plain = [slot for draw in draws for slot in islice(draw, data.test_samples)]
         return self._balanced(draws, plain) if balance else plain
 
     def _balanced(self, draws: list[list[Slot]], plain: list[Slot]) -> list[Slot]:
@@ -146,10 +151,10 @@ class Plan:
         wanted = max(1, self.recipe.data.test_samples // 2)
         pairs, read = [], 0
         with Grader(self.recipe.data.grader) as grader:
-            for own in draws:
-                found = _opposites(own, grader)[:wanted]
+            for draw in draws:
+                found = _opposites(draw, grader)[:wanted]
                 pairs += found
-                read += 1 + max(map(own.index, found[-1])) if len(found) == wanted else len(own)
+                read += 1 + max(map(draw.index, found[-1])) if len(found) == wanted else len(draw)
             pairs = pairs or _opposites(plain, grader)  # where no problem has both kinds
         chosen = [slot for pair in pairs for slot in pair] or plain
         self.counts["validation_passed_over"] = read - len(chosen)
@@ -176,9 +181,9 @@ class Plan:
         with Grader(data.grader) if data.balance else nullcontext() as grader:
             for number, slot in enumerate(self._candidates(self.counts, named=False)):
                 # `mixed_only` compares the solutions to a problem, so they are drawn together.
-                own = () if data.mixed_only else (slot.row.steps, slot.sample)
+                apart = () if data.mixed_only else (slot.row.steps, slot.sample)
                 outcome = graded(slot.row, grader).correct if grader else None
-                pool.add(number, digest(seed, slot.row.problem, *own)[:15], outcome)
+                pool.add(number, digest(seed, slot.row.problem, *apart)[:15], outcome)
         count = usable = pool.count()
         if not count:
             raise GenprmError("No training problem is left: all of data.source is held out or in eval.benchmarks.")

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from genprm.models.thinking import split_thinking
+from genprm.models.thinking import split_thinking, with_thinking
 
 MAX_STEPS = 2000
 THINKING_STEPS = 40  # a trace may have hundreds of paragraphs, and a step-by-step judge takes a call for each step
@@ -31,7 +31,10 @@ def split_steps(text: str, splitter: str = "auto") -> tuple[str, ...]:
     text = re.sub(r"\r\n?", "\n", text).strip()
     thinking, reply = split_thinking(text)
     if thinking and text[reply:].strip():  # each is laid out in its own way
-        return _split(text[:reply], splitter) + _split(text[reply:].strip(), splitter)
+        runs_on = text[reply - 1].isalpha()  # its marks are bare words, which would read as the model's
+        return _split(with_thinking(thinking, "") if runs_on else text[:reply], splitter) + _split(
+            text[reply:].strip(), splitter
+        )
     return _split(text, splitter)
 
 

@@ -9,6 +9,7 @@ _MARKED = re.compile(r"(?<![\d)])(?<![\d)] )<<([^<>]*)>>")  # is checked apart; 
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
+        (r"[\u00a0\u2009\u202f]", " "),
         (r"\\(?:text|textbf|mathrm|mbox)\s*\{([^{}]*)\}", r" \1 "),
         (r"\\(?:boxed|mathbf)\s*" + _GROUP, r"\1"),
         (r"\{,\}|,\\!", ","),

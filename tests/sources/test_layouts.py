@@ -1,6 +1,8 @@
 """The field's layouts, each on a row of our own."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from genprm.errors import GenprmError
 from genprm.records import Solution
 from genprm.sources.reader import Reader, read_solutions
 from genprm.sources.steps import merged
-from tests.helpers import lines_of, public_data, write_jsonl
+from tests.helpers import public_data, write_jsonl
 
 
 @pytest.fixture
@@ -86,6 +88,16 @@ def test_a_pool_gives_a_record_for_each_response(read, columns):
         {"url": "u", "year": 2001, "solution": RIGHT, "model_response": WRONG},
         {"generated_solution": WRONG, "attempt": 2},
         {"answer": "So.\n#### 4", "model_answer": WRONG},
+        {"generation": WRONG, "predicted_answer": "5", "expected_answer": "4"},
+        {"solution": None, "model_prediction": WRONG},
+        {"level": 2.0, "solution": RIGHT, "long_cot": WRONG},
+        {"solution": WRONG, "generation": 3},
+        {"dialogue": turns("p", WRONG)},
+        {"message": {"role": "assistant", "content": WRONG}},
+        {"contents": [{"role": "user", "parts": [{"text": "p"}]}, {"role": "model", "parts": [{"text": WRONG}]}]},
+        {"solution": WRONG, "review": turns("Check p.", RIGHT)},
+        {"prompt": turns("An example?", RIGHT, "p"), "response": WRONG, "reward": 0},
+        {"response": WRONG, "history": turns("p", RIGHT)},
         {"reasoning_content": "It may be \\boxed{4}.", "content": WRONG},
     ],
 )
@@ -120,18 +132,6 @@ def test_one_line_says_what_was_taken(cli, tmp_path):
         result.err.count("problem = question, solution = work, answer = gold, label = is_correct; unused: notes") == 1
     )
     assert "2 solutions could not be graded" in result.err
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"), [("Сколько яблок у Маши?", "cp1251"), ("What is 3 × 4 ÷ 2 plus ½ of a pie?", "cp1252")]
-)
-def test_another_encoding_is_named_and_can_be_overruled(cli, tmp_path, text, encoding):
-    (tmp_path / "a.csv").write_bytes(f"problem\n{text}\n".encode(encoding))
-    result = cli("convert", "a.csv")
-    assert lines_of(result.out)[0]["problem"] == text and encoding in result.err
-    assert lines_of(cli("convert", "a.csv", "--encoding", "cp866").out)[0]["problem"] != text
-    assert "--encoding" in cli("convert", "a.csv", "--encoding", "utf-8", code=2).err
-    assert "name of an encoding" in cli("convert", "a.csv", "--encoding", "base64", code=2).err
 
 
 CALL = {"id": "1", "type": "function", "function": {"name": "price", "arguments": '{"item": "lamp"}'}}
@@ -207,3 +207,109 @@ def test_what_belongs_to_the_problem_is_not_dealt_out_to_its_responses(read):
 def test_a_dialogue_may_open_with_the_agent_and_end_with_a_stop_word(read):
     (record,) = read({"messages": turns("", "Hello.", "Cancel 55.", "Done.", "###STOP###")[1:]})
     assert record.problem.endswith("Hello.\n\nCancel 55.") and record.steps[0].startswith("Done.")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"r1_try": "We add them up first. The answer is 5."},
+        {"reasoning": "We add two and two and get five."},
+        {"worked_out": "x", "plan_steps": ["Take two of them.", "Add two more."]},
+        {"answer": "So.\n#### 4", "second_go": "We add them up, and get \\boxed{5}."},
+    ],
+)
+def test_a_column_that_plainly_holds_an_attempt_is_not_passed_over(read, columns):
+    row, name = {"problem": "p"} | columns, list(columns)[-1]
+    with pytest.raises(GenprmError, match=f"columns.solution={name}"):
+        read(row)
+    assert read(row, columns={"solution": name})[0].steps and not read(row, columns={"solution": "none"})[0].steps
+
+
+def test_a_problem_set_may_explain_its_answers(read):
+    row = {"problem": "p", "answer": 4, "rationale": RIGHT, "output_format": "End with: The answer is N."}
+    assert read(row)[0].steps == ()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": "p", "output": WRONG, "gts": "4", "step": 12},
+        {"problem": "p", "response": WRONG, "gold_answer": "4"},
+        {"problem": "p", "response": WRONG, "answer": "", "target": "4"},
+        {"problem": "p", "response": WRONG, "reference": "Two and two make \\boxed{4}."},
+        {"question": "p", "student_incorrect_solution": WRONG, "ground_truth": "2 + 2 = 4 in all.\n 4"},
+        {"doc": {"question": "p", "answer": 0}, "target": "So.\n#### 4", "resps": [[WRONG]], "filtered_resps": ["5"]},
+    ],
+)
+def test_the_reference_is_found_and_only_real_columns_are_named(read, row, capfd):
+    (record,) = read(row)
+    assert (record.problem, record.answer, record.correct, record.steps[0]) == ("p", "4", False, "2 + 2 = 5")
+    taken = capfd.readouterr().err.partition(";")[0]
+    assert set(re.findall(r"= (\w+)", taken)) <= {*row, "none"}
+
+
+@pytest.mark.parametrize("ending", [{"finish_reason": "length"}, {"stop_reason": "max_tokens"}])
+def test_a_reply_that_was_cut_off_is_not_graded(read, ending):
+    assert read({"problem": "p", "response": "We start from 4 and then", "answer": 4} | ending)[0].correct is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": "It is 5.", "thinking": "I add."},
+        {"content": "It is 5.", "reasoning": "I add."},
+        {"content": "It is 5.", "reasoning_content": "I add."},
+        {"content": [{"type": "thinking", "thinking": "I add."}, {"type": "text", "text": "It is 5."}]},
+    ],
+)
+def test_a_trace_inside_a_message_is_read_like_one_in_a_column(read, reply):
+    chat, columns = read(
+        {"messages": [*turns("p"), {"role": "assistant"} | reply]},
+        {"prompt": "p", "thinking": "I add.", "response": "It is 5."},
+    )
+    assert chat.steps == columns.steps and "I add." in chat.text and chat.thinking_trace
+
+
+def test_marks_that_are_bare_words_do_not_stay_in_the_steps(read):
+    (record,) = read({"problem": "p", "response": "analysisMaybe it is 3.assistantfinalIt is 4.", "answer": 4})
+    assert record.correct and record.steps[-1] == "It is 4." and "assistantfinal" not in record.text
+
+
+def test_what_came_before_the_last_question_is_context(read):
+    (record,) = read({"messages": [OPENAI[0], *turns("2 + 2?", "4", "Twice that?", "8")]})
+    assert (record.problem, record.steps) == ("Twice that?", ("8",))
+    assert record.context == {"instructions": "Be exact.", "conversation": "User: 2 + 2?\n\nAssistant: 4"}
+
+
+def test_chats_that_cannot_be_told_apart_are_refused(read):
+    with pytest.raises(GenprmError, match="'left' and 'right' both hold a chat"):
+        read({"left": turns("p", "a"), "right": turns("p", "b")})
+    with pytest.raises(GenprmError, match="the role 'critic'"):
+        read({"messages": [*turns("p", "a"), {"role": "critic", "content": "b"}]})
+
+
+@pytest.mark.parametrize(("reply", "count"), [("I did it. Goodbye.", 1), (WRONG, 2)])
+def test_a_run_of_one_turn_keeps_its_instructions_and_outcome(read, reply, count):
+    (record,) = read({"messages": [OPENAI[0], *turns("p", reply)], "reward": 0})
+    assert (record.context, record.correct, len(record.steps)) == ({"instructions": "Be exact."}, False, count)
+
+
+def test_a_runs_messages_may_have_any_name(read):
+    assert read({"history": OPENAI})[0].steps == read({"messages": OPENAI})[0].steps
+
+
+def test_a_runs_labels_may_be_keyed_by_message(read):
+    (record,) = read({"messages": OPENAI, "step_labels": {"2": 0, "4": -1}, "final_label": -1})
+    assert (record.step_labels, record.correct) == ((True, False), False)
+    with pytest.raises(GenprmError, match="message 3, counted from 0, which is no turn of the agent"):
+        read({"messages": OPENAI, "step_labels": {"3": 1}})
+
+
+@pytest.mark.parametrize("labels", [[1, 0], [1] * 20, [0, 1] * 600])
+def test_a_label_of_only_0_and_1_has_two_readings(read, labels):
+    rows = [{"problem": "p", "steps": ["a", "b"], "label": label} for label in labels]
+    with pytest.raises(GenprmError, match=r"columns.correct=label.*columns.first_error=label"):
+        next(iter(Reader([write_jsonl(Path("a.jsonl"), rows)], Reading())))
+    assert [row.correct for row in read(*rows, columns={"correct": "label"})] == list(map(bool, labels))
+    assert [row.first_error for row in read(*rows, columns={"first_error": "label"})] == labels
+    assert [row.first_error for row in read(rows[0] | {"label": -1}, *rows)] == [-1, *labels]

@@ -2,6 +2,9 @@ import csv
 import gzip
 import io
 import json
+import os
+import threading
+from contextlib import suppress
 
 import pyarrow
 import pytest
@@ -46,7 +49,7 @@ def read(path, data, **reading):
         ("a.json", json.dumps(ROWS, indent=2)),
         ("a.json", json.dumps({"data": ROWS})),
         ("a.json", "\n".join(json.dumps(row, indent=1) for row in ROWS)),
-        ("a.csv", table().encode("cp1252")),
+        ("a.csv", table().encode("utf-32")),
         ("a.csv", table(";").replace("1.5", "1,5")),
         ("a.csv", "My problems\r\n,,,\r\n" + table().replace("problem,solution", " Question ,RESPONSE") + ",,,\r\n"),
         ("a.tsv", table("\t").encode("utf-16")),
@@ -108,6 +111,11 @@ def test_a_hub_name_goes_through_datasets(tmp_path, monkeypatch):
         ("a.jsonl", '{"problem": "p", "steps": ["a"], "first_error": 0, "label": -1}', "with columns.first_error"),
         ("a.jsonl", '{"problem": "p", "answer": ["1", "2"]}', "lists several"),
         ("a.jsonl", '{"problem": "p", "response": ["A: 1", "A: 2", "So"]}', "steps or whole responses"),
+        ("a.jsonl", '{"problem": "p", "steps": ["a"], "label": 1}', "columns.correct=label"),
+        ("a.jsonl", '{"problem": "p", "steps": ["a", "b"], "labels": [0, -1]}', "both 0 and -1"),
+        ("a.json", json.dumps([{"problem": "x" * 8_000_001}]), "over the limit"),
+        ("a.csv", "problem,solution,answer\np,s,4\nTotal,,4", "line 3: it is a row of totals"),
+        ("a.csv", "```csv\nproblem\np\n```", "Markdown code fence"),
         ("a.csv", "left,right\n1,2", "no header row"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "Cannot read"),
         ("a.jsonl", "", "no usable rows"),
@@ -187,9 +195,87 @@ def test_a_number_as_spreadsheets_show_it(tmp_path, spelling):
     assert read(tmp_path / "a.jsonl", json.dumps({"problem": "p", "answer": spelling}))[0].answer == "-3600"
 
 
-def test_a_point_that_may_mark_thousands_draws_a_warning(tmp_path, capfd):
-    assert read(tmp_path / "a.csv", "problem,answer\np,3.600")[0].answer == "3.600"
-    assert "marks thousands" in capfd.readouterr().err
+def test_a_point_that_may_mark_thousands_makes_no_solution_wrong(tmp_path):
+    rows = read(
+        tmp_path / "a.csv", "problem,solution,answer\np,It is 3600.,3.600\np,It is 3.6.,3.600\np,It is 4.,3.600"
+    )
+    assert [row.correct for row in rows] == [None, True, False]
+
+
+@pytest.mark.parametrize("word", ["n/a", "N/A", "NA", "#N/A", "<NA>", "NaN", "null", "None", "#DIV/0!", "-", "?"])
+def test_a_placeholder_is_no_reference(tmp_path, word):
+    (row,) = read(tmp_path / "a.csv", f"problem,solution,answer,correct\np,It is 4.,{word},#N/A")
+    assert (row.answer, row.correct) == (None, None)
+
+
+@pytest.mark.parametrize("word", ["Na", "none"])
+def test_a_word_may_be_an_exact_answer(tmp_path, word):
+    (row,) = read(tmp_path / "a.csv", f"problem,solution,answer\np,The answer is {word}.,{word}", grader="exact")
+    assert row.correct is True
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Kolik stojí čtyři růže?", "cp1250"),
+        ("Сколько яблок у Маши?", "cp1251"),
+        ("What is 3 × 4 plus ½?", "cp1252"),
+        ("合計は何円ですか。", "shift_jis"),
+    ],
+)
+def test_a_code_page_is_named_and_never_guessed(cli, tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_bytes(f"problem\n{text}\n".encode(encoding))
+    refusal = cli("convert", "a.csv", code=2)
+    assert "--encoding (data.encoding)" in " ".join(refusal.err.split()) and not refusal.out
+    assert lines_of(cli("convert", "a.csv", "--encoding", encoding).out)[0]["problem"] == text
+    assert "name of an encoding" in cli("convert", "a.csv", "--encoding", "base64", code=2).err
+
+
+def piped(path, pieces):
+    """Returns the writer and a list that holds the size of each piece which the pipe took."""
+    os.mkfifo(path)
+    sizes = []
+
+    def write():
+        with suppress(BrokenPipeError), path.open("wb", buffering=0) as pipe:
+            sizes.extend(map(pipe.write, pieces))
+
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    return writer, sizes
+
+
+def test_a_pipe_is_read_as_it_comes(tmp_path):
+    piped(tmp_path / "pipe", [gzip.compress(JSONL.encode())])
+    assert [row.id for row in Reader(["pipe"], Reading())] == ["a", "b"]
+
+
+@pytest.mark.parametrize("start", [b'{"problem": "', b'[{"problem": "', b"problem\n"])
+def test_a_pipe_with_no_end_of_line_is_refused_at_the_limit(tmp_path, start):
+    writer, sizes = piped(tmp_path / "pipe", [start, *[b"x" * 100_000] * 1000])
+    with pytest.raises(GenprmError, match="over the limit"):
+        list(Reader(["pipe"], Reading()))
+    writer.join()
+    assert sum(sizes) < 2 * files.MAX_ROW
+
+
+@pytest.mark.parametrize("size", [150, 5000])  # the second shows in the file's footer
+def test_a_parquet_row_has_the_same_limit(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(files, "MAX_ROW", 100)
+    parquet.write_table(pyarrow.table({"problem": ["p", "x" * size]}), tmp_path / "a.parquet")
+    with pytest.raises(GenprmError, match="over the limit"):
+        list(Reader(["a.parquet"], Reading()))
+
+
+def test_a_repeated_name_is_found_among_very_many(tmp_path):
+    names = ["problem", *(f"k{number}" for number in range(100_000)), "k99999"]
+    with pytest.raises(GenprmError, match="'k99999' is given twice"):
+        read(tmp_path / "a.jsonl", "{" + ", ".join(f'"{name}": 1' for name in names) + "}")
+    with pytest.raises(GenprmError, match="'k99999' stands twice"):
+        read(tmp_path / "a.csv", ",".join(names))
+    parquet.write_table(pyarrow.table([["p"], ["q"]], names=["problem"] * 2), tmp_path / "a.parquet")
+    with pytest.raises(GenprmError, match="'problem' stands twice"):
+        list(Reader(["a.parquet"], Reading()))
 
 
 def test_unknown_labels_stay_unknown_after_saving_and_loading(tmp_path):

@@ -127,6 +127,7 @@ RIGHT_AS_MEANT = {
     ],
     "a gloss or a name": [
         "The tax is $60 * 0.05 (5%) = $3.",
+        "The tax is $60 * 0.05\u00a0(5%) = $3.",
         "Shop 1 (14) + Shop 2 (6) = 20 bikes.",
         "Room 4 (11) + 3 = 14",
         "He keeps 3/5 of 40 (40 * 3/5) = 24.",
