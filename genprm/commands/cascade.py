@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from statistics import fmean
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option
 
 from genprm.api import JudgeSettings
 from genprm.backends.spec import for_one_of, parse_spec
-from genprm.commands.on_files import warn_of_overlap, with_steps
+from genprm.commands.on_files import (
+    Columns,
+    Context,
+    FormatName,
+    GraderName,
+    Settings,
+    Splitter,
+    reading_of,
+    warn_of_overlap,
+    with_steps,
+)
 from genprm.config.recipes import settle
-from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.judges.cascade import Band
 from genprm.judges.resolve import check_judge, open_part
@@ -48,16 +59,20 @@ def fit_band(solutions: Sequence[Solution], small: Sequence[Critique], large: Se
     return min(good, key=lambda band: sum(map(band.doubts, small)))
 
 
-def fit_cascade(
-    source: str,
-    reading: Reading,
-    specs: tuple[str, str],
-    format_name: str | None,
-    overrides: Sequence[str],
-    loss: float,
+def command(
+    file: Annotated[str, Argument(metavar="FILE", help="Labelled solutions to held-out training problems.")],
+    small_spec: Annotated[str, Option("--small", metavar="SPEC", help="The judge that sees every solution.")],
+    large_spec: Annotated[str, Option("--large", metavar="SPEC", help="The judge that gets its doubts.")],
+    overrides: Settings = None,
+    format_name: FormatName = None,
+    loss: Annotated[float, Option(min=0, max=1, help="How far the figure may fall below the large judge's.")] = 0.01,
+    column: Columns = None,
+    grader: GraderName = "math",
+    splitter: Splitter = "auto",
+    context: Context = None,
 ) -> None:
-    settings = settle(JudgeSettings, {}, overrides)
-    solutions = with_steps(source, read_solutions([source], reading))
+    solutions = with_steps(file, read_solutions([file], reading_of(locals())))
+    specs, settings = (small_spec, large_spec), settle(JudgeSettings, {}, overrides or [])
     parse_spec(f"cascade:{','.join(specs)},0,1")
     quality(solutions, [Critique(solution.id, "error") for solution in solutions])  # before anything is paid
     judged = []

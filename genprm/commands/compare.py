@@ -1,11 +1,14 @@
 """compare: several teachers, or ways of asking one, on the same few labelled rows. Nothing is trained."""
 
 import json
-from collections.abc import Mapping
+import shlex
+from typing import Annotated
+
+from typer import Option
 
 from genprm.backends.spec import for_one_of
 from genprm.commands.on_files import with_steps
-from genprm.config.settings import Recipe
+from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import Funnel, show_precision
 from genprm.evaluation.summary import Measured
@@ -24,11 +27,19 @@ from genprm.sources.splits import drawn
 from genprm.store.folders import RUN_VERSION, exclusive, solutions_in, writing_rows
 
 _FIGURES = ("outcome_accuracy", "f1", "error_accuracy", "clean_accuracy", "blind_f1")
+Tries = Annotated[list[str] | None, Option("--try", metavar="SETTINGS", help="A SPEC, overrides, or both, in quotes.")]
 
 
-def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None, rows: int) -> None:
-    """`recipes` holds a recipe for each teacher, by its name in the table."""
-    folder = run.out / "compare"
+def command(
+    words: RecipeWords = None,
+    out: Out = None,
+    tries: Tries = None,
+    source: Annotated[str | None, Option("--on", metavar="FILE", help="Labelled rows. [default: the recipe's]")] = None,
+    rows: Annotated[int, Option(min=1, help="How many solutions.")] = 20,
+) -> None:
+    run = open_run(words, out)
+    recipes = {tried: open_run([*(words or []), *_overrides_in(tried)], out).recipe for tried in tries or []}
+    recipes, folder = recipes or {run.recipe.teacher.model: run.recipe}, run.out / "compare"
     trials = {}
     for name, recipe in recipes.items():
         teacher = recipe.teacher
@@ -48,6 +59,14 @@ def compare_teachers(run: Run, recipes: Mapping[str, Recipe], source: str | None
     _show(results, len(solutions))
     progress.note(f"\nFor the prompts and replies of a row: genprm show --out {run.out} --row {solutions[0].id}")
     print(json.dumps({"version": RUN_VERSION, "rows": len(solutions), "teachers": results}))
+
+
+def _overrides_in(tried: str) -> list[str]:
+    try:
+        words = shlex.split(tried)
+    except ValueError as error:
+        raise GenprmError(f"--try {tried}: {error}.") from None
+    return [word if "=" in word else f"teacher.model={word}" for word in words]
 
 
 def _rows(run: Run, source: str | None, count: int) -> list[Solution]:

@@ -3,7 +3,11 @@
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
+from typer import Option
+
+from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError, suggest
 from genprm.formats import make_format
 from genprm.formats.templates import render
@@ -17,7 +21,13 @@ from genprm.store.folders import pairs_in, write_rows
 _DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
 
 
-def export_run(run: Run, what: str, target: Path | None) -> Path:
+def command(
+    words: RecipeWords = None,
+    out: Out = None,
+    what: Annotated[str, Option(help="chat (critiques), stepwise (labels), replies or merged (a model).")] = "chat",
+    target: Annotated[Path | None, Option("--to", help="Where to write. [default: in the run's export/]")] = None,
+) -> None:
+    run = open_run(words, out)
     if what not in _DEFAULTS:
         raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _DEFAULTS)}")
     if target and target.exists() and not (what == "merged" and target.is_dir() and not any(target.iterdir())):
@@ -34,7 +44,7 @@ def export_run(run: Run, what: str, target: Path | None) -> Path:
             raise GenprmError(f"This run asks {run.task.question}, so it has no step labels. Use --what chat.")
         verify(run.filter)
         write_rows(target, _rows(run, what))
-    return target
+    print(target)
 
 
 def _rows(run: Run, what: str) -> Iterator[Json]:

@@ -1,34 +1,37 @@
-"""convert, judge and score: the commands that work on files, outside a run."""
+"""What the commands share that work on files or with a judge, outside a run."""
 
-import json
-import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from typing import Annotated, Any
 
-from genprm.api import JudgeSettings
+from typer import Argument, Option
+
 from genprm.backends.spec import parse_spec
 from genprm.config.recipes import settle
 from genprm.config.settings import Reading
-from genprm.errors import GenprmError, suggest
-from genprm.evaluation.predictions import read_predictions
-from genprm.evaluation.summary import Measured
-from genprm.evaluation.threshold import fitted_to_file
+from genprm.errors import GenprmError
 from genprm.judges.card import JudgeCard
-from genprm.judges.resolve import open_judge, trained_folder
-from genprm.metrics.best_of_n import AGGREGATES
-from genprm.metrics.prmbench import is_prmbench
-from genprm.records import STEPS, Solution
-from genprm.report.terminal import show_critique
+from genprm.judges.resolve import trained_folder
+from genprm.records import Solution
 from genprm.runtime import progress
-from genprm.sources.reader import Reader, read_solutions
 from genprm.sources.splits import keys_of
-from genprm.store.folders import RUN_VERSION
+
+File = Annotated[str, Argument(metavar="FILE", help="A file, folder, glob or hub name with solutions.")]
+Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", help="Map a column: problem=task.")]
+GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
+Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
+Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
+Encoding = Annotated[str | None, Option(help="The file's, such as cp1251. [default: told from its bytes]")]
+Context = Annotated[list[str] | None, Option("--context", metavar="COLUMN", help="Show the judge this column too.")]
+MaxSteps = Annotated[int | None, Option(help="Join neighbouring steps until there are no more than this.")]
+JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, bundled:gsm8k, openai:MODEL...")]
+Settings = Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")]
+FormatName = Annotated[str | None, Option("--format", help="dialogue, thinkprm, genprm, compact or direct.")]
 
 
-def convert_files(files: Sequence[str], reading: Reading) -> None:
-    for solution in read_solutions(files, reading):
-        print(json.dumps(solution.to_dict()))
+def reading_of(arguments: dict[str, Any]) -> Reading:
+    """From a command's arguments, whichever of them say how to read a file."""
+    given = {name: value for name, value in arguments.items() if name in Reading.model_fields and value is not None}
+    return settle(Reading, given | {"columns": dict(pair.partition("=")[::2] for pair in arguments["column"] or [])})
 
 
 def with_steps(source: str, solutions: Iterable[Solution]) -> list[Solution]:
@@ -45,53 +48,3 @@ def warn_of_overlap(spec: str, solutions: Sequence[Solution]) -> None:
         trained = set(JudgeCard.read(folder).training_problems)
         if overlap := sum(not trained.isdisjoint(keys_of(solution)) for solution in solutions):
             progress.warn(f"{overlap} of {len(solutions)} solutions are to problems that this judge was trained on.")
-
-
-def judge_file(
-    source: str, reading: Reading, spec: str, format_name: str | None, overrides: Sequence[str], all_steps: bool
-) -> None:
-    settings = settle(JudgeSettings, {}, overrides)
-    failures: Counter[str] = Counter()
-    with open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge:
-        rows = Reader([source], reading.model_copy(update={"pairs": judge.task != STEPS}))
-        # The whole file is read first, so that a bad row is found before any call is paid.
-        solutions = [replace(row, task=judge.task) for row in with_steps(source, rows)]
-        all_steps = all_steps or any(map(is_prmbench, solutions))
-        warn_of_overlap(spec, solutions)
-        with progress.track("Judging", len(solutions), judge.bill) as advance:
-            for solution, critique, _ in judge.stream(solutions, all_steps, advance):
-                failures[critique.status] += critique.status != "ok"
-                if sys.stdout.isatty():
-                    show_critique(solution, critique)
-                else:
-                    print(json.dumps(critique.to_dict()), flush=True)
-    if failures.total():
-        progress.warn(f"Not judged: {', '.join(f'{count} {status}' for status, count in (+failures).items())}.")
-
-
-def score_file(
-    source: str,
-    reading: Reading,
-    predictions: str,
-    versus: str | None,
-    aggregate: str,
-    threshold: float | None,
-    fit: bool,
-) -> None:
-    if aggregate not in AGGREGATES:
-        raise GenprmError(f"There is no aggregate '{aggregate}'. {suggest(aggregate, AGGREGATES)}")
-    solutions = with_steps(source, read_solutions([source], reading))
-    if all(solution.correct is None and solution.step_labels is None for solution in solutions):
-        raise GenprmError(f"{source} has nothing to score against: no step labels, no correct column and no answers.")
-    critiques = read_predictions(predictions, solutions, threshold)
-    own = Measured(solutions, critiques, aggregate)
-    result = {"version": RUN_VERSION, **own.summary(), **own.over_blind()}
-    if fit:
-        chosen, facts = fitted_to_file(solutions, critiques)
-        result |= {"fitted_threshold": chosen, "threshold_fit": facts}
-    if versus:
-        other = Measured(solutions, read_predictions(versus, solutions, threshold), aggregate)
-        result |= {"versus": other.summary(), "difference": own.minus(other)}
-        if result["difference"]["many_failures"]:
-            progress.warn("Over 2% of one side's critiques failed, and count as wrong in the difference.")
-    print(json.dumps(result, indent=2))

@@ -1,12 +1,14 @@
 """runs: what each run's folder holds, from its files alone."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
 
 from genprm.config.recipes import is_run
 from genprm.errors import GenprmError
-from genprm.evaluation.ablation import headline_metric
+from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.tables import short_name
 from genprm.records import Json
 from genprm.runtime import progress
@@ -14,9 +16,11 @@ from genprm.store.folders import RUN_VERSION, read_versioned
 from genprm.store.history import differences, last_settings
 
 
-def list_runs(places: Sequence[Path]) -> None:
+def command(
+    places: Annotated[list[Path] | None, Argument(help="Runs, or their parent. [default: data/runs]")] = None,
+) -> None:
     folders = []
-    for place in places:
+    for place in places or [Path("data/runs")]:
         found = [place] if is_run(place) else sorted(filter(is_run, place.glob("*")))
         if not found:
             raise GenprmError(f"{place} is no run, and holds none.")

@@ -3,10 +3,11 @@
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from rich.console import Console
 from rich.markdown import Markdown
+from typer import Argument
 
 from genprm.config.model_settings import Generation, Judging
 from genprm.config.recipes import FullRecipe
@@ -18,7 +19,7 @@ _SHARED: dict[str, type[Section]] = {"models": Generation, "judging": Judging, "
 _SECTIONS = {name: type(value) for name, value in FullRecipe() if isinstance(value, Section)}
 
 
-def print_settings(section: str | None) -> None:
+def command(section: Annotated[str | None, Argument(help="Such as teacher. [default: all]")] = None) -> None:
     text = settings_page(section)
     if sys.stdout.isatty():
         Console().print(Markdown(text))

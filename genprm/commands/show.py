@@ -4,8 +4,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from genprm.backends.transcript import readable
+from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.tables import short_name
 from genprm.pipeline.run import Run
@@ -15,7 +19,12 @@ from genprm.runtime import progress
 from genprm.store.folders import read_rows, solutions_in
 
 
-def show_row(run: Run, name: str) -> None:
+def command(
+    name: Annotated[str, Option("--row", metavar="ID", help="A solution's id, as in the report.")],
+    words: RecipeWords = None,
+    out: Out = None,
+) -> None:
+    run = open_run(words, out)
     found = [(title, row) for title, path in _records(run) for row in read_rows(path) if row["id"] == name]
     found = found or [("The teacher", row) for row in _from_cache(run, name)]
     if not found:

@@ -6,12 +6,15 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from genprm.answers.extract import final_answer
 from genprm.answers.grading import Grader
 from genprm.backends.spec import check_model, open_client, parse_spec
 from genprm.commands.on_files import warn_of_overlap
+from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import percent
 from genprm.formats.templates import compiled
@@ -41,7 +44,12 @@ def _problems(run: Run) -> list[Solution]:
     return list(firsts.values())[: settings.problems]
 
 
-def solve_problems(run: Run, judge_spec: str | None) -> None:
+def command(
+    words: RecipeWords = None,
+    out: Out = None,
+    judge_spec: Annotated[str | None, Option("--judge", metavar="SPEC", help="[default: the run's judge]")] = None,
+) -> None:
+    run = open_run(words, out)
     recipe, settings, problems = run.recipe, run.recipe.solve, _problems(run)
     compiled(settings.revise_prompt, ("feedback",))
     check_model(parse_spec(recipe.policy.model), recipe.policy)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from genprm.errors import GenprmError, suggest
 from genprm.judges.tasks import guest_figures, task_named
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.passes import macro_f1, matched_false_positive_rate, scored_solutions, scored_steps, threshold_curve
@@ -13,17 +12,6 @@ from genprm.records import Critique, Json, Solution, digest
 MANY_FAILURES = 0.02
 _COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
 _COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
-
-_FIGURES = [*_COMPARED, "error_accuracy", "clean_accuracy", "thinkprm_binary_f1", "weighted_vote", "majority_vote"]
-_FIGURES += ["random_choice", "oracle", "true_positive_rate", *guest_figures()]
-_FIGURES += ["calibration_error", "blind_f1", "blind_prmscore", "blind_outcome_accuracy"]
-_FIGURES += [f"solution_{name}" for name in ("false_positive_rate", "true_positive_rate", "auroc", "calibration_error")]
-
-
-def check_metric(setting: str, name: str | None) -> None:
-    """The figures of a split or a category are named by the data, so they cannot be checked ahead."""
-    if name and name not in _FIGURES and not name.startswith(("f1_", "prmscore_")):
-        raise GenprmError(f"{setting}: there is no figure '{name}'. {suggest(name, _FIGURES)}")
 
 
 class Measured:

@@ -1,38 +1,9 @@
 """Metrics as people read them: in percent, with intervals. The terminal and the report share these tables."""
 
-from genprm.judges.tasks import guest_figures
+from genprm.evaluation.figures import DETAILS, MAIN, YARDSTICKS
 from genprm.records import Json
 from genprm.runtime import progress
 
-_NAMES = {
-    **guest_figures(),
-    "step_macro_f1": "Macro F1, steps",
-    "f1": "First-error F1",
-    "error_accuracy": "Errors located",
-    "clean_accuracy": "Clean solutions passed",
-    "f1_mean_of_splits": "F1, mean of splits",
-    "prmscore": "PRMScore",
-    "outcome_accuracy": "Outcome accuracy",
-    "best_of_n": "Best-of-N",
-    "weighted_vote": "Weighted vote",
-    "false_positive_rate": "Wrong steps passed",
-    "solution_false_positive_rate": "Faulty solutions passed",
-}
-_DETAILS = {
-    "thinkprm_binary_f1": "Binary F1 (ThinkPRM's)",
-    "auroc": "AUROC, steps",
-    "solution_auroc": "AUROC, solutions",
-    "calibration_error": "Calibration error, steps",
-    "solution_calibration_error": "Calibration error, solutions",
-}
-_YARDSTICKS = {
-    "blind_f1": "blind F1",
-    "blind_prmscore": "blind PRMScore",
-    "blind_outcome_accuracy": "blind outcome accuracy",
-    "random_choice": "random choice",
-    "majority_vote": "majority vote",
-    "oracle": "oracle",
-}
 AT_HALF = "threshold=0.5"  # the role of the judge without its fitted threshold
 
 
@@ -50,23 +21,23 @@ def percent(figures: Json, name: str, sign: str = "") -> str:
 
 def set_table(name: str, result: Json, details: bool = False) -> Json:
     """A title, a header, rows and notes for one evaluated set."""
-    judges, own = result["judges"], result["judges"]["judge"]
-    names = _NAMES | (_DETAILS if details else {})
-    for key in own:
+    judges, judge = result["judges"], result["judges"]["judge"]
+    names = MAIN | (DETAILS if details else {})
+    for key in judge:
         if key.startswith(("f1_", "prmscore_")) and not key.endswith("_interval") and key not in names:
             names[key] = key.replace("f1_", "F1, ").replace("prmscore_", "PRMScore, ")
-    if own["best_of_n_curve"]:
-        names["best_of_n"] = f"Best-of-{own['best_of_n_curve'][-1]['n']}"
-    rows = [[label, *(percent(each, key) for each in judges.values())] for key, label in names.items() if key in own]
+    if judge["best_of_n_curve"]:
+        names["best_of_n"] = f"Best-of-{judge['best_of_n_curve'][-1]['n']}"
+    rows = [[label, *(percent(each, key) for each in judges.values())] for key, label in names.items() if key in judge]
     rows.append(["Failed critiques", *(str(each["failed"]) for each in judges.values())])
     rows.append(["Tokens a solution", *(f"{each['tokens_per_solution']:.0f}" for each in judges.values())])
-    yardsticks = [f"{label} {100 * own[key]:.1f}" for key, label in _YARDSTICKS.items() if own.get(key) is not None]
+    yardsticks = [f"{label} {100 * judge[key]:.1f}" for key, label in YARDSTICKS.items() if judge.get(key) is not None]
     notes = [f"With no judge: {', '.join(yardsticks)}."] if yardsticks else []
     for other, gaps in result["differences"].items():
-        listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in _NAMES if gaps.get(key) is not None]
+        listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in MAIN if gaps.get(key) is not None]
         flag = " Over 2% of one side's critiques failed, and count as wrong." if gaps["many_failures"] else ""
         notes.append(f"Judge minus {other}: {'; '.join(listed) or 'no labels to compare on'}.{flag}")
-    title = f"{short_name(name)}: {own['n']} solutions to {own['problems']} problems (percent, 95% intervals)"
+    title = f"{short_name(name)}: {judge['n']} solutions to {judge['problems']} problems (percent, 95% intervals)"
     return {"title": title, "header": ["", *judges], "rows": rows, "notes": notes}
 
 
@@ -86,8 +57,5 @@ def headline(metrics: Json) -> list[str]:
 
 def show_metrics(metrics: Json) -> None:
     for name, result in metrics["sets"].items():
-        grid = set_table(name, result)
-        progress.table(grid["title"], grid["header"], grid["rows"])
-        for line in grid["notes"]:
-            progress.note(line)
+        progress.table(**set_table(name, result))
     progress.note("\n" + "\n".join(headline(metrics)))

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from genprm.evaluation.ablation import headline_metric
-from genprm.evaluation.findings import ablation_tables
+from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.funnel import audit_sentence, funnel_table, precision_table
 from genprm.evaluation.tables import headline, set_table, short_name
 from genprm.records import Json
 from genprm.report.cards import Entry, card
 from genprm.report.charts import line_chart
+from genprm.report.findings import ablation_tables
 from genprm.report.maths import Formulas
 
 MAX_SHOWN = 10_000  # critiques of each group

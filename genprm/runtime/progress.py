@@ -34,7 +34,7 @@ def warn(text: str) -> None:
         note(f"Warning: {text}", "yellow")
 
 
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str] = ()) -> None:
     grid = Table(box=None, pad_edge=False)
     for place, name in enumerate(header):
         grid.add_column(Text(name), justify="right" if place else "left", overflow="fold")
@@ -42,6 +42,8 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
         grid.add_row(*(Text(printable(str(cell))) for cell in row))
     note(f"\n{title}", "bold")
     (console if console.is_terminal else Console(stderr=True, width=160)).print(grid)
+    for line in notes:
+        note(line)
 
 
 def money(dollars: float | None) -> str:

@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
+from genprm.ablation.grid import cells_of
 from genprm.config.recipes import load_recipe
 from genprm.config.settings import Filter
-from genprm.evaluation.findings import conclusion
-from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
 from genprm.filtering.filters import Drop, reasons
 from genprm.metrics.bootstrap import value_of
 from genprm.metrics.plateau import fit_plateau
 from genprm.models import loading
 from genprm.records import StepCritique, conclude
+from genprm.report.findings import conclusion
 from genprm.training.active import doubt
 from tests.helpers import browser_page, critique, lines_of, scored, solution, step_teacher, write_jsonl
 

@@ -9,6 +9,7 @@ from itertools import product
 from genprm.config.recipes import FullRecipe, merged, settle
 from genprm.config.settings import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
+from genprm.evaluation.figures import check_metric
 from genprm.records import Json
 
 AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
@@ -81,18 +82,18 @@ def changed(recipe: Recipe, changes: Json) -> Recipe:
 def cells_of(recipe: Recipe) -> list[Cell]:
     """Every cell's settings are checked here, before any of them runs."""
     settings, cells = recipe.ablate, dict[str, Cell]()
-    for point, trials, own_trials in _points_and_trials(settings):
+    for point, trials, has_tune in _points_and_trials(settings):
         arms = settings.arms or {"": {}}
         if (only := point.pop("arm", None)) is not None and str(only) not in settings.arms:
             raise GenprmError(
                 f"ablate.grid names the arm '{only}', which is not in ablate.arms. {suggest(str(only), arms)}"
             )
-        for arm, own in arms.items() if only is None else [(str(only), arms[str(only)])]:
+        for arm, overrides in arms.items() if only is None else [(str(only), arms[str(only)])]:
             try:
-                tries = [(tried, changed(recipe, _dotted(own) | point | tried)) for tried in trials]
+                tries = [(tried, changed(recipe, _dotted(overrides) | point | tried)) for tried in trials]
             except GenprmError as error:
                 raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
-            if own_trials or _named(arm, point) not in cells:
+            if has_tune or _named(arm, point) not in cells:
                 cells[_named(arm, point)] = Cell(arm, point, tries)
     return _on_curves(list(cells.values()))
 
@@ -103,5 +104,33 @@ def _on_curves(cells: list[Cell]) -> list[Cell]:
     lengths = defaultdict[tuple[str, str], set[str]](set)
     for cell, whole in zip(cells, joined, strict=True):
         lengths[whole.line, str(whole.amount)].add(cell.line)
-    split = {line for (line, _), own in lengths.items() if len(own) > 1}
+    split = {line for (line, _), found in lengths.items() if len(found) > 1}
     return [cell if whole.line in split else whole for cell, whole in zip(cells, joined, strict=True)]
+
+
+def check_plan(settings: Ablate, cells: list[Cell]) -> None:
+    names = {name for cell in cells for name in (cell.arm, cell.line) if name}
+    if settings.reference and settings.reference not in names:
+        raise GenprmError(f"ablate.reference names no arm. {suggest(settings.reference, names)}")
+    for lever, arms in settings.levers.items():
+        _check_lever(lever, arms, cells)
+    if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
+        raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
+    for cell in cells:
+        if cell.candidates[0][1].active.candidates and (settings.equal_kept or len(cell.candidates) > 1):
+            raise GenprmError(
+                f"The cell '{cell.name}' chooses its labels, and would choose and pay again for each trial of "
+                "ablate.tune or ablate.equal_kept. Leave those out for it."
+            )
+    check_metric("ablate.metric", settings.metric)
+    check_metric("ablate.tune_metric", settings.tune_metric)
+
+
+def _check_lever(lever: str, arms: list[str], cells: list[Cell]) -> None:
+    known = {cell.arm for cell in cells}
+    for arm in arms:
+        if arm not in known:
+            raise GenprmError(f"The lever '{lever}' names '{arm}', which is no arm of any grid. {suggest(arm, known)}")
+    points, other = ([cell.point for cell in cells if cell.arm == arm] for arm in arms)
+    if not any(point in other for point in points):
+        raise GenprmError(f"The lever '{lever}' compares two arms that share no point of a grid.")

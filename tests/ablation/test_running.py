@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from genprm.ablation.grid import cells_of
+from genprm.ablation.outcomes import write_csv
 from genprm.answers.grading import Grader
 from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError
-from genprm.evaluation.ablation import write_csv
-from genprm.evaluation.grid import cells_of
 from genprm.evaluation.summary import Measured
+from genprm.metrics.bootstrap import Draws
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.models import loading
 from genprm.sources.reader import graded
@@ -70,6 +71,14 @@ def test_tuning_sees_the_validation_split_alone(cli, small_run):
     assert table()[0]["failed_trials"] == "2" and "lost 2 of its tuning trials" in result.err
     assert [len(list(Path().glob(f"run/eval/*/judge/{name}.jsonl"))) for name in ("validation", "test")] == [2, 1]
     assert table()[0]["sft.learning_rate"] in ("0.001", "0.01")
+
+
+def test_tuning_picks_the_lowest_of_a_figure_where_less_is_better(cli, small_run, trains_here):
+    settings = ["sft.objective=discriminative", "data.validation_problems=6", "ablate.grid.seed=0", "eval.baselines=[]"]
+    tune = ["ablate.tune.eval.threshold=[0.001,0.999]"]
+    for metric, best in (("false_positive_rate", "0.999"), ("true_positive_rate", "0.001")):
+        cli("ablate", *small_run, *settings, *tune, f"ablate.tune_metric={metric}")
+        assert table()[0]["eval.threshold"] == best
 
 
 def test_a_grid_may_have_its_own_trials(tmp_path):
@@ -237,8 +246,9 @@ def test_thresholds_and_one_step_rows():
     measured = Measured(rows, critiques)
     assert measured.summary()["step_macro_f1"] == pytest.approx((4 / 5 + 2 / 3) / 2)
     weights = np.array([[1.0, 1, 1, 1]] * 3 + [[1, 1, 3, 1], [0, 0, 1, 1]])
+    draws = Draws(weights, np.zeros(5), True)
     with np.errstate(invalid="ignore"):
-        matched = measured.false_positive_rate_at(lambda _: np.array([0, 0.5, 1, 1, 1]))(weights)
+        matched = measured.false_positive_rate_at(lambda _: np.array([0, 0.5, 1, 1, 1]))(draws)
     assert matched == pytest.approx([0, 0, 0.5, 0.75, np.nan], nan_ok=True)
     assert best_threshold(scored_solutions(rows[:3:2], critiques[:3:2])) == pytest.approx(0.85)
 

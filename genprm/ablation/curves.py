@@ -1,53 +1,20 @@
-"""What an ablation found: a row for each cell and set, and curves of quality against labels."""
+"""Curves of quality against labels, each point beside the reference, and what each lever adds."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import product
 from statistics import fmean
-from typing import TextIO
 
+from genprm.ablation.grid import Cell
+from genprm.ablation.outcomes import Outcome
 from genprm.config.settings import Ablate
-from genprm.errors import GenprmError, suggest
-from genprm.evaluation.grid import Cell
+from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.summary import Measured
-from genprm.judges.tasks import guest_figures
 from genprm.metrics.bootstrap import Figure, difference, estimate, mean_of
 from genprm.records import Json
 
-_HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
 _COUNTS = ("labels", "labels_consulted", "labels_kept", "optimizer_steps", "teacher_tokens", "validation_labels")
-
-
-@dataclass
-class Outcome:
-    cell: Cell
-    error: str = ""
-    facts: Json = field(default_factory=dict)  # label counts, steps, teacher tokens, and the tuned settings
-    sets: dict[str, Measured] = field(default_factory=dict)
-    summaries: dict[str, Json] = field(default_factory=dict)
-
-
-def headline_metric(summary: Json, wanted: str | None) -> str:
-    known = [name for name, value in summary.items() if f"{name}_interval" in summary and value is not None]
-    for name in [wanted] if wanted else _HEADLINES:
-        if name in known:
-            return name
-    raise GenprmError(f"There is no figure '{wanted or 'f1'}' for this set. {suggest(wanted or '', known)}")
-
-
-def cell_rows(outcomes: Sequence[Outcome]) -> list[Json]:
-    rows = []
-    for outcome in outcomes:
-        own = {"arm": outcome.cell.arm, **outcome.cell.point, "status": "failed" if outcome.error else "ok"}
-        rows += [own | {"error": outcome.error}] * bool(outcome.error)
-        for name, summary in outcome.summaries.items():
-            figures = {key: value for key, value in summary.items() if not isinstance(value, list | dict | str)}
-            for key in [key for key in figures if summary.get(f"{key}_interval")]:
-                figures[f"{key}_low"], figures[f"{key}_high"] = summary[f"{key}_interval"]
-            rows.append(own | outcome.facts | {"set": name} | figures)
-    return [{key: value for key, value in row.items() if not key.endswith("_interval")} for row in rows]
 
 
 def curves(outcomes: Sequence[Outcome], settings: Ablate) -> list[Json]:
@@ -59,8 +26,8 @@ def curves(outcomes: Sequence[Outcome], settings: Ablate) -> list[Json]:
             groups[outcome.cell.line, outcome.cell.amount].append(outcome)
         first = next(iter(groups.values()))[0].summaries[name]
         key = headline_metric(first, metric if metric in first else None)
-        rivals = [own for own in groups.values() if reference in (own[0].cell.line, own[0].cell.arm)]
-        rival = max(rivals, key=lambda own: own[0].facts["labels_consulted"], default=[])
+        rivals = [seeds for seeds in groups.values() if reference in (seeds[0].cell.line, seeds[0].cell.arm)]
+        rival = max(rivals, key=lambda seeds: seeds[0].facts["labels_consulted"], default=[])
         lines = list(dict.fromkeys(line for line, _ in groups))
         ordered = sorted(groups, key=lambda group: (lines.index(group[0]), groups[group][0].facts["labels_consulted"]))
         points = [_point(groups[group], rival, name, key) for group in ordered]
@@ -76,13 +43,13 @@ def _levers(outcomes: Sequence[Outcome], levers: dict[str, list[str]], name: str
     effects = []
     for lever, arms in levers.items():
         pairs: dict[str, list[tuple[Measured, Measured]]] = defaultdict(list)
-        for own, other in product(*([each for each in scored if each.cell.arm == arm] for arm in arms)):
-            if own.cell.point == other.cell.point and own.sets[name].rows == other.sets[name].rows:
-                pairs[_without_seed(replace(own.cell, arm=lever))].append((own.sets[name], other.sets[name]))
+        for one, other in product(*([each for each in scored if each.cell.arm == arm] for arm in arms)):
+            if one.cell.point == other.cell.point and one.sets[name].rows == other.sets[name].rows:
+                pairs[_without_seed(replace(one.cell, arm=lever))].append((one.sets[name], other.sets[name]))
         for title, seeds in pairs.items():
             effect = {"lever": title, "seeds": len(seeds), "effect": None}
-            if len({own.rows for own, _ in seeds}) == 1:
-                gaps = [difference(own.figures[key], other.figures[key]) for own, other in seeds]
+            if len({one.rows for one, _ in seeds}) == 1:
+                gaps = [difference(one.figures[key], other.figures[key]) for one, other in seeds]
                 effect |= estimate({"effect": mean_of(gaps)}, seeds[0][0].problems.count)
             effects.append(effect)
     return effects
@@ -92,19 +59,19 @@ def _without_seed(cell: Cell) -> str:
     return replace(cell, point={key: value for key, value in cell.point.items() if key != "seed"}).name
 
 
-def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Json:
-    measured, point = [outcome.sets[name] for outcome in own], {"line": own[0].cell.line, "seeds": len(own)}
+def _point(seeds: list[Outcome], rival: list[Outcome], name: str, key: str) -> Json:
+    measured, point = [outcome.sets[name] for outcome in seeds], {"line": seeds[0].cell.line, "seeds": len(seeds)}
     for fact in _COUNTS:
-        point[fact] = round(fmean(outcome.facts[fact] for outcome in own))
+        point[fact] = round(fmean(outcome.facts[fact] for outcome in seeds))
     for fact in ("outcome_precision", "step_precision"):
-        if all(fact in outcome.facts for outcome in own):
-            point[fact] = fmean(outcome.facts[fact] for outcome in own)
-    if all(f"{key}_at_half" in outcome.summaries[name] for outcome in own):
-        point["at_half"] = fmean(outcome.summaries[name][f"{key}_at_half"] for outcome in own)
-    point["failed_trials"] = sum(outcome.facts.get("failed_trials", 0) for outcome in own)
+        if all(fact in outcome.facts for outcome in seeds):
+            point[fact] = fmean(outcome.facts[fact] for outcome in seeds)
+    if all(f"{key}_at_half" in outcome.summaries[name] for outcome in seeds):
+        point["at_half"] = fmean(outcome.summaries[name][f"{key}_at_half"] for outcome in seeds)
+    point["failed_trials"] = sum(outcome.facts.get("failed_trials", 0) for outcome in seeds)
     point["agreement"] = [
         {fact.removeprefix("agreement_"): value for fact, value in outcome.facts.items() if "agreement_" in fact}
-        for outcome in own
+        for outcome in seeds
         if "agreement_gain" in outcome.facts
     ]
     if any(each.rows != measured[0].rows for each in measured):  # such as seeds of the policy: nothing is paired
@@ -113,30 +80,19 @@ def _point(own: list[Outcome], rival: list[Outcome], name: str, key: str) -> Jso
     if f"blind_{key}" in measured[0].figures:
         figures["over_blind"] = difference(figures["value"], measured[0].figures[f"blind_{key}"])
     others = [outcome.sets[name] for outcome in rival if outcome.sets[name].rows == measured[0].rows]
-    if others and own is not rival:
+    if others and seeds is not rival:
         figures["gain"] = difference(figures["value"], mean_of([each.figures[key] for each in others]))
         if key in ("prmscore", "step_macro_f1"):  # where every step is judged, so that a threshold can be moved
             figures |= _rates(measured, others)
-    values = [outcome.summaries[name][key] for outcome in own]
+    values = [outcome.summaries[name][key] for outcome in seeds]
     return point | {"spread": [min(values), max(values)]} | estimate(figures, measured[0].problems.count)
 
 
-def _rates(own: list[Measured], others: list[Measured]) -> dict[str, Figure]:
+def _rates(measured: list[Measured], others: list[Measured]) -> dict[str, Figure]:
     """Means over the seeds. Each of the reference's judges has its threshold moved to each of ours' true positives."""
-    if not all("true_positive_rate" in each.figures for each in (*own, *others)):
+    if not all("true_positive_rate" in each.figures for each in (*measured, *others)):
         return {}
-    fpr, tpr = ([each.figures[f"{side}_positive_rate"] for each in own] for side in ("false", "true"))
+    fpr, tpr = ([each.figures[f"{side}_positive_rate"] for each in measured] for side in ("false", "true"))
     matched = mean_of([other.false_positive_rate_at(rate) for other in others for rate in tpr])
     rates = {"fpr": mean_of(fpr), "tpr": mean_of(tpr), "reference_fpr_at_own_tpr": matched}
     return rates | {"fpr_minus_reference": difference(rates["fpr"], matched)}
-
-
-def write_csv(file: TextIO, rows: Sequence[Json]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
-
-    writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from genprm.evaluation.figures import direction
 from genprm.evaluation.tables import percent, short_name
 from genprm.records import Json
 
@@ -63,9 +64,9 @@ def _notes(point: Json) -> Iterator[str]:
         )
     if point.get("failed_trials"):
         yield f"{point['line']} at {point['labels']} labels lost {point['failed_trials']} of its tuning trials."
-    for own in point.get("agreement", ()):
-        gain = percent({"gain": own["gain"], "gain_interval": [own["gain_low"], own["gain_high"]]}, "gain", "+")
-        moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**own)
+    for seed in point.get("agreement", ()):
+        gain = percent({"gain": seed["gain"], "gain_interval": [seed["gain_low"], seed["gain_high"]]}, "gain", "+")
+        moved = "on {steps} held-out steps from {before:.1%} to {after:.1%}".format(**seed)
         yield f"{point['line']}: GRPO moved agreement {moved}, by {gain}."
 
 
@@ -75,9 +76,7 @@ def _may_be_blind(point: Json) -> bool:
 
 def _claim(point: Json, metric: str, margin: float) -> str | None:
     """To draw level with the reference counts only for a judge that knows something."""
-    low, high = point["gain_interval"]
-    if metric.endswith(("false_positive_rate", "calibration_error")):  # less is better
-        low = -high
+    low = min(direction(metric) * end for end in point["gain_interval"])
     if _may_be_blind(point) or low <= -margin:
         return None
     standing = "beats it" if low > 0 else f"is at most {100 * margin:g} points behind it"

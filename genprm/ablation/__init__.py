@@ -1,0 +1,1 @@
+"""A grid of runs in one folder: its cells, running them, what each found, and the curves."""

@@ -1,0 +1,88 @@
+"""What each cell found, and ablation.csv: a row for each cell and set."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TextIO
+
+from genprm.ablation.grid import Cell
+from genprm.backends.base import GIVEN
+from genprm.evaluation.funnel import kept_precision
+from genprm.evaluation.summary import Measured
+from genprm.evaluation.tables import AT_HALF
+from genprm.filtering.filters import LABEL_FREE
+from genprm.pipeline.run import Run
+from genprm.records import Json
+from genprm.store.folders import RUN_VERSION, pairs_in, read_versioned
+
+_BY_THRESHOLD = ("f1", "prmscore", "step_macro_f1", "outcome_accuracy")
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    error: str = ""
+    facts: Json = field(default_factory=dict)  # label counts, steps, teacher tokens, and the tuned settings
+    sets: dict[str, Measured] = field(default_factory=dict)
+    summaries: dict[str, Json] = field(default_factory=dict)
+
+
+def metrics_of(run: Run) -> Json:
+    return read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
+
+
+def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
+    metrics, usage = metrics_of(run), run.teacher.manifest["usage"]
+    facts = tuned | {name: metrics[name] for name in ("labels_consulted", "labels_kept", "threshold")}
+    facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
+    facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+    data = run.data.manifest
+    facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
+    facts["validation_labels"] += data["counts"].get("validation_passed_over", 0)
+    facts["labels"] = facts["labels_consulted"] + data["counts"].get("passed_over", 0) if _reads_labels(run) else 0
+    if tuned or metrics.get("threshold_fit"):
+        facts["labels"] += facts["validation_labels"]
+    if run.task.has_steps and run.recipe.teacher.model not in GIVEN:
+        facts |= kept_precision(run.filter.manifest["funnel"])
+    facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}
+    facts |= run.objective.facts(run.sft.manifest)
+    outcome = Outcome(cell, facts=facts)
+    for name, result in metrics["sets"].items():
+        solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / run.set_file(name).name), strict=True)
+        outcome.sets[name] = Measured(solutions, critiques, run.recipe.eval.aggregate)
+        outcome.summaries[name] = summary = result["judges"]["judge"]
+        at_half = result["judges"].get(AT_HALF, {})
+        summary |= {f"{key}_at_half": at_half[key] for key in _BY_THRESHOLD if at_half.get(key) is not None}
+    return outcome
+
+
+def _reads_labels(run: Run) -> bool:
+    """Whether anything looks at the training solutions' labels."""
+    recipe = run.recipe
+    if recipe.teacher.model in GIVEN or recipe.data.balance or recipe.data.mixed_only or run.objective.learns_again:
+        return True
+    return recipe.filter.agreement not in LABEL_FREE or not run.task.has_steps
+
+
+def cell_rows(outcomes: Sequence[Outcome]) -> list[Json]:
+    rows = []
+    for outcome in outcomes:
+        cell = {"arm": outcome.cell.arm, **outcome.cell.point, "status": "failed" if outcome.error else "ok"}
+        rows += [cell | {"error": outcome.error}] * bool(outcome.error)
+        for name, summary in outcome.summaries.items():
+            figures = {key: value for key, value in summary.items() if not isinstance(value, list | dict | str)}
+            for key in [key for key in figures if summary.get(f"{key}_interval")]:
+                figures[f"{key}_low"], figures[f"{key}_high"] = summary[f"{key}_interval"]
+            rows.append(cell | outcome.facts | {"set": name} | figures)
+    return [{key: value for key, value in row.items() if not key.endswith("_interval")} for row in rows]
+
+
+def write_csv(file: TextIO, rows: Sequence[Json]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+    writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
