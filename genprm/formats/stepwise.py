@@ -75,8 +75,11 @@ class Compact(StepFormat):
 
     def turn(self, step: StepCritique) -> list[str]:
         verdict = CUE + verdict_word(step.verdict)
+        corrected = " ".join(step.rationale.split()) if step.score_source == "person" else ""
         if self.tool == "none":
-            return [f"{closing_part(step.rationale)}\n{verdict}".lstrip()]
+            return [f"{corrected or closing_part(step.rationale)}\n{verdict}".lstrip()]
+        if corrected:  # on the verdict's line, and never opening with "Check": either would call the tool
+            verdict = f"Note: {corrected} {verdict}"
         checks = [part for check in step.checks for part in (f"Check {check.source}\n", self.result(check.output))]
         return [*checks, verdict]
 

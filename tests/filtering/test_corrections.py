@@ -58,7 +58,7 @@ def test_a_correction_lets_no_bad_words_of_the_teacher_through(fault):
 
 @pytest.mark.parametrize(
     ("name", "tool"),
-    [("compact", "none"), ("genprm", "none"), ("dialogue", "none"), ("thinkprm", "none")],
+    [("compact", "calculator"), ("compact", "none"), ("genprm", "none"), ("dialogue", "none"), ("thinkprm", "none")],
 )
 def test_each_format_that_gives_reasons_trains_on_the_persons(name, tool):
     row, style = solution(), make_format(name, Prompts(), tool)
