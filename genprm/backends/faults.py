@@ -16,6 +16,7 @@ _BAD_KEY = re.compile(r"api[ _]key (?:is )?(?:not valid|invalid)|(?:invalid|pass
 _PREFILL_LOST = "final message does not appear in the chat"  # transformers' words, which go on to quote the prompt
 _STATED_WAIT = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini's, which is rounded down
 _GAVE_UP = (408, 504, 524)  # a gateway stopped waiting, while the model may have gone on
+TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
 REFUSED = re.compile(r"content[ _](?:filter|policy)|invalid_prompt|usage policy|moderation|guardrail", re.I)
 
 
@@ -52,8 +53,12 @@ class Faults:
         return Rejected(message)
 
     def redact(self, text: str) -> str:
-        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-        return " ".join(re.sub(r"\bsk-[\w*-]{4,}", "[key]", text).split())[:400]
+        return without_keys(text.replace(self._key, "[key]") if len(self._key) >= 8 else text)
+
+
+def without_keys(error: str) -> str:
+    """The start of an error's text, which may quote a key."""
+    return " ".join(re.sub(r"\bsk-[\w*-]{4,}", "[key]", error).split())[:400]
 
 
 def _stated_wait(text: str, headers: Mapping[str, str]) -> float | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from genprm.backends.base import Backend, Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
+from genprm.backends.chat_request import request_body
+from genprm.backends.faults import REFUSED, TOO_LONG, without_keys
 from genprm.config.recipes import bundled
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Waiting
@@ -56,7 +58,7 @@ class FilesBackend(Backend):
                 self._faults["not a whole JSON object with a custom_id"].append(place)
 
     async def complete(self, request: Request) -> Completion:
-        body = self._body(request)
+        body = request_body(request, self.engine) | self.engine.extra_body
         name = digest(body, request.sample)
         for place, row in self._lines.pop(name, []):
             self._read(name, f"{place} ({name})", row, request)
@@ -65,22 +67,15 @@ class FilesBackend(Backend):
         self._open[name] = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": body}
         return Completion("", "error", detail=f"its reply is not in {self.folder} yet")
 
-    def _body(self, request: Request) -> Json:
-        body = {"messages": [message.to_chat() for message in request.messages]}
-        return body | self.engine.extra_body
-
     def _read(self, name: str, place: str, row: Json, request: Request) -> None:
         """The first whole reply to a request counts. Failing that, the first that was cut off or refused."""
         try:
-            response = row.get("response") or {}
-            if row.get("error") or response.get("status_code", 200) != 200:
-                raise Transient(json.dumps(row.get("error") or response.get("body"))[:200])
-            reply = read_reply(response.get("body"), request)
-        except (Transient, AttributeError) as fault:
+            reply = _reply_in(row, request)
+        except Transient as fault:
             self._faults["an error, or no chat completion"].append(f"{place}: {fault}")
             return
-        if reply.finish == "length":
-            self._faults["cut off, which is never scored"].append(place)
+        if reply.finish != "stop":
+            self._faults["cut off, refused or too long, which is never scored"].append(place)
         earlier = self._replies.get(name)
         if earlier and (earlier.finish == "stop" or reply.finish != "stop"):
             self._faults["a second reply to one request"].append(place)
@@ -117,3 +112,16 @@ class FilesBackend(Backend):
             write_rows(self.folder / "requests.jsonl", (self._open[name] for name in sorted(self._open)))
             with replacing(record) as file:
                 file.writelines(f"{name}\n" for name in sorted(asked | self._open.keys() | self._replies.keys()))
+
+
+def _reply_in(row: Json, request: Request) -> Completion:
+    """Raises `Transient` where asking again may help."""
+    response = row["response"] if isinstance(row.get("response"), dict) else {}
+    if not row.get("error") and response.get("status_code", 200) == 200:
+        return read_reply(response.get("body"), request)
+    error = without_keys(json.dumps(row.get("error") or response.get("body")))
+    if TOO_LONG.search(error):
+        return Completion("", "too_long", detail=error)
+    if REFUSED.search(error):
+        return Completion("", "refused", detail=error)
+    raise Transient(error)

@@ -15,18 +15,17 @@ import httpx2
 
 from genprm.backends.base import Backend, Completion, Request, Transient, Unanswered
 from genprm.backends.chat_reply import billed_for, read_reply
+from genprm.backends.chat_request import request_body
 from genprm.backends.cuts import Lengths
-from genprm.backends.faults import REFUSED, Faults, PrefillLost, Rejected
+from genprm.backends.faults import REFUSED, TOO_LONG, Faults, PrefillLost, Rejected
 from genprm.backends.keys import is_openais, key_for
 from genprm.backends.ollama import Ollama, reasoning_effort
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped, suggest
 from genprm.models.thinking import split_thinking
-from genprm.models.tokens import ASKS
 from genprm.records import Json, say
 from genprm.runtime import progress
 
-_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|maximum model length", re.I)
 _LIMIT_TOO_HIGH = re.compile(
     r"max_?\w*tokens.*(?:too large|at most|less than|greater than|maximum|exceed|range|<=)", re.I
 )
@@ -55,7 +54,6 @@ class OpenAIBackend(Backend):
         self._official = urlsplit(url).hostname == "api.openai.com"
         self._cap = "max_completion_tokens" if self._official else "max_tokens"  # Ollama reads only the older name
         self._too_high: float = math.inf  # for a token cap: the model cannot write that much anyway
-        self._variables = {name: value for name, value in engine.template_args.items() if name != ASKS}
         self._dropped: set[str] = set()
         self._rejections = 0
         self._is_ollama = self._is_transformers = False
@@ -99,25 +97,14 @@ class OpenAIBackend(Backend):
 
     def body(self, request: Request) -> Json:
         allowance = request.allowance if request.allowance and request.allowance < self._too_high else None
-        body = {
-            "model": self.model,
-            "messages": [message.to_chat() for message in request.messages],
-            self._cap: request.max_tokens or allowance,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "top_k": request.top_k,
-            "stop": list(request.stop) or None,
-            "seed": None if request.seed is None else request.random_seed,
-            "chat_template_kwargs": self._variables or None,  # as vLLM's server and llama-server take them
-        }
+        body = {"model": self.model} | request_body(request, self.engine)
+        body[self._cap] = body.pop("max_tokens", allowance)
         if self._is_ollama:
-            body["reasoning_effort"] = reasoning_effort(self._variables)
+            body["reasoning_effort"] = reasoning_effort(body.get("chat_template_kwargs", {}))
         if self._is_transformers and request.temperature:  # it would ignore the temperature, and all samples be one
             body["generation_config"] = '{"do_sample": true}'
-        if request.words and "logprobs" not in self._dropped:
-            body |= {"logprobs": True, "top_logprobs": 20 if request.max_tokens == 1 else 5}
-        if request.messages[-1].role == "assistant":
-            body |= {"continue_final_message": not request.new_turn, "add_generation_prompt": request.new_turn}
+        if "logprobs" in self._dropped:
+            body.pop("top_logprobs", None)
         body = {name: value for name, value in body.items() if value is not None and name not in self._dropped}
         return body | self.engine.extra_body
 
@@ -152,9 +139,7 @@ class OpenAIBackend(Backend):
             plain = say("assistant", f"{thought}\n\n{begun[start:].lstrip()}".lstrip())
             return replace(request, messages=(*request.messages[:-1], plain)) if start else None
         message = str(rejection)
-        if request.allowance and (
-            _TOO_LONG.search(message) or ("input" in message and _LIMIT_TOO_HIGH.search(message))
-        ):
+        if request.allowance and (TOO_LONG.search(message) or ("input" in message and _LIMIT_TOO_HIGH.search(message))):
             # What the prompt leaves of the context is a lower limit than ours.
             return replace(request, allowance=None)
         return None
@@ -181,7 +166,7 @@ class OpenAIBackend(Backend):
 
     def after_rejection(self, message: str, request: Request, body: Json) -> Completion | None:
         """The outcome of a rejected request, or None when it is worth sending again with what that has taught us."""
-        if _TOO_LONG.search(message):
+        if TOO_LONG.search(message):
             return Completion("", "too_long", detail=message)
         if REFUSED.search(message):
             return Completion("", "refused", detail=message)

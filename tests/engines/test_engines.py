@@ -6,6 +6,7 @@ import sys
 from itertools import islice
 from pathlib import Path
 
+import httpx2
 import pytest
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
@@ -18,7 +19,7 @@ from genprm.runtime import loop
 from genprm.store.folders import solutions_in
 from tests.backends.contract import Contract, ask, opened
 from tests.engines.to_gguf import write_gguf
-from tests.helpers import ROOT, SMOL, free_port, real_server
+from tests.helpers import ROOT, SMOL, free_port, lines_of, real_server, sums, write_jsonl
 
 pytestmark = pytest.mark.engines
 ON_CPU = {"dtype": "bfloat16", "engine_args": {"enforce_eager": True, "max_model_len": 2048}}
@@ -44,6 +45,21 @@ class TestLlamaServer(Contract):
         command = [Path(sys.prefix) / "llama/bin/llama-server", "-m", folder / "model.gguf", "--offline"]
         with real_server(command, folder / "log") as url, opened(f"openai:smol@{url}", folder) as client:
             yield client
+
+    def test_it_answers_a_folder_of_requests(self, client, cli):
+        """The file route from end to end. llama-server takes one request at a time, so a loop plays the batch."""
+        words = ["judge", write_jsonl(Path("rows.jsonl"), sums(4)), "max_tokens=40", "temperature=0", "--judge"]
+        cli(*words, "files:box", code=3)
+        replies = []
+        for row in lines_of(Path("box/requests.jsonl").read_text()):
+            sent = httpx2.post(client.backend.url.removesuffix("/v1") + row["url"], json=row["body"], timeout=60)
+            response = {"status_code": sent.status_code, "body": sent.json()}
+            replies.append({"custom_id": row["custom_id"], "response": response, "error": None})
+        write_jsonl(Path("box/replies.jsonl"), reversed(replies))
+        found = lines_of(cli(*words, "files:box").out)
+        assert not Path("box/requests.jsonl").read_text() and "error" not in [row["status"] for row in found]
+        written = [row["response"]["body"]["usage"]["completion_tokens"] for row in replies]
+        assert sorted(row["tokens"] for row in found) == sorted(written) and len(found) == 4
 
 
 class TestOllama(Contract):
