@@ -24,7 +24,7 @@ from genprm.store.folders import read_rows, write_rows
 
 BUNDLED = "bundled:gsm8k"
 _SOLUTIONS = 40  # as many as our engine takes at once
-_RECIPE = load_recipe("distil").teacher
+_RECIPE = load_recipe("self-taught").teacher
 # The teacher writes no reasons here, so the two judges also stand for the two kinds of work.
 _TEACHER = _RECIPE.model_dump(include={"solve_first", "threshold", "max_tokens", "template_args"}) | {"explain": "none"}
 

@@ -1,4 +1,4 @@
-"""LoRA on a 1.7B model beside TRL, with the top layers adapted as in the distil recipe."""
+"""LoRA on a 1.7B model beside TRL, with the top layers adapted as in the self-taught recipe."""
 
 from benchmarks.harness import Options, Row
 from benchmarks.training import compare

@@ -52,9 +52,10 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
             small += ["data.source=problems.jsonl", "policy.model=openai:policy", "policy.seed=0"]
         else:
             small += [f"policy.model={tiny()}", f"data.label_count={'' if 'data.label_count=' in overrides else 12}"]
-        if name == "distil":
+        if name in ("distil", "self-taught"):
             small += [f"teacher.model={endpoint.spec}", "sft.solve_first=false", "sft.top_layers=1"]
-            small += ["data.source=solutions.jsonl", "eval.benchmarks="]
+            small += ["data.source=solutions.jsonl", "eval.benchmarks=", "data.validation_source="]
+            small += ["data.validation_problems=2"]
         if name.endswith(".json"):  # a run's own settings, which are small already
             small = []
         small += ["data.validation_problems=4"] * any("validation_problems" in each for each in overrides)

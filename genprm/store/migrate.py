@@ -24,7 +24,7 @@ def open_recipe(name: str, overrides: Sequence[str], plan: str | None, out: Path
     if is_stored:
         migrate(folder)
     kept = migrate(out or folder)
-    values, origin = recipe_values(file, plan)
+    values, origin = recipe_values(kept["renamed"].get(file, file), plan)
     if not is_stored:
         for setting, value in kept["bundled"].get(file, {}).items():
             _set(values, setting, value)
@@ -35,7 +35,7 @@ def open_recipe(name: str, overrides: Sequence[str], plan: str | None, out: Path
 def migrate(out: Path) -> Json:
     """Returns what the run keeps. `kept.json` is written last, so an interrupted migration is made again."""
     path = out / "kept.json"
-    kept: Json = {"version": RUN_VERSION, "settings": {}, "bundled": {}}
+    kept: Json = {"version": RUN_VERSION, "settings": {}, "bundled": {}, "renamed": {}}
     kept |= read_versioned(path, RUN_VERSION) if path.is_file() else {"defaults": _first_defaults(out)}
     if kept["defaults"] >= DEFAULTS:
         return kept
