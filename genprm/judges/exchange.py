@@ -7,6 +7,7 @@ from typing import Any
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.config.settings import Judging
+from genprm.errors import Stopped
 from genprm.formats.base import WORDS, Format
 from genprm.models.thinking import closes_unopened, split_thinking, still_thinking, without_thinking
 from genprm.models.tokens import ASKS
@@ -50,7 +51,10 @@ async def cut_off_thinking(client: Client, request: Request, reply: Completion) 
         return False
     if reply.reasoning or reply.hidden_tokens or split_thinking(reply.text)[1]:
         return False
-    trial = await client.complete(Request((say("user", "Reply with the word OK."),), request.max_tokens))
+    try:
+        trial = await client.complete(Request((say("user", "Reply with the word OK."),), request.max_tokens))
+    except Stopped:  # stored replies must still be read when their endpoint is gone
+        return False
     return trial.finish == "length" or closes_unopened(trial.text)
 
 

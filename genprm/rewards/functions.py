@@ -34,7 +34,7 @@ def _scorer(judge: JudgeOrSpec, **given: object) -> Scorer:
     return Scorer(judge_for_rewards(judge), Grader(settings.grader), settings.outcome_weight, settings.splitter)
 
 
-_shared_scorer = cache(_scorer)
+_shared_scorer: Callable[..., Scorer] = cache(_scorer)
 
 
 def _reference(value: object, weight: float, name: str) -> str | None:

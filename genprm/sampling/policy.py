@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from genprm.backends.base import Completion, Request
+from genprm.backends.client import Client
 from genprm.config.settings import Policy
 from genprm.formats.templates import render
-from genprm.models.thinking import without_thinking
+from genprm.judges.exchange import cut_off_thinking
+from genprm.models.thinking import OPENING, without_thinking
 from genprm.records import Solution, say
 from genprm.sources.steps import split_steps
 
@@ -20,6 +22,14 @@ def policy_request(policy: Policy, problem: Solution, sample: int, remote: bool)
     messages.append(say("user", render(policy.prompt, problem, policy.system or "")))
     temperature = _TEMPERATURE if policy.temperature is None and not remote else policy.temperature
     return Request(tuple(messages), policy.max_tokens, temperature, policy.top_p, policy.top_k, (), policy.seed, sample)
+
+
+async def policy_reply(client: Client, request: Request) -> Completion:
+    """One that was cut off in its thinking says so, even from an endpoint that leaves the opening mark out."""
+    reply = await client.complete(request)
+    if request.messages[-1].role != "assistant" and await cut_off_thinking(client, request, reply):
+        return replace(reply, text=OPENING + reply.text)
+    return reply
 
 
 def solution_from(problem: Solution, sample: int, reply: Completion, splitter: str) -> Solution | None:

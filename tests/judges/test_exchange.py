@@ -1,16 +1,20 @@
 """Models whose template opens their thinking, or rewrites their replies."""
 
+from pathlib import Path
+
 import pytest
 
 import genprm
 from genprm.backends.base import Request
 from genprm.backends.local import completion_of
-from genprm.config.settings import Policy
+from genprm.backends.spec import open_client, parse_spec
+from genprm.config.settings import Engine, Policy
 from genprm.formats import make_format
 from genprm.judges.card import JudgeCard
 from genprm.models import loading
 from genprm.records import say
-from genprm.sampling.policy import policy_request, solution_from
+from genprm.runtime import loop
+from genprm.sampling.policy import policy_reply, policy_request, solution_from
 from tests.helpers import chat_reply, solution
 
 
@@ -50,6 +54,24 @@ def test_an_endpoints_unmarked_thinking_is_no_solution_and_no_reason(endpoint, c
     endpoint.answer = answer
     with genprm.load_judge(endpoint.spec, format="dialogue", solve_first=True) as judge:
         assert judge.critique("What is 2 + 2?", ["It is 5."]).status == status
+
+
+@pytest.mark.parametrize(("thought", "steps"), [("Let me see.</think>", None), ("", ("Two and two",))])
+def test_an_endpoints_unmarked_thinking_is_no_sample(endpoint, thought, steps):
+    endpoint.answer = lambda body: chat_reply("Two and two", "length") if len(endpoint.bodies) == 1 else f"{thought}OK"
+    with open_client(parse_spec(endpoint.spec), Engine()) as client:
+        reply = loop.wait(policy_reply(client, policy_request(Policy(), solution(), 0, True)))
+    assert getattr(solution_from(solution(), 0, reply, "auto"), "steps", None) == steps
+
+
+def test_a_student_is_asked_as_it_was_trained_where_its_template_opens_the_thinking(cli, tiny, small_run, trains_here):
+    cli("run", *small_run, f"sft.model={tiny(thinking=True)}", "eval.baselines=[]")
+    (preview,) = Path("run").glob("sft/*/preview.txt")
+    assert "<think>" not in preview.read_text()
+    with genprm.load_judge("run", max_tokens=2) as judge:
+        judge.critique("What is 2 + 2?", ["It is 4."])
+        encoder = judge.client.backend.encoder
+    assert encoder.decode(encoder.prompt([say("user", "Q")])).endswith("<|im_start|>assistant\n")
 
 
 def card_in(folder, base, name, tool="none", **template_args):
