@@ -17,7 +17,7 @@ from benchmarks.judging import VLLM_ON_CPU, python_with_vllm
 from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError, explained, first_line
 from genprm.models import loading
-from genprm.pipeline.run import Run
+from genprm.pipeline.run import run_of
 from genprm.pipeline.stages import run_stages
 from genprm.runtime import host, progress
 from genprm.store.folders import write_json
@@ -36,13 +36,13 @@ class GpuCheck:
         self._job: Json = {}
 
     def train(self, name: str, *changes: str) -> Json:
-        run = Run(load_recipe("smoke", [*_SETTINGS, *self.overrides, *changes]), self.out / name)
+        run = run_of(load_recipe("smoke", [*_SETTINGS, *self.overrides, *changes]), self.out / name)
         run_stages(run, ["data", "teacher", "sft"])
         facts = run.sft.manifest
         first, last = facts["loss"][0][1], fmean(loss for _, loss in facts["loss"][-3:])
         if name == "bfloat16":
             self._job = {"model": str(run.out / "judge"), "rows": str(self.out / "rows.jsonl")}
-            Path(self._job["rows"]).write_bytes(run.set_file("test").read_bytes())
+            Path(self._job["rows"]).write_bytes(run.data.set_file("test").read_bytes())
         memory = {key: facts[key] for key in ("gpu_memory_gb", "estimated_memory_gb")}
         return {"ok": last < first, "first_loss": first, "last_loss": last, **memory}
 

@@ -11,9 +11,7 @@ from benchmarks.harness import ROOT, Json, Options, Row, serve_sides, side, skip
 from genprm.config.recipes import load_recipe
 from genprm.config.settings import Prompts
 from genprm.formats.whole import WholeFormat
-from genprm.pipeline.data import make_data
-from genprm.pipeline.run import Run
-from genprm.pipeline.teacher import make_teacher
+from genprm.pipeline.run import run_of
 from genprm.records import Solution
 from genprm.store.folders import writing_rows
 
@@ -40,9 +38,10 @@ def ours(job: Json) -> Json:
     """The whole stage: it stores each reply, parses it, and filters the critiques."""
     settings = [f"data.source={job['rows']}", "data.label_count=", "data.test_problems=0", "teacher.ask=whole"]
     settings += [f"teacher.model=openai:teacher@{job['url']}", f"teacher.concurrency={job['at_once']}"]
-    run = Run(load_recipe("smoke", settings), Path(job["folder"]))
-    make_data(run)
-    make_teacher(run)
+    run = run_of(load_recipe("smoke", settings), Path(job["folder"]))
+    run.make_data()
+    run.make_teacher()
+    run.make_filter()
     assert set(run.filter.manifest["funnel"]["statuses"]) == {"ok"}
     return {"ended": time.time()}
 

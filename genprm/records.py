@@ -83,7 +83,7 @@ class Solution:
     step_labels: tuple[bool | None, ...] | None = None
     first_error: int | None = None
     extra: Json = field(default_factory=dict, hash=False)  # the user's other columns
-    task: str = STEPS  # what a judge is asked about it; see `tasks`
+    task: str = STEPS  # or what a guest's judge is asked about it
     prmbench_category: str | None = None
     prmbench_idx: str | None = None
     original_problem: str | None = None  # before a benchmark rewrote it
@@ -132,7 +132,7 @@ def fields_from_columns(columns: Json) -> Json:
     # A user's text under the name of a flag, such as a worked "reference_solution", is no mark.
     marks = [name for name in MARKS if name in extra and (name not in FLAGS or isinstance(extra[name], bool | None))]
     fields = {name: extra.pop(name) for name in marks}
-    for task in registry.guest_names("task") if extra else ():
+    for task in registry.guest_names("conclusion") if extra else ():
         if extra.pop(f"genprm_{task}", None) is True:
             fields["task"] = task
     return fields | {"extra": extra}

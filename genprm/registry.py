@@ -21,6 +21,9 @@ BACKENDS = {
 
 # All that the core knows of `methods/`, by kind and name. It runs with this table empty.
 GUESTS = {
+    ("section", "chunks"): "genprm.methods.stepwiser.settings:Chunks",
+    ("section", "labels"): "genprm.methods.rollouts.settings:Labels",
+    ("section", "active"): "genprm.methods.active.settings:Active",
     ("section", "prism"): "genprm.methods.heads.settings:Prism",
     ("section", "grpo"): "genprm.methods.grpo.settings:Grpo",
     ("section", "dpo"): "genprm.methods.dpo.settings:Dpo",
@@ -30,9 +33,12 @@ GUESTS = {
     ("objective", "prism"): "genprm.methods.heads.objective:PrismPairs",
     ("objective", "grpo"): "genprm.methods.stepwiser.objective:StepRewards",
     ("objective", "dpo"): "genprm.methods.dpo.objective:OwnCritiques",
-    ("comparison objective", "generative"): "genprm.methods.responses.objective:Distilled",
-    ("comparison objective", "grpo"): "genprm.methods.responses.objective:Rewarded",
-    ("task", "comparison"): "genprm.methods.responses.task:Comparison",
+    ("stages", "active"): "genprm.methods.active.stages:ActiveRun",
+    ("stages", "responses"): "genprm.methods.responses.stages:ComparisonRun",
+    ("pass", "chunks"): "genprm.methods.stepwiser.chunks:Chunking",
+    ("pass", "labels"): "genprm.methods.rollouts.stage:Rollouts",
+    ("figures", "responses"): "genprm.methods.responses.settings:FIGURES",
+    ("conclusion", "comparison"): "genprm.methods.responses.pairs:conclusion",
     ("format", "marked"): "genprm.methods.heads.marked:Marked",
     ("format", "rrm"): "genprm.methods.responses.formats:Rrm",
     ("format", "rm-r1"): "genprm.methods.responses.formats:RmR1",
@@ -40,14 +46,22 @@ GUESTS = {
     ("format", "plus"): "genprm.methods.responses.formats:Summary",
     ("judge", "head"): "genprm.methods.heads.judge:open_head_judge",
     ("judge", "response"): "genprm.methods.responses.judges:open_response_judge",
+    ("turn", "same"): "genprm.methods.same_turn:SameTurnJudge",
+    ("scheme", "cascade"): "genprm.methods.cascade.judge",
+    ("command", "cascade"): "genprm.methods.cascade.command:fit_cascade",
     ("checkpoint", "released"): "genprm.methods.released.judge:opener",
     ("command", "train-policy"): "genprm.methods.policy.command:train_policy",
 }
 
 
 def guest_names(kind: str) -> list[str]:
-    return [name for own_kind, name in GUESTS if own_kind == kind]
+    return [name for of_kind, name in GUESTS if of_kind == kind]
 
 
 def guest(kind: str, name: str) -> Any:
     return resolve_name(GUESTS[kind, name])
+
+
+def guest_figures() -> dict[str, str]:
+    """Their names as people read them. The first is a headline."""
+    return {key: label for name in guest_names("figures") for key, label in guest("figures", name).items()}

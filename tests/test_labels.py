@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genprm.config.settings import Labels
-from genprm.sampling.chunks import chunks_in
-from genprm.sampling.labels import binary_search, full_pass, is_positive
+from genprm.methods.rollouts.labels import binary_search, full_pass, is_positive
+from genprm.methods.rollouts.settings import Labels
+from genprm.methods.stepwiser.chunks import chunks_in
 from tests.helpers import lines_of, sums_policy, write_jsonl
 
 

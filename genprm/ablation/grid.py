@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 
 from genprm.config.recipes import FullRecipe, merged, settle
 from genprm.config.settings import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.figures import check_metric
+from genprm.pipeline.run import run_of
 from genprm.records import Json
 
 AMOUNT_KEYS = ("seed", "data.label_fraction", "data.label_count")  # a curve runs along these
@@ -117,7 +119,7 @@ def check_plan(settings: Ablate, cells: list[Cell]) -> None:
     if any(tried and not recipe.data.validation_problems for cell in cells for tried, recipe in cell.candidates):
         raise GenprmError("ablate.tune chooses on validation data: set data.validation_problems above 0.")
     for cell in cells:
-        if cell.candidates[0][1].active.candidates and (settings.equal_kept or len(cell.candidates) > 1):
+        if (settings.equal_kept or len(cell.candidates) > 1) and run_of(cell.candidates[0][1], Path()).before:
             raise GenprmError(
                 f"The cell '{cell.name}' chooses its labels, and would choose and pay again for each trial of "
                 "ablate.tune or ablate.equal_kept. Leave those out for it."

@@ -42,14 +42,14 @@ def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
     facts["labels"] = facts["labels_consulted"] + data["counts"].get("passed_over", 0) if _reads_labels(run) else 0
     if tuned or metrics.get("threshold_fit"):
         facts["labels"] += facts["validation_labels"]
-    if run.task.has_steps and run.recipe.teacher.model not in GIVEN:
+    if not run.recipe.data.pairs and run.recipe.teacher.model not in GIVEN:
         facts |= kept_precision(run.filter.manifest["funnel"])
-    facts |= {name: count for name, count in data.get("passes", {}).get("labels", {}).items() if name != "usage"}
+    facts |= {name: count for done in data["passes"].values() for name, count in done.items() if name != "usage"}
     facts |= run.objective.facts(run.sft.manifest)
     outcome = Outcome(cell, facts=facts)
     for name, result in metrics["sets"].items():
-        solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / run.set_file(name).name), strict=True)
-        outcome.sets[name] = Measured(solutions, critiques, run.recipe.eval.aggregate)
+        solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / run.data.set_file(name).name), strict=True)
+        outcome.sets[name] = run.measure(solutions, critiques, run.recipe.eval.aggregate)
         outcome.summaries[name] = summary = result["judges"]["judge"]
         at_half = result["judges"].get(AT_HALF, {})
         summary |= {f"{key}_at_half": at_half[key] for key in _BY_THRESHOLD if at_half.get(key) is not None}
@@ -61,7 +61,7 @@ def _reads_labels(run: Run) -> bool:
     recipe = run.recipe
     if recipe.teacher.model in GIVEN or recipe.data.balance or recipe.data.mixed_only or run.objective.learns_again:
         return True
-    return recipe.filter.agreement not in LABEL_FREE or not run.task.has_steps
+    return recipe.filter.agreement not in LABEL_FREE or recipe.data.pairs
 
 
 def cell_rows(outcomes: Sequence[Outcome]) -> list[Json]:

@@ -15,8 +15,8 @@ from genprm.evaluation.figures import direction, headline_metric
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead
 from genprm.pipeline.jobs import Jobs
-from genprm.pipeline.run import Run
-from genprm.pipeline.stages import MAKE, make_stages
+from genprm.pipeline.run import Run, run_of
+from genprm.pipeline.stages import make_stages
 from genprm.records import Json
 from genprm.runtime import progress
 
@@ -48,7 +48,7 @@ def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:
     sizes = []
     for cell in cells:
         try:
-            make_stages(each := Run(cell.candidates[0][1], run.out), STAGES[:2])
+            make_stages(each := run_of(cell.candidates[0][1], run.out), STAGES[:2])
         except GenprmError:
             continue  # it fails again, and is reported, in its turn
         sizes.append(each.filter.manifest["funnel"]["critiques_kept"])
@@ -75,7 +75,7 @@ def _side_by_side(run: Run, cells: list[Cell], stack: ExitStack) -> list[Task]:
     def key(each: Run) -> str:
         return each.recipe.model_dump_json(exclude={"eval": {"sets", "baselines"}})  # the same for its trial
 
-    runs = [Run(recipe, run.out) for cell in cells for _, recipe in cell.candidates]
+    runs = [run_of(recipe, run.out) for cell in cells for _, recipe in cell.candidates]
     faults: dict[str, Exception] = {}
     for each in runs:
         try:
@@ -92,7 +92,7 @@ def _side_by_side(run: Run, cells: list[Cell], stack: ExitStack) -> list[Task]:
         if fault := faults.get(key(each)):
             raise fault
         for stage in STAGES[2:]:
-            jobs.make(MAKE[stage], each, getattr(each, stage))
+            jobs.make(each, stage)
 
     return [threads.submit(_best, run, cell, lambda each: threads.submit(finish, each).result).result for cell in cells]
 
@@ -100,7 +100,7 @@ def _side_by_side(run: Run, cells: list[Cell], stack: ExitStack) -> list[Task]:
 def _best(run: Run, cell: Cell, begin: Callable[[Run], Callable[[], None]]) -> tuple[Json, Run]:
     """Finish the candidate that does best on the validation split. No other set is judged until it is chosen."""
     scores, fault, only = {}, None, {"eval.sets": ["validation"], "eval.baselines": []}
-    trials = [Run(changed(recipe, only), run.out) for _, recipe in cell.candidates if len(cell.candidates) > 1]
+    trials = [run_of(changed(recipe, only), run.out) for _, recipe in cell.candidates if len(cell.candidates) > 1]
     for number, (trial, finish) in enumerate([(trial, begin(trial)) for trial in trials]):
         try:
             finish()
@@ -113,5 +113,5 @@ def _best(run: Run, cell: Cell, begin: Callable[[Run], Callable[[], None]]) -> t
     if fault and not scores:
         raise fault
     tried, recipe = cell.candidates[max(scores, key=scores.__getitem__, default=0)]
-    begin(chosen := Run(recipe, run.out))()
+    begin(chosen := run_of(recipe, run.out))()
     return tried | ({"failed_trials": len(trials) - len(scores)} if trials else {}), chosen

@@ -18,10 +18,10 @@ GIVEN = ("labels", "outcomes")  # teachers that only repeat what the data says
 class Spec:
     """A SPEC, taken apart."""
 
-    scheme: str  # a backend's, one of GIVEN, "replay", "calculator", "server", "cascade", or "" for a bare name
+    scheme: str  # a backend's, one of GIVEN, "replay", "calculator", "server", a guest's, or "" for a bare name
     name: str
     url: str = ""
-    parts: tuple["Spec", ...] = ()  # the judges of a cascade
+    parts: tuple["Spec", ...] = ()  # the judges that a guest's scheme puts together
 
     @property
     def is_model(self) -> bool:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,7 +19,7 @@ from genprm.errors import GenprmError, missing_extra, suggest
 from genprm.models import loading
 from genprm.runtime import progress
 
-_SCHEMES = (*registry.BACKENDS, "replay", "bundled", "cascade")
+_SCHEMES = (*registry.BACKENDS, "replay", "bundled", *registry.guest_names("scheme"))
 
 
 def parse_spec(spec: str) -> Spec:
@@ -35,8 +34,8 @@ def parse_spec(spec: str) -> Spec:
         raise GenprmError(f"A model cannot start with '{scheme}:'. {suggest(scheme, _SCHEMES)}")
     if not name:
         raise GenprmError(f"'{spec}' names no model.")
-    if scheme == "cascade":
-        return Spec(scheme, name, parts=tuple(map(parse_spec, cascade_parts(name)[:2])))
+    if scheme in registry.guest_names("scheme"):
+        return Spec(scheme, name, parts=tuple(map(parse_spec, registry.guest("scheme", scheme).parts_of(name))))
     if scheme == "bundled":
         return Spec("", _bundled_judge(name))
     if scheme in ("hf", "vllm") and name.startswith("bundled:"):
@@ -46,16 +45,6 @@ def parse_spec(spec: str) -> Spec:
     name, *given = re.split(r"@(?=https?://|localhost|[\w.]+:\d)", name, maxsplit=1)
     url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or keys.OPENAI
     return Spec(scheme, name, _plain_url(url))
-
-
-def cascade_parts(name: str) -> tuple[str, str, float, float]:
-    with suppress(ValueError):
-        small, large, low, high = name.split(",")
-        if 0 <= float(low) <= float(high) <= 1:
-            return small, large, float(low), float(high)
-    raise GenprmError(
-        "Write cascade:SMALL,LARGE,LOW,HIGH, with 0 <= LOW <= HIGH <= 1. `genprm cascade` finds the band."
-    )
 
 
 def _bundled_judge(name: str) -> str:

@@ -14,7 +14,6 @@ from genprm.errors import GenprmError
 from genprm.pipeline.report import write_report
 from genprm.report.findings import ablation_tables
 from genprm.runtime import progress
-from genprm.sampling.refining import show_passes
 from genprm.store.folders import RUN_VERSION, exclusive, replacing, write_json
 
 Plan = Annotated[str | None, Option(help="Overrides with a grid: a path or a bundled name. [default: labels]")]
@@ -42,7 +41,8 @@ def command(words: RecipeWords = None, out: Out = None, plan: Plan = None) -> No
             raise GenprmError(f"Every cell failed. The first: {outcomes[0].error}")
         report = write_report(finished[-1])
     data = finished[-1].data.manifest
-    show_passes(data.get("passes", {}), data["counts"]["labels_consulted"])
+    for note in data.get("notes", []):
+        progress.note(note)
     for table in ablation_tables(found):
         progress.table(**table)
     if failed := [outcome.cell.name for outcome in outcomes if outcome.error]:

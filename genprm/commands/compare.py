@@ -10,15 +10,14 @@ from genprm.backends.spec import for_one_of
 from genprm.commands.on_files import with_steps
 from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError
-from genprm.evaluation.funnel import Funnel, show_precision
-from genprm.evaluation.summary import Measured
+from genprm.evaluation.funnel import show_precision
 from genprm.evaluation.tables import percent
 from genprm.formats import check_prompts
 from genprm.judges.exchange import FOLLOWED_UP
 from genprm.judges.resolve import check_judge
 from genprm.judges.teachers import way_of
-from genprm.pipeline.data import make_data
-from genprm.pipeline.run import Run
+from genprm.pipeline.run import Run, run_of
+from genprm.pipeline.stages import make_stage
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import calls_row
 from genprm.runtime import progress
@@ -44,13 +43,14 @@ def command(
     for name, recipe in recipes.items():
         teacher = recipe.teacher
         sharing = [each.teacher.model for each in recipes.values() if each.teacher.api_key_env == teacher.api_key_env]
-        trials[name] = Run(recipe.model_copy(update={"teacher": for_one_of(teacher.model, sharing, teacher)}), folder)
+        keyed = for_one_of(teacher.model, sharing, teacher)
+        trials[name] = run_of(recipe.model_copy(update={"teacher": keyed}), folder)
     for trial in trials.values():  # so that a fault in the last is found before the first is paid
-        check_judge(trial.recipe.teacher.model, trial.teacher_settings, trial.teacher_settings.tool)
+        check_judge(trial.recipe.teacher.model, trial.teacher_setup.settings, trial.teacher_setup.settings.tool)
     with exclusive(folder):
         solutions = _rows(run, source, rows)
         for trial in trials.values():
-            check_prompts(solutions[0], {"teacher.prompts": trial.teacher_format})
+            check_prompts(solutions[0], {"teacher.prompts": trial.teacher_setup.format})
         for stale in folder.glob("calls-*.jsonl"):
             stale.unlink()
         results: list[Json] = []
@@ -75,9 +75,8 @@ def _rows(run: Run, source: str | None, count: int) -> list[Solution]:
         reading = run.recipe.data
         solutions = drawn(with_steps(source, read_solutions([source], reading)), count)
     else:
-        small = Run(run.recipe, run.out / "compare", pilot=count)
-        if not small.data.done:
-            make_data(small)
+        small = run_of(run.recipe, run.out / "compare", pilot=count)
+        make_stage(small, "data")
         solutions = drawn(list(solutions_in(small.data.path / "train.jsonl")), count)
     if all(solution.correct is None and solution.first_error is None for solution in solutions):
         raise GenprmError("These rows have no answers, outcomes or step labels, so a teacher cannot be scored on them.")
@@ -85,24 +84,23 @@ def _rows(run: Run, source: str | None, count: int) -> list[Solution]:
 
 
 def _measure(trial: Run, number: int, solutions: list[Solution]) -> Json:
-    settings = trial.teacher_settings
+    settings = trial.teacher_setup.settings
     pairs: list[tuple[Solution, Critique]] = []
     with (
-        trial.open_teacher(teaching=True) as teacher,
+        trial.teacher_setup.open(teaching=True) as teacher,
         progress.track(f"Teacher {number}", len(solutions) * settings.samples, teacher.bill) as advance,
         writing_rows(trial.out / f"calls-{number}.jsonl") as write,
     ):
         for solution, critique, calls in teacher.stream(solutions, settings.all_steps, advance, settings.samples):
             pairs.append((solution, critique))
             write(calls_row(solution, critique, calls))
-    funnel = Funnel()
-    summary = funnel.summary(trial.task.drops(funnel.watch(pairs), trial.recipe.filter, trial.recipe.seed))
+    summary = trial.sieve(pairs)[1]
     judged, critiques = zip(*pairs, strict=True)
-    figures = Measured(judged, critiques).summary()
+    figures = trial.measure(judged, critiques).summary()
     usage, kept = teacher.usage, summary["critiques_kept"]
     return {
         "model": settings.model,
-        "way": way_of(settings) if trial.task.takes_turns(trial.recipe) else None,
+        "way": way_of(settings) if trial.teacher_setup.takes_turns else None,
         "read": summary["statuses"].get("ok", 0) / len(pairs),
         "followed_up": sum(critique.detail == FOLLOWED_UP for critique in critiques),
         "kept": kept / len(pairs),

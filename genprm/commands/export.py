@@ -13,7 +13,7 @@ from genprm.formats import make_format
 from genprm.formats.templates import render
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.models import loading
-from genprm.pipeline.run import Run, verify
+from genprm.pipeline.run import Run
 from genprm.records import Json
 from genprm.report.calls import replies_in
 from genprm.store.folders import pairs_in, write_rows
@@ -40,9 +40,9 @@ def command(
     else:
         if not run.filter.exists:
             raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
-        if what == "stepwise" and not run.task.has_steps:
-            raise GenprmError(f"This run asks {run.task.question}, so it has no step labels. Use --what chat.")
-        verify(run.filter)
+        if what == "stepwise" and run.recipe.data.pairs:
+            raise GenprmError("This run compares whole responses, so it has no step labels. Use --what chat.")
+        run.filter.verify()
         write_rows(target, _rows(run, what))
     print(target)
 
@@ -54,7 +54,7 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
             raise GenprmError(f"{run.teacher.path} holds no replies of a model. The request cache has any that exist.")
         yield from replies_in(calls)
         return
-    style = run.student_format
+    style = run.objective.student_format()
     for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
         if what == "chat":
             yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
@@ -80,11 +80,11 @@ def merge_judge(folder: Path, target: Path) -> None:
         raise GenprmError("This judge has two adapters, so it cannot become one model.")
     shutil.rmtree(draft, ignore_errors=True)
     has_head = make_format(card.format).has_head
-    model = loading.load_model(card.base_model, loading.placement()[1], folder, head=has_head)
+    model = loading.load_model(card.base, loading.placement()[1], folder, head=has_head)
     model.save_pretrained(draft)
     if model.config.get_text_config() is not model.config:
-        _copy_processor(card.base_model, draft)
-    loading.load_encoder(card.base_model).tokenizer.save_pretrained(draft)
+        _copy_processor(card.base, draft)
+    loading.load_encoder(card.base).tokenizer.save_pretrained(draft)
     card.model_copy(update={"merged": True}).write(draft)
     shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
     draft.rename(target)

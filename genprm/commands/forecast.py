@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from genprm.backends.base import Completion, Request
 from genprm.backends.bill import price_of
@@ -20,7 +20,7 @@ from genprm.judges.teachers import for_use
 from genprm.pipeline.checks import STAGES
 from genprm.pipeline.eval import needs_all_steps
 from genprm.pipeline.run import Run
-from genprm.records import Message, Solution, say
+from genprm.records import Message, Solution
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request
 from genprm.sources.splits import Plan
@@ -71,10 +71,10 @@ def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Ite
 def _teacher_requests(
     run: Run, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
 ) -> Iterator[Guess]:
-    teacher = for_use(run.teacher_settings, teaching)
-    style, remote = run.teacher_format, parse_spec(teacher.model).scheme == "openai"
+    teacher = for_use(run.teacher_setup.settings, teaching)
+    style, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme == "openai"
     for solutions, stride in sets:
-        all_steps = teacher.all_steps if teaching else needs_all_steps(run, solutions)
+        all_steps = teacher.all_steps if teaching else needs_all_steps(run.recipe.eval, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
             request = partial(request_for, style, teacher, remote, sample=sample)
             solved = set()
@@ -133,7 +133,7 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
     recipe, rows, sets = run.recipe, {}, {}
     if run.data.exists:
         sizes = {name: own["solutions"] for name, own in run.data.manifest["sets"].items()}
-        sets = {name: _spread(solutions_in(run.set_file(name)), size, most) for name, size in sizes.items()}
+        sets = {name: _spread(solutions_in(run.data.set_file(name)), size, most) for name, size in sizes.items()}
     else:
         plan, remote = Plan(recipe), parse_spec(recipe.policy.model).scheme == "openai"
         sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
@@ -141,8 +141,6 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         splits = {name: _spread(own, sizes[name], most) for name, own in {"train": plan.train(), **plan.sets}.items()}
         for name, (slots, stride) in splits.items():
             sets[name] = [replace(slot.row, steps=slot.row.steps or (step,) * _STEPS) for slot in slots], stride
-        if run.scout:  # the policy writes every candidate
-            splits["train"] = _spread(plan.to_choose_from(), plan.counts["candidates"], most)
         samples = [
             (policy_request(recipe.policy, slot.row, slot.sample, remote), _SOLUTION_TOKENS, stride)
             for slots, stride in splits.values()
@@ -151,30 +149,24 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         ]
         if samples and "data" in stages:
             rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: samples)
-        if recipe.labels.rule != "none" and "data" in stages:
-            rows["rollouts"] = _estimate(
-                recipe.policy.model, recipe.policy, lambda stored: _rollouts(run, *sets["train"])
-            )
-    if parse_spec(recipe.teacher.model).is_model and run.task.has_steps:
+        for earlier, its_stages in run.before.values() if "data" in stages else ():
+            rows |= _estimates(earlier, its_stages, most)[1]
+        for guest in (kind(recipe) for kind in recipe.guests_in_use("pass") if "data" in stages):
+            rows[guest.name] = _estimate(guest.model, guest.engine, partial(_pass_requests, guest, sets))
+    if parse_spec(recipe.teacher.model).is_model and not recipe.data.pairs:
         asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
         if "teacher" in stages:
             rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
-        elif "data" in stages and run.scout and not run.data.exists:
-            rows |= _estimates(run.scout, ["teacher"], most)[1]
         if "eval" in stages and "teacher" in recipe.eval.baselines:
             held = [own for name, own in sets.items() if name not in ("train", "validation")]
             rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
     return sizes["train"], rows
 
 
-def _rollouts(run: Run, solutions: list[Solution], stride: int) -> Iterator[Guess]:
-    """At most: from the start, and after every step but the last. A search stops at the first bad step."""
-    for solution in solutions:
-        if solution.step_labels is None:
-            request = policy_request(run.recipe.policy, solution, 0, False)
-            half = say("assistant", solution.text[: len(solution.text) // 2])
-            count = stride * run.recipe.labels.rollouts * len(solution.steps)
-            yield replace(request, messages=(*request.messages, half)), _SOLUTION_TOKENS // 2, count
+def _pass_requests(guest: Any, sets: dict[str, tuple[list[Solution], int]], stored: Stored) -> Iterator[Guess]:
+    for name, (solutions, stride) in sets.items():
+        for solution in solutions:
+            yield from ((request, guess, stride * count) for request, guess, count in guest.requests(name, solution))
 
 
 def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:
@@ -188,8 +180,8 @@ def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:
         "Tokens are estimates (reasoning, follow-ups and tool calls take more): --pilot measures "
         "them, and the time. A cost needs price_input and price_output."
     )
-    if run.recipe.chunks.model or not run.task.has_steps:
-        progress.warn("Chunking and comparisons are not counted here. --pilot measures what they cost.")
+    if run.recipe.data.pairs:
+        progress.warn("The teacher's comparisons are not counted here. --pilot measures what they cost.")
 
 
 def dry_run(run: Run, stages: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from genprm.evaluation.funnel import shortfall
-from genprm.pipeline.run import Run
+from genprm.pipeline.run import Run, run_of
 from genprm.pipeline.stages import run_stages
 from genprm.records import Json
 from genprm.runtime import progress
@@ -15,7 +15,7 @@ from genprm.store.folders import write_json
 
 def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
     """The pilot's rows are rows of the full run, so its replies are in the cache when that starts."""
-    small = Run(run.recipe, run.out / "pilot", problems)
+    small = run_of(run.recipe, run.out / "pilot", problems)
     run_stages(small, [stage for stage in stages if stage in ("data", "teacher")])
     funnel = small.filter.manifest["funnel"] if "teacher" in stages else None
     later = [stage for stage in stages if stage in ("sft", "eval")]

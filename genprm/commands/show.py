@@ -64,7 +64,7 @@ def _from_cache(run: Run, name: str) -> list[Json]:
     if not solutions:
         return []
     settings = run.recipe.teacher
-    with run.open_teacher(teaching=True) as teacher:
+    with run.teacher_setup.open(teaching=True) as teacher:
         if teacher.client is None:
             return []
         teacher.client.refuse(GenprmError(f"The request cache lacks a reply about '{name}'. Run `teacher` first."))

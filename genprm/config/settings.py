@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
@@ -12,7 +12,6 @@ from genprm.config.section import (
     Count,
     Listed,
     Names,
-    NotNegative,
     Positive,
     Section,
     Share,
@@ -22,7 +21,7 @@ from genprm.config.section import (
     setting,
     unwritten,
 )
-from genprm.records import STEPS, Json
+from genprm.records import Json
 
 RECIPE_VERSION = 1
 ROLES = ("untrained", "untrained_direct", "teacher")  # the baselines that every run can have
@@ -66,7 +65,6 @@ Tuning = Annotated[Literal["plateau"] | bool, WrapValidator(_plateau_or_flag)]
 Objective = Annotated[str, _one_of(["generative", *registry.guest_names("objective")])]
 FormatName = Annotated[str, _one_of(list(registry.FORMATS))]
 Searches = Annotated[list[Literal["best_of_n", "beam", "chunk_reset", "revise"]], Listed]
-LabelRule = Literal["none", "abs_q", "relative_progress", "rel_ratio", "rel_effective"]
 Grids = Annotated[list[Json], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
 _Clearable = BeforeValidator(lambda value: None if value == "" else value)  # for a plan, since TOML has no null
 TwoArms = Annotated[list[str], Field(min_length=2, max_length=2)]
@@ -96,10 +94,6 @@ class Reading(Section):
     pairs: bool = setting(False, "read a preference row as one comparison")
 
     operational = frozenset({"texts"})  # a hash finds the same text in any of them
-
-    @property
-    def task(self) -> str:
-        return "comparison" if self.pairs else STEPS
 
 
 class Data(Reading):
@@ -215,6 +209,10 @@ class Eval(Judging):
     scale_rechecks: list[Count] = setting([], "likewise, with rechecks")
 
     @property
+    def fits_threshold(self) -> bool:
+        return bool(self.target_fpr or self.tune_threshold)
+
+    @property
     def rivals(self) -> list[str]:
         """The baselines that are judges from elsewhere."""
         return [name for name in self.baselines if name not in ROLES]
@@ -240,37 +238,6 @@ class Solve(Section):
     revise_prompt: Template = setting(
         "{{ feedback }}\nSolve the problem again from the start.\n{{ problem }}", "a template"
     )
-
-
-class Chunks(Generation):
-    model: str | None = setting(None, "a SPEC that regroups each solution's steps")
-    tries: Count = setting(4, "then the steps stay as they were")
-    prompt: Template = setting(
-        "Copy this solution exactly, and put each run of text that serves one purpose inside <chunk></chunk>. "
-        "Change, add and leave out nothing.\n\n{{ solution_text }}",
-        "a template",
-    )
-
-
-class Labels(Section):
-    rule: LabelRule = setting("none", "labels steps from rollouts")
-    rollouts: Count = setting(8, "continuations a step")
-    search: Literal["full", "binary", "both"] = setting("full", "for the first negative step")
-    ratio: Positive = setting(0.8, "for `relative_progress` and `rel_ratio`")
-    alpha: NotNegative = setting(0.4, "for `rel_effective`")
-    best_of: Count = setting(4, "for `rel_effective`")
-
-    @model_validator(mode="after")
-    def _can_be_searched(self) -> Self:
-        if self.search != "full" and self.rule != "abs_q":
-            raise ValueError("a binary search needs rule = 'abs_q'; the other rules compare each step with the last")
-        return self
-
-
-class Active(Section):
-    candidates: Count | None = setting(None, "solutions among which a first judge chooses what to label")
-    first: float = setting(0.5, "the share of the labels that is drawn at random", gt=0, lt=1, strict=True)
-    votes: Count = setting(1, "critiques a candidate")
 
 
 class Ablate(Section):
@@ -299,9 +266,6 @@ class Recipe(Section):
     sft: Sft = Field(default_factory=Sft)
     eval: Eval = Field(default_factory=Eval)
     solve: Solve = Field(default_factory=Solve)
-    chunks: Chunks = Field(default_factory=Chunks)
-    labels: Labels = Field(default_factory=Labels)
-    active: Active = Field(default_factory=Active)
     ablate: Ablate = Field(default_factory=Ablate)
 
     def prompts_for(self, format_name: str, given: Prompts) -> Prompts:
@@ -310,6 +274,14 @@ class Recipe(Section):
     @property
     def guests(self) -> list["GuestSection"]:
         return [section for _, section in self if isinstance(section, GuestSection)]
+
+    def guests_in_use(self, kind: str) -> list[Any]:
+        """Their entries of one kind in the registry, which are named as their sections are."""
+        return [registry.guest(kind, name) for name in registry.guest_names(kind) if getattr(self, name).in_use]
+
+    @property
+    def sources(self) -> list[str]:
+        return [*self.data.source, *self.data.test_source, *self.data.validation_source, *self.eval.benchmarks]
 
     @model_validator(mode="after")
     def _sections_fit(self) -> Self:
@@ -336,15 +308,10 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _labels_fit(self) -> Self:
         data = self.data
-        if self.filter.agreement == "majority" and (self.teacher.samples < 2 or data.task != STEPS):
+        if self.filter.agreement == "majority" and (self.teacher.samples < 2 or data.pairs):
             raise ValueError("filter.agreement=majority compares critiques of steps: set teacher.samples to 2 or more")
         if self.teacher.model == "outcomes" and self.sft.objective != "discriminative":
             raise ValueError("teacher.model=outcomes names no first error, so it needs sft.objective=discriminative")
-        if self.active.candidates:
-            if data.balance or data.mixed_only or data.task != STEPS:
-                raise ValueError("active.candidates chooses with no labels: leave out data.balance, mixed_only, pairs")
-            if not data.label_count and data.label_fraction == 1:
-                raise ValueError("active.candidates needs a budget: set data.label_count or data.label_fraction")
         return self
 
 

@@ -1,8 +1,8 @@
 """The figures by name: what people call each, which one heads a set, and which way is better."""
 
 from genprm.errors import GenprmError, suggest
-from genprm.judges.tasks import guest_figures
 from genprm.records import Json
+from genprm.registry import guest_figures
 
 MAIN = {
     **guest_figures(),

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from genprm.filtering.filters import Drop
-from genprm.judges.tasks import task_named
 from genprm.records import Critique, Json, Solution
 from genprm.runtime import progress
 
@@ -51,16 +50,16 @@ class Funnel:
     def watch(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[tuple[Solution, Critique]]:
         last = None
         for solution, critique in pairs:
-            verdict, audit = "failed", None
-            if critique.status == "ok":
-                task = task_named(solution.task)
-                verdict = task.verdict(critique)
-                if task.has_steps and solution.first_error is not None:
-                    audit = critique.first_error == solution.first_error
+            verdict, audit = self.finding(solution, critique) if critique.status == "ok" else ("failed", None)
             kind = _Kind(f"{_OUTCOMES[solution.correct]} {verdict}", critique.status, audit, solution.id != last)
             self._rows.append(self._kinds.setdefault(kind, len(self._kinds)))
             last = solution.id
             yield solution, critique
+
+    def finding(self, solution: Solution, critique: Critique) -> tuple[str, bool | None]:
+        """One word for a critique that did not fail, and whether it has the labelled first error."""
+        audit = None if solution.first_error is None else critique.first_error == solution.first_error
+        return "flagged" if critique.found_error else "passed", audit
 
     def summary(self, drops: Iterable[Drop | None]) -> Json:
         cells: dict[str, Counter[str]] = {name: Counter() for name in ("critiques", *Drop, "kept")}

@@ -4,10 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from genprm.judges.tasks import guest_figures, task_named
+from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
-from genprm.metrics.passes import macro_f1, matched_false_positive_rate, scored_solutions, scored_steps, threshold_curve
+from genprm.metrics.first_error import first_error_figures, outcome_figures
+from genprm.metrics.passes import (
+    macro_f1,
+    matched_false_positive_rate,
+    pass_figures,
+    scored_solutions,
+    scored_steps,
+    threshold_curve,
+)
+from genprm.metrics.prmbench import prmbench_figures
 from genprm.records import Critique, Json, Solution, digest
+from genprm.registry import guest_figures
 
 MANY_FAILURES = 0.02
 _COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
@@ -17,12 +27,13 @@ _COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
 class Measured:
     """One judge's critiques of some solutions, in the same order."""
 
+    has_steps = True
+
     def __init__(self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str = "min") -> None:
         self.problems = problems = Problems(solutions)
         self.rows = digest([solution.key for solution in solutions])
-        task = task_named(solutions[0].task)
-        self.figures, curve = task.figures(problems, solutions, critiques, aggregate)
-        judged = (solutions, critiques) if task.has_steps else ([], [])
+        self.figures, curve = self._figures(solutions, critiques, aggregate)
+        judged = (solutions, critiques) if self.has_steps else ([], [])
         self._steps = steps = scored_steps(*judged)
         if len(steps.row) and solutions[0].rated_step is not None:
             self.figures["step_macro_f1"] = macro_f1(problems, steps)
@@ -44,6 +55,19 @@ class Measured:
             "threshold_level": "steps" if len(steps.row) else "solutions",
             "threshold_curve": threshold_curve(steps if len(steps.row) else scored_solutions(*judged)),
         }
+
+    def _figures(
+        self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str
+    ) -> tuple[dict[str, Figure], list[Json]]:
+        """All that these rows' labels support, and the curve of best-of-N."""
+        problems = self.problems
+        picks, curve = best_of_n(problems, solutions, critiques, aggregate)
+        figures = first_error_figures(problems, solutions, critiques)
+        figures |= prmbench_figures(problems, solutions, critiques)
+        figures |= outcome_figures(problems, solutions, critiques)
+        figures |= pass_figures(problems, scored_steps(solutions, critiques), "")
+        figures |= pass_figures(problems, scored_solutions(solutions, critiques), "solution_")
+        return figures | picks, curve
 
     def summary(self) -> Json:
         return self._counts | estimate(self.figures, self.problems.count) | self._curves

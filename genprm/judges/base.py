@@ -9,7 +9,7 @@ from genprm.backends.bill import Usage
 from genprm.backends.client import Client
 from genprm.backends.transcript import Call, recording
 from genprm.errors import GenprmError
-from genprm.records import STEPS, Critique, Solution, StepCritique, conclude
+from genprm.records import STEPS, Critique, Solution
 from genprm.runtime import loop
 from genprm.sources.steps import MAX_STEPS, holds_thinking, split_steps
 
@@ -67,7 +67,7 @@ class Judge(ABC):
     # The inner interface. It is all that stages, evaluation, search, the server and rewards use of a judge, and is no
     # part of the public one. A new kind of judge must write `assess`; the rest has defaults.
 
-    task = STEPS  # what it can be asked; see `tasks`
+    task = STEPS  # or what a guest's judge is asked
     reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
     client: Client | None = None  # its way to a language model
 
@@ -149,15 +149,3 @@ def as_solution(name: str, problem: str, steps: Steps, context: Context = None) 
     if len(parts) > MAX_STEPS:
         raise GenprmError(f"The solution has over {MAX_STEPS:,} steps, which is the limit.")
     return Solution(name, problem, parts, context=as_context(context), thinking_trace=holds_thinking(parts) or None)
-
-
-def from_scores(solution: Solution, scores: Iterable[float] | None, threshold: float, all_steps: bool) -> Critique:
-    """For a judge that scores all steps in one pass. It has no scores for a solution that is too long."""
-    if scores is None:
-        return conclude(solution, [], failure=("too_long", "the solution is longer than the model's context"))
-    steps = []
-    for score in scores:
-        steps.append(StepCritique(score >= threshold, score, "head"))
-        if score < threshold and not all_steps:
-            break
-    return conclude(solution, steps)

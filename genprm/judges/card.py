@@ -7,8 +7,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from genprm.config.recipes import is_run
 from genprm.config.settings import Judging, Prompts, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
+from genprm.models.revisions import at_commit
 from genprm.records import Json
 from genprm.store.folders import read_versioned, write_json
 
@@ -19,6 +21,7 @@ class JudgeCard(BaseModel):
     version: int = JUDGE_VERSION
     kind: str = "generative"
     base_model: str
+    base_commit: str | None = unwritten(None)  # on the hub
     merged: bool = False  # the folder holds the whole model, not an adapter
     format: str
     prompts: Prompts
@@ -40,15 +43,20 @@ class JudgeCard(BaseModel):
         except ValidationError as error:
             raise GenprmError(f"{folder / 'genprm.json'} is damaged: {first_line(error)}") from None
 
+    @property
+    def base(self) -> str:
+        """A name that loads the very weights that it was trained on."""
+        return at_commit(self.base_model, self.base_commit)
+
     def filling(self, settings: Judging) -> Judging:
         """The settings, with what the judge was trained for wherever they leave a choice."""
-        own = {
+        trained = {
             "max_tokens": settings.max_tokens or self.max_tokens,
             "solve_first": self.solve_first if settings.solve_first is None else settings.solve_first,
             "template_args": self.template_args | settings.template_args,
             "dtype": self.dtype if settings.dtype == "auto" else settings.dtype,
         }
-        return settings.model_copy(update=own)
+        return settings.model_copy(update=trained)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "genprm.json", self.model_dump())
@@ -59,7 +67,7 @@ def judge_folder(name: str) -> Path | None:
     for folder in (Path(name), Path(name) / "judge"):
         if (folder / "genprm.json").is_file():
             return folder
-    if (Path(name) / ".lock").exists() or (Path(name) / "data").is_dir():
+    if not (Path(name) / "config.json").is_file() and ((Path(name) / ".lock").exists() or is_run(Path(name))):
         raise GenprmError(f"{name} holds no trained judge yet. Run the sft stage first.")
     return _from_hub(name) if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists() else None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from genprm import registry
 from genprm.backends.base import GIVEN
-from genprm.backends.spec import Spec, cascade_parts, check_model, for_one_of, open_client, parse_spec
+from genprm.backends.spec import Spec, check_model, open_client, parse_spec
 from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
@@ -14,10 +14,8 @@ from genprm.formats.base import Format
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
-from genprm.judges.cascade import Band, CascadeJudge
 from genprm.judges.dialogue import DialogueJudge
 from genprm.judges.replay import ReplayJudge
-from genprm.judges.same_turn import SameTurnJudge
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
 from genprm.models import loading
@@ -55,16 +53,14 @@ def _weights(spec: Spec) -> tuple[Spec, Path | None]:
     for name in ("adapter_config.json", "adapter_model.safetensors"):
         if not (folder / name).is_file():
             raise GenprmError(f"The judge in {folder} lacks {name}. Copy the whole folder, or run sft again.")
-    return replace(spec, name=card.base_model), folder
+    return replace(spec, name=card.base), folder
 
 
 def check_judge(name: str, settings: Judging, tool: ToolName = "none") -> None:
     """Fail for what would stop this judge from starting, without loading it."""
     spec = parse_spec(name)
-    if spec.scheme == "cascade":
-        parts = cascade_parts(spec.name)[:2]
-        for part in parts:
-            check_judge(part, for_one_of(part, parts, settings))
+    if spec.parts:
+        registry.guest("scheme", spec.scheme).check(spec.name, settings)
     elif spec.scheme == "replay":
         files_of(spec.name)
     elif spec.scheme == "server":
@@ -94,15 +90,9 @@ def open_judge(
     spec = parse_spec(name)
     if spec.scheme == "calculator":
         return CalculatorJudge()
-    if spec.scheme == "cascade":
-        small, large, low, high = cascade_parts(spec.name)
-        if all(part.has_weights for part in spec.parts):
-            settings = settings.sharing_a_gpu()
-        first, second = (
-            open_part(part, for_one_of(part, (small, large), settings), format_name, prompts, tool)
-            for part in (small, large)
-        )
-        return CascadeJudge(first, second, (small, large), Band(low, high))
+    if spec.parts:
+        joined: Judge = registry.guest("scheme", spec.scheme).opened(spec.name, settings, format_name, prompts, tool)
+        return joined
     if spec.scheme == "server":
         from genprm.judges.remote import RemoteJudge
 
@@ -139,7 +129,7 @@ def _check_served(card: JudgeCard, style: Format) -> None:
     if ASKS in card.template_args or style.judge not in ("stepwise", "dialogue"):
         return
     try:
-        encoder = loading.load_encoder(card.base_model, card.template_args)
+        encoder = loading.load_encoder(card.base, card.template_args)
     except GenprmError:  # only the server has the base model
         return
     if not encoder.turns_alike():
@@ -147,17 +137,6 @@ def _check_served(card: JudgeCard, style: Format) -> None:
             f"A server would show this judge other prompts than it was trained on: the chat template of "
             f"{card.base_model} rewrites earlier replies. Use `genprm serve`, or train the judge again."
         )
-
-
-def open_part(name: str, settings: Judging, format_name: str | None, prompts: Prompts | None, tool: ToolName) -> Judge:
-    """One of two judges that share their settings. The format is for those that have none of their own."""
-    spec = parse_spec(name)
-    folder = trained_folder(spec)
-    if folder:
-        format_name = None
-        if not JudgeCard.read(folder).solve_first:  # the setting is meant for the other judge
-            settings = settings.model_copy(update={"solve_first": None})
-    return open_judge(name, settings, format_name, prompts, tool if spec.is_model else "none")
 
 
 def judge_from(
@@ -174,7 +153,7 @@ def judge_from(
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
     if style.judge in _JUDGES:
-        kind: Callable[..., Judge] = SameTurnJudge if settings.same_turn else _JUDGES[style.judge]
+        kind: Callable[..., Judge] = registry.guest("turn", "same") if settings.same_turn else _JUDGES[style.judge]
         return kind(open_client(model, settings, adapter), style, settings)
     judge: Judge = registry.guest("judge", style.judge)(model, adapter, style, settings, card)
     return judge

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -62,16 +62,21 @@ class Scorer:
     async def many(self, rows: Iterable[tuple[Any, ...]]) -> list[Scored]:
         return await asyncio.gather(*(self(*row) for row in rows))
 
-    async def __call__(self, problem: str, completion: str, reference: str | None, context: object = None) -> Scored:
+    async def __call__(
+        self, problem: str, completion: str, reference: str | None, context: object = None, row: Solution | None = None
+    ) -> Scored:
+        """`row` is the problem's whole record, for a grader that reads it."""
         solution = Solution("0", problem, steps_of(completion, self.splitter), context=as_context(context))
         answer = stated_answer(solution.text) or ""
         worded = self.grader.kind == "math" and not (last_box(solution.text) or re.search(r"[\d\\$]", answer))
         if not answer or worded or len(solution.steps) > MAX_STEPS:  # such as "The answer is not known", or a loop
             return Scored(0.0, answered=False)
         correct = None
-        if reference is not None:
-            correct = await asyncio.to_thread(self.grader, solution.text, reference, solution)
-        if reference is not None and correct is None and self.outcome_weight:
+        is_graded = reference is not None or (row is not None and self.grader.sees_rows)
+        if is_graded:
+            record = replace(row, steps=solution.steps) if row else solution
+            correct = await asyncio.to_thread(self.grader, solution.text, reference, record)
+        if is_graded and correct is None and self.outcome_weight:
             progress.warn("The grader could not settle some final answers. They get no reward.")
             return Scored(None)
         judge = self.judge if self.reasons else self.judge.for_scores()

@@ -1,8 +1,58 @@
 """How a run's teacher is asked, where its recipe leaves that open."""
 
-from genprm.config.settings import Teacher
+from dataclasses import dataclass
+from functools import cached_property
+
+from genprm.backends.spec import parse_spec
+from genprm.config.settings import Recipe, Teacher
 from genprm.errors import GenprmError
+from genprm.formats import make_format
+from genprm.formats.base import Format
+from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
+from genprm.judges.given import LabelJudge, OutcomeJudge
+from genprm.judges.resolve import guest_opener, open_judge, trained_folder
+from genprm.records import Json
+from genprm.sources.locate import source_stamp
+
+
+@dataclass
+class TeacherSetup:
+    recipe: Recipe
+
+    @cached_property
+    def takes_turns(self) -> bool:
+        """Whether it is a language model that can be asked in either of our ways."""
+        spec = parse_spec(self.recipe.teacher.model)
+        if spec.parts:
+            raise GenprmError(f"A {spec.scheme} cannot teach: its cost cannot be forecast. Name one of its judges.")
+        return spec.is_model and not (trained_folder(spec) or guest_opener(spec))  # those bring their own prompts
+
+    @cached_property
+    def settings(self) -> Teacher:
+        return settled_teacher(self.recipe.teacher, self.takes_turns)
+
+    @property
+    def format(self) -> Format:
+        name = "dialogue" if self.settings.ask == "steps" else "thinkprm"
+        return make_format(name, self.recipe.prompts_for(name, self.settings.prompts), self.settings.tool)
+
+    @cached_property
+    def stamp(self) -> Json:
+        """Its part in a fingerprint."""
+        spec, prompts = parse_spec(self.settings.model), self.format.prompts.model_dump()
+        replayed = source_stamp(spec.name) if spec.scheme == "replay" else None
+        return self.settings.essence() | spec.stamp() | {"prompts": prompts, "replayed": replayed}
+
+    def open(self, teaching: bool) -> Judge:
+        """To teach, or else to be measured."""
+        settings = for_use(self.settings, teaching)
+        if settings.model == "labels":
+            return LabelJudge()
+        if settings.model == "outcomes":
+            return OutcomeJudge()
+        name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
+        return open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
 
 
 def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:

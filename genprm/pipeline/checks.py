@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from genprm.backends.spec import check_model, for_one_of, open_client, parse_spec
 from genprm.config.settings import Teacher
 from genprm.errors import GenprmError, about, suggest
+from genprm.filtering.corrections import Corrections
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import check_judge
 from genprm.models import loading
 from genprm.pipeline.run import Run
 from genprm.runtime import loop, progress
-from genprm.sources.splits import Plan
 from genprm.training.launch import check_trainer_arguments
 
 STAGES = ("data", "teacher", "sft", "eval")
@@ -22,25 +22,23 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
     if "data" in ahead:
         with about("policy.prompt"):
             compiled(recipe.policy.prompt, ("problem",))
-        if run.scout:
-            Plan(recipe)  # too few candidates show here, before the first judge's critiques are paid for
-        if recipe.chunks.model:
-            with about("chunks"):
-                compiled(recipe.chunks.prompt, ("solution_text",))
-                check_model(parse_spec(recipe.chunks.model), recipe.chunks)
+        for guest in recipe.guests_in_use("pass"):
+            guest(recipe).check()
+    if "teacher" in ahead:
+        Corrections(run.corrections, recipe.filter)  # a bad one is found before the teacher is paid
     if "teacher" in ahead or "teacher" in recipe.eval.baselines:
-        _ = run.teacher_settings
+        _ = run.teacher_setup.settings
         with about("teacher.prompts"):
-            _ = run.teacher_format
+            _ = run.teacher_setup.format
         with about("teacher.model"):
             check_judge(recipe.teacher.model, recipe.teacher, recipe.teacher.tool)
         if recipe.teacher.model.startswith("openai:") and stage != "sft":
             _reach(recipe.teacher, needed="teacher" in wanted or "eval" in wanted)
-    _ = run.student_format
+    _ = run.objective.student_format()
     with about("sft.model"):
-        loading.config_file(run.student.name)
+        loading.config_file(run.objective.student.name)
     with about("eval"):
-        check_model(run.student, recipe.eval)
+        check_model(run.objective.student, recipe.eval)
     for name in recipe.eval.sets:
         known = ["test", "validation", *recipe.eval.benchmarks]
         if name.removeprefix("./") not in known and name not in known:
@@ -53,8 +51,8 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
         if recipe.sft.dtype == "int8":
             with about("sft"):
                 loading.placement("auto", "int8")
-        explain = run.teacher_settings.explain
-        if explain in ("errors", "none") and run.student_format.reasons_first:
+        explain = run.teacher_setup.settings.explain
+        if explain in ("errors", "none") and run.objective.student_format().reasons_first:
             raise GenprmError(
                 f"A '{recipe.sft.format}' student writes a reason before every verdict, which teacher.explain="
                 f"{explain} leaves out. Set teacher.explain=all, or sft.format=dialogue."

@@ -5,23 +5,22 @@ import os
 import signal
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from genprm.errors import GenprmError, Stopped, explained
 from genprm.pipeline.run import Run
+from genprm.pipeline.staleness import commits, record_versions, set_aside_if_moved
 from genprm.runtime import host
 from genprm.store.folders import StageFolder
 
-Make = Callable[[Run], None]
 
-
-def in_child(make: Make, run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> None:
+def in_child(run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> None:
     """Only the end of a process frees a GPU for certain."""
     context = multiprocessing.get_context("spawn")
     faults, report = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(make, run, report, log, jobs))
+    child = context.Process(target=_child, args=(run, stage, report, log, jobs))
     child.start()
     try:
         child.join()
@@ -36,7 +35,7 @@ def in_child(make: Make, run: Run, stage: str, log: Path | None = None, jobs: in
         raise Stopped(f"The {stage} stage ended with code {child.exitcode}.{where} The same command resumes it.")
 
 
-def _child(make: Make, run: Run, report: Connection, log: Path | None, jobs: int) -> None:
+def _child(run: Run, stage: str, report: Connection, log: Path | None, jobs: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     host.own_process()
     if jobs > 1:
@@ -48,7 +47,7 @@ def _child(make: Make, run: Run, report: Connection, log: Path | None, jobs: int
             os.dup2(file.fileno(), 2)
     with explained():
         try:
-            make(run)
+            getattr(run, f"make_{stage}")()
         except GenprmError as error:
             report.send(str(error)[:2000])
 
@@ -69,21 +68,24 @@ class Jobs:
         self._faults: dict[Path, GenprmError | None] = {}
         self.stopping = False
 
-    def make(self, make: Make, run: Run, folder: StageFolder) -> None:
+    def make(self, run: Run, stage: str) -> None:
+        folder = getattr(run, stage)
         with self._guard:
             lock = self._locks[folder.path]
         with lock:
+            set_aside_if_moved(folder, partial(commits, run, stage))
             if folder.path not in self._faults and not folder.done:
                 with self._places:
-                    self._faults[folder.path] = self._attempt(make, run, folder)
+                    self._faults[folder.path] = self._attempt(run, folder)
         if fault := self._faults.get(folder.path):
             raise fault
 
-    def _attempt(self, make: Make, run: Run, folder: StageFolder) -> GenprmError | None:
+    def _attempt(self, run: Run, folder: StageFolder) -> GenprmError | None:
         try:
             if self.stopping:
                 raise KeyboardInterrupt
-            in_child(make, run, folder.stage, folder.path / "log.txt", self._count)
+            in_child(run, folder.stage, folder.path / "log.txt", self._count)
+            record_versions(run, folder.stage)
         except GenprmError as error:
             return error
         except KeyboardInterrupt:

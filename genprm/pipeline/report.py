@@ -2,38 +2,34 @@
 
 from collections.abc import Iterator
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
 from genprm.pipeline.run import Run
-from genprm.records import Critique, Solution, digest
-from genprm.report.calls import calls_of, critique_key
-from genprm.report.page import TRAINING, Entry, render_page
+from genprm.records import Critique, Json, Solution, digest
+from genprm.report.calls import calls_of, key_of_row
+from genprm.report.cards import Entry
+from genprm.report.page import TRAINING, render_page
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
 
 _WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large
 
 
-def _entries(path: Path) -> Iterator[Entry]:
-    for row in read_rows(path):
-        yield Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"]), row.get("reason"), []
+def _entries(rows: Iterator[Json], calls_path: Path) -> Iterator[Entry]:
+    first = list(islice(rows, _WITH_CALLS))
+    keys = list(map(key_of_row, first))
+    calls = calls_of(calls_path, set(keys))
+    for row, key in zip_longest(chain(first, rows), keys):
+        solution, critique = Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"])
+        yield Entry(solution, critique, row.get("reason"), calls.get(key, []))
 
 
-def _with_calls(entries: Iterator[Entry], path: Path) -> Iterator[Entry]:
-    first = list(islice(entries, _WITH_CALLS))
-    keys = [critique_key(solution, critique) for solution, critique, _, _ in first]
-    calls = calls_of(path, set(keys))
-    for key, (solution, critique, drop, _) in zip(keys, first, strict=True):
-        yield solution, critique, drop, calls.get(key, [])
-    yield from entries
-
-
-def _mixed(kept: Path, rejected: Path) -> Iterator[Entry]:
+def _mixed(kept: Path, rejected: Path) -> Iterator[Json]:
     """In alternation, so that a page which cannot hold all of them shows both."""
-    numbered = merge(enumerate(_entries(kept)), enumerate(_entries(rejected)), key=lambda item: item[0])
-    return (entry for _, entry in numbered)
+    numbered = merge(enumerate(read_rows(kept)), enumerate(read_rows(rejected)), key=lambda item: item[0])
+    return (row for _, row in numbered)
 
 
 def write_report(run: Run, unless_current: bool = False) -> Path:
@@ -57,15 +53,15 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
             file_name = run.data.manifest["sets"][name]["file"]
             for role in ("judge", "teacher"):
                 if role in result["judges"]:
-                    entries = _entries(evaluation.path / role / file_name)
+                    rows = read_rows(evaluation.path / role / file_name)
                     calls = evaluation.path / role / f"calls-{file_name}"
-                    groups[f"The {role} on {short_name(name)}"] = _with_calls(entries, calls)
-    entries = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
-    groups[TRAINING] = _with_calls(entries, run.teacher.path / "calls.jsonl")
+                    groups[f"The {role} on {short_name(name)}"] = _entries(rows, calls)
+    rows = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
+    groups[TRAINING] = _entries(rows, run.teacher.path / "calls.jsonl")
     facts = {
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,
-        "Format": run.student_format.name,
+        "Format": run.objective.student_format().name,
         "Labels consulted": str(run.data.manifest["counts"]["labels_consulted"]),
         "Labels kept": str(metrics["labels_kept"] if metrics else funnel["labels_kept"]),
     }

@@ -1,28 +1,29 @@
 """The main job.
 
-problems ─data─▶ graded solutions ─teacher─▶ critiques ─filters─▶ kept ─sft─▶ judge ─eval─▶ metrics ─▶ report
+problems ─data─▶ graded solutions ─teacher─▶ critiques ─filter─▶ kept ─sft─▶ judge ─eval─▶ metrics ─▶ report
 
 A stage reads the folder of the one before it, and writes its own. `Run` names each folder by all that decides its
 contents, so a stage that is done is skipped, and a changed setting destroys nothing.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from genprm.evaluation.tables import show_metrics
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead
-from genprm.pipeline.data import make_data, show_data
-from genprm.pipeline.eval import make_eval, show_eval
+from genprm.pipeline.data import show_data
+from genprm.pipeline.eval import metrics_in
+from genprm.pipeline.filter import show_filter
 from genprm.pipeline.jobs import in_child
 from genprm.pipeline.report import write_report
 from genprm.pipeline.run import Run
-from genprm.pipeline.sft import make_sft, show_sft
-from genprm.pipeline.teacher import make_teacher, show_teacher
+from genprm.pipeline.sft import show_sft
+from genprm.pipeline.staleness import check_code, commits, record_versions, set_aside_if_moved
+from genprm.report.publishing import publish
 from genprm.runtime import progress
 from genprm.store.folders import exclusive
 from genprm.store.history import remember
-
-MAKE = {"data": make_data, "teacher": make_teacher, "sft": make_sft, "eval": make_eval}
-_SHOW = {"data": show_data, "teacher": show_teacher, "sft": show_sft, "eval": show_eval}
 
 
 def run_stages(run: Run, stages: Sequence[str]) -> None:
@@ -30,15 +31,10 @@ def run_stages(run: Run, stages: Sequence[str]) -> None:
     if stages[0] == "sft" and run.corrections and run.teacher.done:
         stages = ["teacher", *stages]  # whose filters take the corrections in
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
-
-    def show(stage: str) -> None:
-        remember(run.out, run.recipe)
-        _SHOW[stage](run)
-        if stage != "data":
-            write_report(run, unless_current=True)
-
     with exclusive(run.out):
-        make_stages(run, stages, show, remembered=True)
+        for stage in _with_filter(STAGES[: STAGES.index(stages[0])]):
+            check_code(run, stage, _make)
+        make_stages(run, stages, partial(_show, run), remembered=True)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")
 
@@ -48,19 +44,75 @@ def make_stages(
 ) -> None:
     """Fill the stages' own folders. Unless the settings are to be `remembered`, nothing else in the run changes."""
     checked = False
-    for stage in stages:
-        has_work = not getattr(run, stage).done
-        if has_work and not checked:
+    for stage in _with_filter(stages):
+        has_work = _has_work(run, stage)
+        if has_work and not checked and stage != "filter":
             check_ahead(run, stage, stages)
             checked = True
         # Before long work, so that an interrupted run knows its settings.
-        if remembered and (run.data.exists or run.scout):
+        if remembered and (run.data.exists or run.before):
             remember(run.out, run.recipe)
-        if has_work and stage == "data" and run.scout:
-            progress.note("A first judge is trained, to choose the rest of the labels.")
-            make_stages(run.scout, STAGES[:3])
-        if has_work and stage != "sft" and len(stages) > 1 and loading.has_nvidia_gpu():
-            in_child(MAKE[stage], run, stage)  # to free the GPU for the next; training has its own processes anyway
-        elif has_work or stage == "teacher":  # whose filters have a folder of their own
-            MAKE[stage](run)
+        if has_work:
+            _make(run, stage, is_last=len(stages) == 1)
+        record_versions(run, stage)
         then(stage)
+
+
+def make_stage(run: Run, stage: str) -> None:
+    """One stage, with no look at the settings of later ones."""
+    if _has_work(run, stage):
+        _make(run, stage)
+    record_versions(run, stage)
+
+
+def _has_work(run: Run, stage: str) -> bool:
+    set_aside_if_moved(getattr(run, stage), partial(commits, run, stage))
+    check_code(run, stage, _make)
+    return not getattr(run, stage).done
+
+
+def _with_filter(stages: Sequence[str]) -> list[str]:
+    """The command `teacher` runs two stages."""
+    return [part for stage in stages for part in (("teacher", "filter") if stage == "teacher" else (stage,))]
+
+
+def _make(run: Run, stage: str, is_last: bool = False) -> None:
+    for reason, (earlier, stages) in run.before.items() if stage == "data" else ():
+        progress.note(reason)
+        make_stages(earlier, stages)
+    if is_last or stage in ("filter", "sft") or not loading.has_nvidia_gpu():
+        getattr(run, f"make_{stage}")()
+    else:
+        in_child(run, stage)  # to free the GPU for the next; training has its own processes anyway
+
+
+def _show(run: Run, stage: str) -> None:
+    remember(run.out, run.recipe)
+    if stage == "data":
+        show_data(run.data)
+    elif stage == "filter":
+        show_filter(run.recipe.filter, run.data, run.teacher, run.filter)
+    elif stage == "sft":
+        _publish(run)
+        show_sft(run.sft)
+    elif stage == "eval":
+        _publish(run)
+        show_metrics(metrics_in(run.eval))
+    failed = getattr(run, stage).manifest.get("failed_requests")
+    if failed:
+        what = {"data": "policy requests failed", "teacher": "teacher requests failed"}
+        counted = what.get(stage, "requests failed, and count as wrong")
+        progress.warn(f"{failed} {counted}. Run the stage again to send only those.")
+    if stage not in ("data", "teacher"):
+        write_report(run, unless_current=True)
+
+
+def _publish(run: Run) -> None:
+    """Where the recipe fits a threshold, no judge is published before it has its own."""
+    metrics = metrics_in(run.eval) if run.eval.exists else None
+    threshold = metrics["threshold"] if metrics else run.recipe.eval.threshold
+    if not metrics and run.recipe.eval.fits_threshold:
+        if not run.threshold.done:
+            _make(run, "threshold")
+        threshold = run.threshold.manifest["threshold"]
+    publish(run.sft, run.recipe, threshold, metrics)

@@ -1,12 +1,13 @@
 """calls.jsonl: beside a file of critiques, the requests and raw replies behind each."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from genprm.backends.transcript import Call, compacted
+from genprm.judges.base import Recorded
 from genprm.records import Critique, Json, Solution, digest
 from genprm.report.terminal import conclusion
-from genprm.store.folders import read_rows
+from genprm.store.folders import pair_row, read_rows, writing_rows
 
 
 def critique_key(solution: Solution, critique: Critique) -> str:
@@ -26,6 +27,14 @@ def calls_row(solution: Solution, critique: Critique, calls: Sequence[Call]) -> 
         "conclusion": conclusion(solution, critique),
         "calls": compacted(calls),
     }
+
+
+def write_judged(path: Path, calls_path: Path, judged: Iterable[Recorded]) -> None:
+    with writing_rows(path) as write, writing_rows(calls_path) as write_calls:
+        for solution, critique, calls in judged:
+            write(pair_row(solution, critique))
+            if calls:
+                write_calls(calls_row(solution, critique, calls))
 
 
 def calls_of(path: Path, keys: Collection[str]) -> dict[str, list[Json]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from genprm.config.settings import Recipe
 from genprm.evaluation.tables import set_table
 from genprm.judges.card import JudgeCard
-from genprm.judges.tasks import task_named
 from genprm.records import Json
 
 MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
@@ -38,7 +37,7 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
         "Labels consulted": card.labels_consulted,
         "Labels kept": card.labels_kept,
     }
-    job = task_named(recipe.data.task).question
+    job = "which response to a prompt is better" if recipe.data.pairs else "which step of a solution is wrong"
     lines = ["---", *header, "---", MARK, "", "# A genprm judge", "", f"A LoRA adapter that says {job}.", ""]
     lines += [f"- {name}: {_plain(value)}" for name, value in facts.items()]
     lines += ["", "## Use", "", "```python", "import genprm", "", 'judge = genprm.load_judge("OWNER/NAME")']

@@ -17,11 +17,14 @@ def check_room(target: Path) -> None:
         raise GenprmError(f"{target} exists and is not a genprm judge. Move it, or use another --out.")
 
 
-def publish(sft: StageFolder, recipe: Recipe, metrics: Json | None = None) -> None:
-    """Copy the judge to `judge/`. The one that it replaces stays in its own stage folder."""
+def publish(sft: StageFolder, recipe: Recipe, threshold: float | None, metrics: Json | None) -> None:
+    """Copy the judge to `judge/`. The one that it replaces stays in its own stage folder.
+
+    With no `threshold`, a judge that is there already keeps the one that it has.
+    """
     source, target = sft.path / "judge", sft.out / "judge"
     check_room(target)
-    card = JudgeCard.read(source)
+    card = JudgeCard.read(source).model_copy(update={"threshold": threshold} if threshold else {})
     weights = target / "adapter_model.safetensors"
     same = weights.is_file() and loading.file_hash(weights) == sft.manifest["output"]["adapter"]
     if not same or JudgeCard.read(target).model_copy(update={"threshold": card.threshold}) != card:
@@ -29,6 +32,7 @@ def publish(sft: StageFolder, recipe: Recipe, metrics: Json | None = None) -> No
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
         shutil.copytree(source, draft)
+        card.write(draft)
         if target.exists():
             _copy_users_files(target, draft)
         (sft.out / "metrics.json").unlink(missing_ok=True)  # it describes the judge that is leaving
@@ -36,9 +40,9 @@ def publish(sft: StageFolder, recipe: Recipe, metrics: Json | None = None) -> No
             target.rename(old)
         draft.rename(target)
         shutil.rmtree(old, ignore_errors=True)
-    if metrics:
-        card = card.model_copy(update={"threshold": metrics["threshold"]})
+    elif threshold:
         card.write(target)
+    if metrics:
         write_json(sft.out / "metrics.json", metrics)
     readme = target / "README.md"
     if not readme.exists() or (metrics and MARK.encode() in readme.read_bytes()):

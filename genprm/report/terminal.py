@@ -6,9 +6,9 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from genprm import registry
 from genprm.formats.base import shown
-from genprm.judges.tasks import task_named
-from genprm.records import Critique, Solution, StepCritique
+from genprm.records import STEPS, Critique, Solution, StepCritique
 from genprm.runtime import progress
 from genprm.runtime.progress import printable
 
@@ -18,7 +18,9 @@ _LOOKS = {True: ("✓", "green"), False: ("✗", "bold red"), None: ("·", "dim"
 def conclusion(solution: Solution, critique: Critique) -> str:
     if critique.first_error is None:
         return f"not judged ({critique.status}){': ' if critique.detail else ''}{critique.detail}"
-    return task_named(solution.task).conclusion(critique)
+    if solution.task != STEPS:
+        return str(registry.guest("conclusion", solution.task)(critique))
+    return "no error found" if critique.first_error < 0 else f"first error in step {critique.first_error + 1}"
 
 
 def is_unchecked(step: StepCritique) -> bool:

@@ -11,9 +11,8 @@ from genprm.backends.client import Client
 from genprm.config.settings import Policy, Solve
 from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
-from genprm.judges.tasks import task_named
 from genprm.models.thinking import still_thinking, without_thinking
-from genprm.records import Critique, Message, Solution, say
+from genprm.records import STEPS, Critique, Message, Solution, say
 from genprm.sampling.policy import policy_request, solution_from
 
 
@@ -145,7 +144,7 @@ class Attempt:
 
     def _pick(self, candidates: Sequence[Solution], ranks: Sequence[float], best: int) -> Solution:
         """The top score, or the best solution among those whose final answer has the highest sum of scores."""
-        if self.settings.pick == "score" or not task_named(self.judge.task).has_steps:
+        if self.settings.pick == "score" or self.judge.task != STEPS:
             return candidates[best]
         camps: dict[str | None, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):

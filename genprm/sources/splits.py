@@ -14,7 +14,6 @@ from genprm.sources.reader import Reader, graded
 from genprm.store.scratch import Ranking, Tally
 
 _OF_THE_TRAINING_FILE: Json = {"columns": {}, "encoding": None}  # settings that a benchmark does not share
-_FURTHER, _CHOSEN = 1, 2
 
 
 @dataclass(frozen=True)
@@ -97,15 +96,8 @@ class Plan:
         self.counts["skipped_bad_rows"] = self._pool.skipped
 
     def train(self) -> Iterator[Slot]:
-        return self._marked(_CHOSEN)
-
-    def to_choose_from(self) -> Iterator[Slot]:
-        """Those of `train`, and the further ones that `active.candidates` asks for."""
-        return self._marked(_FURTHER)
-
-    def _marked(self, least: int) -> Iterator[Slot]:
         marked = zip(self._candidates(Counter(), True), self._marks, strict=True)
-        return (slot for slot, mark in marked if mark >= least)
+        return (slot for slot, is_chosen in marked if is_chosen)
 
     def _slots(self, row: Solution, samples: int) -> list[Slot]:
         if row.steps and not row.reference_solution and not self.recipe.data.resample:
@@ -195,21 +187,13 @@ class Plan:
         if not usable:
             raise GenprmError("data.balance needs right and wrong solutions in data.source; it cannot steer sampling.")
         size = max(1, round(min(data.label_count or usable, usable) * data.label_fraction))
-        wanted = self.recipe.active.candidates
-        if wanted and min(wanted, usable) <= size:
-            raise GenprmError(
-                f"There is nothing to choose: {size} labels, and {min(wanted, usable)} candidates. "
-                "Raise active.candidates, or lower data.label_count."
-            )
         self._marks = bytearray(count)
-        for place, number in enumerate(islice(order, wanted or size)):
-            self._marks[number] = _CHOSEN if place < size else _FURTHER
+        for number in islice(order, size):
+            self._marks[number] = True
         self.counts.update(pool=count, chosen=size)
         if data.balance:  # whoever labels the seeded order from its start gets this far before the draw is full
             read = max(place for place, number in enumerate(pool.numbers(), 1) if self._marks[number])
             self.counts["passed_over"] = read - size
-        if wanted:
-            self.counts.update(candidates=min(wanted, usable))
 
 
 def piloted(slots: list[Slot], problems: int) -> list[Slot]:

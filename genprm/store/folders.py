@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,10 +15,12 @@ import jsonlines
 from filelock import FileLock, Timeout
 
 from genprm.errors import GenprmError
+from genprm.models.loading import file_hash
 from genprm.records import Critique, Json, Solution, digest
 
 RUN_VERSION = 1
 DEFAULTS = 3  # raised in each release that changes a default; see `kept.toml`
+_OUTPUT_FILES = {"critiques": "critiques.jsonl", "kept": "kept.jsonl", "adapter": "judge/adapter_model.safetensors"}
 
 
 @contextmanager
@@ -74,6 +78,17 @@ def solutions_in(path: Path) -> Iterator[Solution]:
     return map(Solution.from_dict, read_rows(path))
 
 
+def write_solutions(path: Path, solutions: Iterable[Solution]) -> Json:
+    """Returns their counts. They may be read from the same file meanwhile."""
+    outcomes = Counter[bool | None]()
+    with writing_rows(path) as write:
+        for solution in solutions:
+            outcomes[solution.correct] += 1
+            write(solution.to_dict())
+    graded = {"right": outcomes[True], "wrong": outcomes[False], "ungraded": outcomes[None]}
+    return {"solutions": outcomes.total()} | graded
+
+
 def pairs_in(path: Path) -> Iterator[tuple[Solution, Critique]]:
     return ((Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"])) for row in read_rows(path))
 
@@ -93,6 +108,11 @@ class StageFolder:
         return self.out / self.stage / digest(self.inputs)[:12]
 
     @property
+    def previous(self) -> Path:
+        """Where its earlier result lies while the stage is made again."""
+        return self.path.with_suffix(".previous")
+
+    @property
     def exists(self) -> bool:
         return (self.path / "manifest.json").is_file()
 
@@ -105,10 +125,50 @@ class StageFolder:
         """Finished, with no failed request that another run could mend."""
         return self.exists and not self.manifest.get("failed_requests")
 
+    @property
+    def output(self) -> Json:
+        """The hashes of what it wrote, by which the next stage is named."""
+        if not self.exists:
+            command = "teacher" if self.stage == "filter" else self.stage
+            others = " It has run with other settings or files." if (self.out / self.stage).is_dir() else ""
+            raise GenprmError(
+                f"The {command} stage has not finished in {self.out} with these settings.{others} "
+                f"Run `{command}` first with the same recipe and settings, or `genprm run` for every stage."
+            )
+        self.verify()
+        return dict(self.manifest["output"])
+
+    def verify(self) -> None:
+        """Refuse a finished stage whose files are no longer those that it wrote."""
+        for name, written in self.manifest["output"].items():
+            path = self.set_file(name) if self.stage == "data" else self.path / _OUTPUT_FILES[name]
+            if not path.is_file() or _hash(path, path.stat().st_size, path.stat().st_mtime_ns) != written:
+                raise GenprmError(
+                    f"{path} has changed since the {self.stage} stage wrote it. Restore it, or delete {self.path} "
+                    "and run the stage again; stored replies are not bought again."
+                )
+
+    def set_file(self, name: str) -> Path:
+        """Of the data stage."""
+        return self.path / str(self.manifest["sets"][name]["file"])
+
+    def note(self, **facts: Any) -> None:
+        """Add to a finished stage's manifest. Its time stays that of the stage's end."""
+        path = self.path / "manifest.json"
+        if self.manifest | facts != self.manifest:
+            ended = path.stat().st_mtime_ns
+            write_json(path, self.manifest | facts)
+            os.utime(path, ns=(ended, ended))
+
     def finish(self, **facts: Any) -> None:
         packages = {name: metadata.version(name) for name in ("genprm", "torch", "transformers", "peft")}
         manifest = {"version": RUN_VERSION, "defaults": DEFAULTS, "stage": self.stage, "inputs": self.inputs}
         write_json(self.path / "manifest.json", manifest | {"packages": packages} | facts)
+
+
+@lru_cache(maxsize=256)
+def _hash(path: Path, size: int, changed: int) -> str:
+    return file_hash(path)
 
 
 @contextmanager

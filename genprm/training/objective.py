@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from genprm import registry
+from genprm.backends.spec import Spec, parse_spec
 from genprm.config.settings import Recipe, ToolName
 from genprm.errors import GenprmError
 from genprm.filtering.filters import Pairs
@@ -12,7 +13,8 @@ from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.models import loading
 from genprm.models.tokens import Encoder
-from genprm.records import STEPS, Json, Solution
+from genprm.records import Json
+from genprm.store.folders import StageFolder
 from genprm.training.rows import RowMaker
 
 if TYPE_CHECKING:  # torch is loaded in the training process alone
@@ -27,10 +29,18 @@ class Objective:
 
     maker = RowMaker
     spreads = True  # whether it can train in one process for each GPU
-    learns_again = False  # whether it has a `second_round`
+    learns_again = False  # whether it has a `learn_again`
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
+
+    @property
+    def student(self) -> Spec:
+        """The base model, on the backend that judges with it."""
+        spec, backend = parse_spec(self.recipe.sft.model), self.recipe.eval.backend
+        if spec.scheme not in ("", "hf"):
+            raise GenprmError("The student is trained here, so it must be a hub name or a model's folder.")
+        return Spec("" if backend == "auto" else backend, spec.name)
 
     def student_format(self) -> Format:
         sft, teacher = self.recipe.sft, self.recipe.teacher
@@ -66,8 +76,8 @@ class Objective:
             fit_rows(job, model, rows)
         return model
 
-    def second_round(self, judge: Path, solutions: Iterable[Solution], maker: RowMaker) -> "Objective | None":
-        """Write more rows beside the judge just trained, and return the objective that trains it on them, if any."""
+    def learn_again(self, data: StageFolder, filtered: StageFolder, folder: Path, maker: RowMaker) -> None:
+        """Go on training the judge that lies in `folder`."""
         raise NotImplementedError
 
     def card(self) -> Json:
@@ -84,8 +94,6 @@ class Objective:
 
 
 def objective_of(recipe: Recipe) -> Objective:
-    task, name = recipe.data.task, recipe.sft.objective
-    if (task, name) == (STEPS, "generative"):
-        return Objective(recipe)
-    kind: type[Objective] = registry.guest("objective" if task == STEPS else f"{task} objective", name)
+    name = recipe.sft.objective
+    kind: type[Objective] = Objective if name == "generative" else registry.guest("objective", name)
     return kind(recipe)

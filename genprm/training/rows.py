@@ -1,13 +1,12 @@
 """From kept critiques to token rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
 from genprm.formats.stepwise import StepFormat
-from genprm.judges.tasks import task_named
 from genprm.models.tokens import IGNORE, Encoder, Row
 from genprm.records import Critique, Json, Message, Solution, problem_key
 
@@ -37,7 +36,7 @@ class RowMaker:
             if not self._fits(len(rows[-1][0]), solution):  # the last is the longest
                 continue
             self.tokens += sum(len(ids) for ids, _ in rows[:-1])
-            self.findings.add(task_named(solution.task).verdict(critique))
+            self.findings.add(self._finding(critique))
             for ids, labels in rows:
                 runs = [len(list(run)) for used, run in groupby(labels, lambda label: label != IGNORE) if used]
                 self.longest_reply = max(self.longest_reply, *runs)
@@ -58,6 +57,9 @@ class RowMaker:
         if solved and isinstance(self.style, Dialogue | StepFormat):
             return self.style.conversation(solution, critique, solved)
         return self.style.conversation(solution, critique)
+
+    def _finding(self, critique: Critique) -> str:
+        return "flagged" if critique.found_error else "passed"
 
     def preview(self, row: Json) -> str:
         """A row as text, with what is trained between ⟦ and ⟧."""
@@ -82,11 +84,3 @@ class RowMaker:
     def learns_from(self, *sources: Solution) -> None:
         self.problems.update(problem_key(solution.problem) for solution in sources)
         self.labelled.update(solution.id for solution in sources)
-
-
-def prefixes(solution: Solution, critique: Critique) -> Iterator[tuple[Solution, bool]]:
-    """The solution up to each step through its first error, and that step's verdict."""
-    for index, verdict in enumerate(critique.verdicts):
-        yield replace(solution, steps=solution.steps[: index + 1]), verdict
-        if not verdict:
-            return

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import genprm
 from genprm.backends.base import Completion
-from genprm.evaluation.summary import Measured
 from genprm.formats import make_format
 from genprm.methods.responses.judges import ranking
+from genprm.methods.responses.metrics import MeasuredPicks
 from genprm.methods.responses.pairs import comparisons
 from genprm.methods.responses.tournament import elo_ratings, knockout
 from genprm.methods.responses.training import verdict_reward
@@ -72,7 +72,7 @@ def test_what_a_format_writes_reads_back(name, first):
 
 def test_position_bias_shows():
     rows = comparisons([PAIR], 0, both_orders=True)
-    figures = Measured(rows, [ranking(row, [1, 0]) for row in rows]).summary()
+    figures = MeasuredPicks(rows, [ranking(row, [1, 0]) for row in rows]).summary()
     assert [figures[key] for key in ("preference_accuracy", "first_position_rate", "order_consistency")] == [0.5, 1, 0]
 
 

@@ -16,6 +16,7 @@ from genprm.training import launch
 from tests.helpers import SMOL, lines_of
 from tests.released import record
 
+RENEWED = ("manifest.json", "metrics.json")  # one gains the versions of the code, the other is worked out again
 RECORDED_WEIGHTS = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # the base model's commit is part of a cache key
 
 
@@ -41,7 +42,15 @@ def nothing_is_sent(monkeypatch):
 
 
 def stage_files(name):
-    return {path: path.read_bytes() for path in Path(name).glob("*/*/**/*") if path.is_file()}
+    files = [path for path in Path(name).glob("*/*/**/*") if path.is_file() and path.name not in RENEWED]
+    return {path: path.read_bytes() for path in files}
+
+
+def added_stages(name, before):
+    """The candidates of active labelling now have a folder, for which nothing is bought."""
+    after = stage_files(name)
+    assert {path: after.get(path) for path in before} == before
+    return {path.parts[1] for path in after.keys() - before.keys()} - ({"data"} if name == "active" else set())
 
 
 @pytest.mark.parametrize("name", record.ARCHIVE_OF)
@@ -50,20 +59,20 @@ def test_a_run_resumes_with_no_request_and_no_training(cli, unpacked, nothing_is
     assert "Other settings" not in cli(*record.words_of(name)).err
     if name not in ("policy", "ablation"):
         assert "Other settings" not in cli("run", f"./{name}").err
-    assert stage_files(name) == before
+    assert not added_stages(name, before)
 
 
 @pytest.mark.parametrize("name", record.ARCHIVES["runs-2"])
 def test_a_run_is_opened_by_its_folder_alone(cli, unpacked, nothing_is_sent, name):
     before = stage_files(name)
     assert "Other settings" not in cli("run", f"./{name}").err
-    assert stage_files(name) == before
+    assert not added_stages(name, before)
 
 
 @pytest.mark.parametrize("name", [name for name in record.ARCHIVE_OF if name not in ("policy", "ablation")])
 def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, nothing_is_sent, name):
     """So fingerprints, cache keys, filters and judges all still do what they did."""
-    before = {path: data for path, data in stage_files(name).items() if path.name != "manifest.json"}
+    before = stage_files(name)
     cli("report", *record.words_of(name)[1:])
     for stage in ("data", "teacher", "filter", "eval"):
         shutil.rmtree(Path(name, stage))

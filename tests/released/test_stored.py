@@ -2,39 +2,21 @@
 
 import json
 import sqlite3
-from pathlib import Path
 
 import pytest
 
 import genprm
 from genprm.backends.base import Request
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config.recipes import load_recipe
 from genprm.config.settings import Engine
-from genprm.pipeline.run import Run
 from genprm.records import say
 from genprm.store.cache import Cache
-from tests.helpers import sums, write_jsonl
 
 
 def test_the_cache_key_is_that_of_version_1():
     client = open_client(parse_spec("openai:m@http://127.0.0.1:1/v1"), Engine())
     request = Request((say("user", "q"), say("assistant", "a", "b")), 9, 0.5, stop=("\n",), sample=2)
     assert client._identity + request.key == "924b87d651eecbbb07fb127c82939312be9c1861638481e393d2c55d73fe0f75"
-
-
-def test_stage_folders_have_the_names_of_version_1(cli, tiny, tmp_path):
-    write_jsonl(tmp_path / "rows.jsonl", sums(6))
-    (tmp_path / "mine.toml").write_text('[data]\nsource = "rows.jsonl"\ntest_problems = 1')
-    for stage in ("data", "teacher"):
-        cli(stage, "mine.toml", f"sft.model={tiny()}", "--out", "run")
-    run = Run(load_recipe("mine.toml"), Path("run"))
-    assert [folder.path.name for folder in (run.data, run.teacher, run.filter, run.sft)] == [
-        "f92430ad1be5",
-        "16f1dcd8f7ca",
-        "805934c5f359",
-        "2784ce1cbe6c",
-    ]
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

@@ -16,12 +16,12 @@ from genprm.config.recipes import load_recipe
 from genprm.config.settings import Filter
 from genprm.evaluation.summary import Measured
 from genprm.filtering.filters import Drop, reasons
+from genprm.methods.active.stages import doubt
 from genprm.metrics.bootstrap import value_of
 from genprm.metrics.plateau import fit_plateau
 from genprm.models import loading
 from genprm.records import StepCritique, conclude
 from genprm.report.findings import conclusion
-from genprm.training.active import doubt
 from tests.helpers import browser_page, critique, lines_of, scored, solution, step_teacher, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("trains_here")
@@ -101,7 +101,8 @@ def test_the_rest_of_the_labels_go_where_the_first_judge_is_unsure(cli, small_ru
     settings = [*LEARNS, f"teacher.model={endpoint.spec}", "teacher.solve_first=false", "filter.min_kept=2"]
     settings += ["data.label_count=12", "active.candidates=100", "sft.format=direct"]
     assert "first 6 labels scored 14 candidates, and chose the 6" in cli("run", *small_run, *settings).err
-    first, train = stored("run/data/*/train.jsonl")
+    first, candidates, train = stored("run/data/*/train.jsonl")
+    assert len(candidates) == 20
     assert train[:6] == first and json.loads(Path("run/metrics.json").read_text())["labels_consulted"] == 12
     assert len({body["messages"][0]["content"] for body in endpoint.bodies}) == 12
 
@@ -262,15 +263,17 @@ def test_a_lever_is_checked_before_any_work(cli, small_run, arms, message):
     ],
 )
 def test_the_conclusion_goes_by_the_low_end_of_the_interval(gain, over_blind, words):
-    point = {"line": "few", "labels_consulted": 158, "validation_labels": 150, "gain": 0.1, "over_blind": 0.2}
+    point = {"line": "few", "labels": 308, "gain": 0.1, "over_blind": 0.2}
     point |= {"gain_interval": [gain, 0.3], "over_blind_interval": [over_blind, 0.3]}
     assert words in conclusion({"reference": "many", "metric": "f1", "margin": 0.05, "points": [point]})
 
 
 def test_fewer_false_passes_beat_the_reference():
     point = {"line": "few", "labels": 8, "gain": -0.2, "gain_interval": [-0.3, -0.1]}
-    point |= {"labels_consulted": 8, "validation_labels": 0}
-    assert "beats it" in conclusion({"reference": "many", "metric": "false_positive_rate", "points": [point]})
+    point |= {"labels": 8}
+    assert "beats it" in conclusion(
+        {"reference": "many", "metric": "false_positive_rate", "margin": 0, "points": [point]}
+    )
 
 
 def test_the_plan_of_the_levers_fits_the_recipe_that_it_is_for():

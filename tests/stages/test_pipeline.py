@@ -103,7 +103,7 @@ def test_a_second_command_in_one_folder_is_turned_away(cli, small_run):
 
 def test_with_a_gpu_each_stage_gets_a_process(small_run, monkeypatch):
     monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
-    monkeypatch.setattr(teacher, "_critiques", None)  # a fresh process has the real one
+    monkeypatch.setattr(teacher, "write_judged", None)  # a fresh process has the real one
     run = Run(load_recipe("smoke", small_run[1:-2]), Path("run"))
     run_stages(run, ["data", "teacher"])
     assert run.filter.manifest["funnel"]["labels_kept"] == 20

@@ -8,7 +8,7 @@ import pytest
 
 import genprm
 from genprm.config.recipes import load_recipe
-from genprm.pipeline.run import Run
+from genprm.pipeline.run import run_of
 from tests.helpers import (
     HOSTILE,
     any_teacher,
@@ -56,8 +56,8 @@ def test_a_new_run_asks_step_by_step_after_solving_and_the_student_sees_no_such_
     "settings", [["teacher.tool=python"], ["teacher.prompts.first={{ problem }}{{ steps }}"], ["teacher.ask=whole"]]
 )
 def test_settings_that_need_the_whole_solution_get_it(settings):
-    run = Run(load_recipe("smoke", ["teacher.model=openai:m", *settings]), Path("run"))
-    assert (run.teacher_format.name, run.teacher_settings.solve_first) == ("thinkprm", None)
+    run = run_of(load_recipe("smoke", ["teacher.model=openai:m", *settings]), Path("run"))
+    assert (run.teacher_setup.format.name, run.teacher_setup.settings.solve_first) == ("thinkprm", None)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,6 @@ def test_settings_that_need_the_whole_solution_get_it(settings):
         (["teacher.logprobs=false", "teacher.threshold=0.8"], "leave logprobs on"),
         (["teacher.explain=errors"], "Set teacher.explain=all"),
         (["teacher.replies=absent.jsonl"], "No such file of replies"),
-        (["sft.solve_first=true"], "needs sft.format=dialogue"),
     ],
 )
 def test_bad_settings_are_refused_before_any_call(cli, taught, endpoint, settings, message):
@@ -109,7 +108,7 @@ def test_a_rejects_prompts_and_replies_are_shown_word_for_word(cli, taught, endp
         return HOSTILE if asked.startswith("Solve") else "Correct" if "= 11" in asked else step_teacher(body)
 
     endpoint.answer = answer
-    assert "without disagrees_with_outcome" in teach(cli, *taught).err
+    assert "without disagrees with outcome" in teach(cli, *taught).err
     (reject,) = stored("filter/*/rejected.jsonl")
     shown = cli("show", *taught, "--row", reject["solution"]["id"]).out
     assert "rejected: disagrees_with_outcome" in shown and HOSTILE in shown

@@ -2,7 +2,7 @@
 
 from genprm.config.section import Count, NotNegative, Positive, Size, setting
 from genprm.config.settings import GuestSection, Recipe
-from genprm.records import STEPS, Json
+from genprm.records import Json
 
 
 class Grpo(GuestSection):
@@ -21,7 +21,7 @@ class Grpo(GuestSection):
     held_out: float = setting(0.1, "the share of problems that measures StepWiser's gain", ge=0, lt=1, strict=True)
 
     def check(self, recipe: Recipe) -> None:
-        if recipe.sft.objective != "grpo" or recipe.data.task != STEPS:
+        if recipe.sft.objective != "grpo" or recipe.data.pairs:
             return
         if recipe.sft.format == "thinkprm" or recipe.teacher.tool == "python":
             raise ValueError("sft.objective=grpo needs a format with one turn a step, and no Python tool")

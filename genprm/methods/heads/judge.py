@@ -8,9 +8,10 @@ from pathlib import Path
 from genprm.backends.base import Spec
 from genprm.config.settings import Engine, Judging
 from genprm.errors import GenprmError
-from genprm.judges.base import Judge, Resource, from_scores
+from genprm.judges.base import Judge, Resource
 from genprm.judges.card import JudgeCard
 from genprm.methods.heads.marked import Marked
+from genprm.methods.steps import from_scores
 from genprm.models import loading
 from genprm.models.attention import has_plain_attention
 from genprm.records import Critique, Message, Solution, digest

@@ -7,8 +7,8 @@ from itertools import product
 
 from genprm.filtering.filters import Pairs
 from genprm.methods.heads.settings import Prism
+from genprm.methods.steps import prefixes
 from genprm.records import Solution, digest
-from genprm.training.rows import prefixes
 
 Pair = tuple[Solution, Solution]  # the same steps but for the last, which is right in the first and wrong in the second
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from genprm.answers.grading import Grader, grader_stamp
+from genprm.answers.imports import imported_code
 from genprm.backends.spec import Spec, open_client, parse_spec
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
@@ -17,7 +18,8 @@ from genprm.methods.policy.settings import Learn
 from genprm.metrics.bootstrap import Problems, difference, estimate
 from genprm.models import loading
 from genprm.models.tokens import Encoder
-from genprm.records import Json, Solution
+from genprm.pipeline.staleness import hub_commits, set_aside_if_moved
+from genprm.records import Json, Solution, digest
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request, solution_from
 from genprm.sources.locate import source_stamp
@@ -27,6 +29,7 @@ from genprm.store.folders import RUN_VERSION, StageFolder, exclusive, write_json
 from genprm.training.launch import launch
 
 _CODE = 1  # raise it when a change to the code changes what is trained
+_INNER = ("inputs", "stage", "loss", "commits", "defaults")  # of a manifest
 _METHODS = {
     "grpo": "plain:PolicyGrpo",
     "critique-grpo": "critiques:CritiqueGrpo",
@@ -46,12 +49,8 @@ class PolicyRewards(WithGrpo):
 
 
 def _folder(recipe: Recipe, out: Path) -> StageFolder:
-    data = recipe.data
     inputs = {name: getattr(recipe, name).essence() for name in ("data", "policy", "sft", "eval", "grpo", "learn")}
-    files = [
-        *map(source_stamp, [*data.source, *data.test_source, *data.validation_source, *recipe.eval.benchmarks]),
-        *grader_stamp(data.grader),
-    ]
+    files = [*map(source_stamp, recipe.sources), *grader_stamp(recipe.data.grader)]
     stamps = [parse_spec(name).stamp() for name in (recipe.policy.model, Learn.of(recipe).judge)]
     others = {"files": files, "models": stamps, "revise": recipe.solve.revise_prompt, "seed": recipe.seed}
     return StageFolder(out, "learn", {"code": _CODE, **inputs, **others})
@@ -62,9 +61,14 @@ def train_policy(recipe: Recipe, out: Path) -> None:
     if target.exists() and not (out / "policy.json").is_file():
         raise GenprmError(f"{target} exists and was not written by train-policy. Move it, or use another --out.")
     with exclusive(out):
+        tasks, held = _problems(recipe)
+        versions = hub_commits([recipe.policy.model, Learn.of(recipe).judge]) | imported_code(recipe.data.grader)
+        versions["What is read of the sources"] = digest([row.to_dict() for row in (*tasks, *held)])
+        set_aside_if_moved(folder, lambda: versions)
         if not folder.done:
-            _train(recipe, folder)
-        facts = {name: value for name, value in folder.manifest.items() if name not in ("inputs", "stage", "loss")}
+            _train(recipe, folder, tasks, held)
+        folder.note(commits=versions)
+        facts = {name: value for name, value in folder.manifest.items() if name not in _INNER}
         write_json(out / "policy.json", facts | {"version": RUN_VERSION, "method": Learn.of(recipe).method})
         shutil.copytree(folder.path / "policy", target, dirs_exist_ok=True)
     rows = [
@@ -79,22 +83,29 @@ def train_policy(recipe: Recipe, out: Path) -> None:
     )
 
 
-def _train(recipe: Recipe, folder: StageFolder) -> None:
+def _problems(recipe: Recipe) -> tuple[list[Solution], list[Solution]]:
+    """Those to train on, and those to measure on."""
+    plan = Plan(recipe.model_copy(update={"data": recipe.data.model_copy(update={"resample": True})}))
+    tasks = list({slot.row.problem: slot.row for slot in plan.train()}.values())
+    held = list({slot.row.problem: slot.row for slot in plan.sets["test"]}.values())
+    if not held:
+        raise GenprmError("There is nothing to measure the policy on. Set data.test_problems above 0.")
+    learn = Learn.of(recipe)
+    with Grader(recipe.data.grader) as grader:
+        needing = [] if grader.sees_rows else [*held, *(tasks if learn.outcome_weight else [])]
+    for row in [*needing, *(tasks if learn.method == "dro" else [])]:
+        if row.answer is None:
+            raise GenprmError(f"'{row.id}' has no answer. Held-out problems, learn.outcome_weight and dro need one.")
+    return tasks, held
+
+
+def _train(recipe: Recipe, folder: StageFolder, tasks: list[Solution], held: list[Solution]) -> None:
     spec = parse_spec(recipe.policy.model)
     if spec.scheme not in ("", "hf"):
         raise GenprmError("The policy is trained here, so policy.model must be a hub name or a model's folder.")
     loading.config_file(spec.name)
     check_judge(Learn.of(recipe).judge, recipe.eval, recipe.teacher.tool)
     compiled(recipe.solve.revise_prompt, ("feedback",))
-    plan = Plan(recipe.model_copy(update={"data": recipe.data.model_copy(update={"resample": True})}))
-    tasks = list({slot.row.problem: slot.row for slot in plan.train()}.values())
-    held = list({slot.row.problem: slot.row for slot in plan.sets["test"]}.values())
-    if not held:
-        raise GenprmError("There is nothing to measure the policy on. Set data.test_problems above 0.")
-    needing = [*held, *(tasks if Learn.of(recipe).outcome_weight or Learn.of(recipe).method == "dro" else [])]
-    for row in needing:
-        if row.answer is None:
-            raise GenprmError(f"'{row.id}' has no answer. Held-out problems, learn.outcome_weight and dro need one.")
     solved = read_solutions(recipe.data.source, recipe.data) if Learn.of(recipe).method == "pcl" else ()
     worked = (row for row in solved if row.correct)
     write_rows(

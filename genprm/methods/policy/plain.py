@@ -23,11 +23,12 @@ class PolicyGrpo(Method):
         recipe = self.recipe
         judge = open_judge(self.learn.judge, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool)
         judge.require_steps("train-policy")
-        grader, reasons = Grader(recipe.data.grader), self.learn.method != "grpo"
+        grader, reasons = Grader(recipe.data.grader).__enter__(), self.learn.method != "grpo"
         self.scorer = Scorer(judge, grader, self.learn.outcome_weight, recipe.data.splitter, reasons)
 
     def after(self) -> None:
         self.scorer.judge.close()
+        self.scorer.grader.__exit__()
 
     def messages(self, task: Json) -> list[Message]:
         return list(policy_request(self.recipe.policy, Solution.from_dict(task), 0, False).messages)
@@ -47,7 +48,8 @@ class PolicyGrpo(Method):
             as_written(self.actor.text(r.prompt[-8:]), text) if r.ids[-1] in self.actor.ends else ""
             for r, text in zip(rollouts, texts, strict=True)
         ]
-        rows = [(r.row["problem"], text, r.row["answer"]) for r, text in zip(rollouts, whole, strict=True)]
+        problems = (Solution.from_dict(rollout.row) for rollout in rollouts)
+        rows = [(row.problem, text, row.answer, row.context, row) for row, text in zip(problems, whole, strict=True)]
         for rollout, text, scored in zip(rollouts, texts, loop.wait(self.scorer.many(rows)), strict=True):
             rollout.reward, success = scored.reward, (scored.reward or 0) >= self.learn.success
             feedback = scored.critique.feedback if scored.critique else ""

@@ -9,7 +9,7 @@ from genprm.formats.stepwise import GenPrm
 from genprm.judges.base import Judge
 from genprm.judges.exchange import Exchange, Failed
 from genprm.judges.generative import GenerativeJudge
-from genprm.judges.same_turn import Turn
+from genprm.methods.same_turn import Turn
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 
 _PROMPTS = Prompts(

@@ -13,10 +13,11 @@ from genprm.config.settings import Judging, ToolName
 from genprm.errors import GenprmError
 from genprm.formats.base import shown
 from genprm.formats.templates import render
-from genprm.judges.base import Judge, Resource, from_scores
+from genprm.judges.base import Judge, Resource
 from genprm.judges.resolve import Opener
 from genprm.methods.released.genprm_model import open_genprm
 from genprm.methods.released.thinkprm_model import open_thinkprm
+from genprm.methods.steps import from_scores
 from genprm.models import loading
 from genprm.records import Critique, Solution, digest
 from genprm.store.cache import Cache

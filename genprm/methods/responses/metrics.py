@@ -3,8 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from genprm.evaluation.summary import Measured
 from genprm.metrics.bootstrap import Figure, Problems
-from genprm.records import Critique, Solution, digest
+from genprm.records import Critique, Json, Solution, digest
+
+
+class MeasuredPicks(Measured):
+    has_steps = False
+
+    def _figures(
+        self, solutions: Sequence[Solution], critiques: Sequence[Critique], aggregate: str
+    ) -> tuple[dict[str, Figure], list[Json]]:
+        return preference_figures(self.problems, solutions, critiques), []
 
 
 def preference_figures(

@@ -4,14 +4,25 @@ from genprm.formats import make_format
 from genprm.formats.base import Format
 from genprm.methods.grpo.objective import WithGrpo
 from genprm.methods.grpo.settings import Grpo
-from genprm.methods.responses.formats import Comparing, Summary, method_format
+from genprm.methods.responses.formats import Comparing, Summary, letter, method_format
 from genprm.methods.responses.settings import Responses
-from genprm.records import Json
+from genprm.records import Critique, Json
 from genprm.training.objective import Kept, Objective, RowFiles
 from genprm.training.rows import RowMaker
 
 
+def pick_of(critique: Critique) -> str:
+    return f"chose-{letter(critique.verdicts.index(True))}" if True in critique.verdicts else "tied"
+
+
+class _PickRows(RowMaker):
+    def _finding(self, critique: Critique) -> str:
+        return pick_of(critique)
+
+
 class Distilled(Objective):
+    maker = _PickRows
+
     def student_format(self) -> Format:
         return method_format(self.recipe, self.recipe.sft.prompts)
 

@@ -4,8 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from genprm.records import STEPS, Solution, digest, first_false
+from genprm.records import STEPS, Critique, Solution, digest, first_false
 from genprm.sources.pairs import comparison
+
+
+def conclusion(critique: Critique) -> str:
+    return f"response {critique.verdicts.index(True) + 1} is the best" if True in critique.verdicts else "a tie"
 
 
 def reordered(row: Solution, order: Sequence[int]) -> Solution:

@@ -6,6 +6,12 @@ from genprm.config.section import Positive, Share, Size, setting
 from genprm.config.settings import GuestSection, Recipe
 from genprm.records import Json
 
+FIGURES = {
+    "preference_accuracy": "Better response picked",
+    "first_position_rate": "First response picked",
+    "order_consistency": "Same pick in both orders",
+}
+
 
 class Responses(GuestSection):
     method: Literal["rrm", "rm-r1", "grm", "plus"] | None = setting(None, "needs `data.pairs`")
@@ -15,6 +21,10 @@ class Responses(GuestSection):
     elo_k: Positive = setting(4, "Elo's K")
     meta_samples: Size = setting(0, "`grm`: critiques that train the meta reward model")
     meta_share: Share = setting(0.5, "the share of `votes` that it keeps")
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.method)
 
     def check(self, recipe: Recipe) -> None:
         if not self.method:

@@ -8,9 +8,10 @@ from genprm.filtering.filters import Pairs
 from genprm.formats.stepwise import StepFormat
 from genprm.methods.grpo.objective import WithGrpo
 from genprm.methods.grpo.settings import Grpo
+from genprm.methods.steps import prefixes
 from genprm.records import Json, Message, Solution, digest, problem_key, say
 from genprm.training.objective import Kept, RowFiles
-from genprm.training.rows import RowMaker, prefixes
+from genprm.training.rows import RowMaker
 
 
 def step_prompts(kept: Pairs, style: StepFormat) -> Iterator[tuple[Solution, list[Message], bool]]:

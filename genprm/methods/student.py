@@ -16,5 +16,5 @@ _ENGINE = {*Judging.operational, "engine_args"}  # the rest of [eval] is in no e
 def open_student(folder: Path, engine: Eval, asking: Json) -> Judge:
     card = JudgeCard.read(folder)
     settings = card.filling(Judging(**engine.model_dump(include=_ENGINE), **asking))
-    model = Spec("" if engine.backend == "auto" else engine.backend, card.base_model)
+    model = Spec("" if engine.backend == "auto" else engine.backend, card.base)
     return judge_from(model, folder, make_format(card.format, card.prompts, card.tool), settings, card)

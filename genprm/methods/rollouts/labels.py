@@ -8,9 +8,11 @@ from statistics import fmean
 
 from genprm.answers.grading import Grader
 from genprm.backends.client import Client
-from genprm.config.settings import Labels, Policy
+from genprm.config.settings import Policy
+from genprm.methods.rollouts.settings import Labels
 from genprm.records import Solution, labels_to, say
 from genprm.sampling.policy import policy_request
+from genprm.sources.splits import unsolved
 
 Value = Callable[[int], Awaitable[float | None]]  # the share of rollouts that succeed after this many steps
 
@@ -62,7 +64,9 @@ class Labeller:
 
     async def __call__(self, solution: Solution) -> Solution:
         """Labels that a solution came with are kept."""
-        if solution.step_labels is not None or solution.correct is None or solution.answer is None:
+        if solution.step_labels is not None or solution.correct is None:
+            return solution
+        if solution.answer is None and not self.grader.sees_rows:
             return solution
         found, count = [], len(solution.steps)
         if self.settings.search != "binary":
@@ -95,4 +99,5 @@ class Labeller:
         reply = await self.client.complete(replace(request, messages=(*request.messages, *begun)))
         if reply.finish != "stop":
             return None
-        return await asyncio.to_thread(self.grader, written + reply.text, solution.answer or "")
+        text = written + reply.text
+        return await asyncio.to_thread(self.grader, text, solution.answer, replace(unsolved(solution), steps=(text,)))

@@ -1,0 +1,1 @@
+"""A small judge that hands its doubts to a large one."""

@@ -1,0 +1,1 @@
+"""Step labels from rollouts of the policy, as in GenPRM and StepWiser."""
