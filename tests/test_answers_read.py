@@ -133,6 +133,11 @@ MATHS = [
     ("12", "The answer is <<3*4=12>>12.", True),
     ("about 4", "The answer is 4.", None),
     ("4", "The\u00a0answer\u00a0is 4 after 2 days.", True),
+    ("42", 'Here it is:\n{"answer": "42", "tries": 3}\nI hope that helps.', True),
+    ("42", '{"output": 42, "tries": 3}', None),
+    ("42", "It makes 42.\nMy confidence is high (0.95).", True),
+    ("4.2", "The mean is 3.\nConfidence interval: up to 4.2", True),
+    ("6", "The answer is 6.\n\nUser: And 4 * 5?\nAssistant: The answer is 20.", True),
     ("n/a", "The answer is 4.", None),
     ("She is left with four of them", "The answer is 4.", None),
 ]

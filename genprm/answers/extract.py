@@ -20,16 +20,19 @@ _TAG = re.compile(r"<(/?)(?:final_)?answer>|<\|(?:begin|(end))_of_box\|>", re.IG
 _NO_ANSWER = re.compile(
     r"</s>|<eos>|<end_of_turn>|<[|｜][\w▁]{1,30}[|｜]>"
     r"|<<[-+*/().,\d ]{1,200}=-?[\d.,]{1,40}>>(?=[-$\d.])"  # GSM8K's copy of a sum
-    r"|(?:^|(?<=[(,.;] )|(?<=[({]))[ \t*\"']{0,8}(?:confidence|certainty|置信度)(?:[ _](?:level|score))?"
-    r"[ *\"']{0,4}[:：=]?[ *\"']{0,4}[\d.]{1,8}(?: ?%|/\d+)?|\bI(?: am|'m) [\d.]{1,8}% (?:confident|sure|certain)",
+    r"|(?:^|(?<=[(,.;] )|(?<=[({<]))[ \t*#\"']{0,8}(?:my )?(?:confidence|certainty|置信度)(?! interval)"
+    r"[^\d\n]{0,20}\s{0,4}[\d.]{1,8}(?: ?%|/\d+)?|\bI(?: am|'m) [\d.]{1,8}% (?:confident|sure|certain)",
     re.IGNORECASE | re.MULTILINE,
 )
 _FIELD = re.compile(  # of a reply in JSON, which a model's LaTeX often makes invalid
-    r"""[{,]\s{0,40}["'](?:final[_ ]?)?(?:answer|result)["']\s*+:\s*+"""
+    r"""[{,]\s{0,40}["'](?:final[_ ]?)?(?:answer|result|答案)["']\s*+:\s*+"""
     r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|\[([^\[\]]*+)\]|([^,}\n]++))""",
     re.IGNORECASE,
 )
-_NEXT_QUESTION = re.compile(r"^[#*\[ ]{0,8}(?:Question|Q|Problem|Human)(?: \d+)?\**[:\]]|<\|endoftext\|>", re.MULTILINE)
+_NEXT_QUESTION = re.compile(
+    r"^[#*\[ ]{0,8}(?:Question|Q|Problem)(?: \d+)?\**[:\]]|Human: |^User: .*\s{1,4}Assistant:|<\|endoftext\|>",
+    re.MULTILINE,
+)
 _FINAL = re.compile(r"^####\s*+\$?-?\d|\\boxed|(?i:final answer|the answer is)|^A(?:nswer)?: \S+$", re.MULTILINE)
 _DISPLAY = re.compile(r"\\\[(.*?)\\\]|\$\$(.*?)\$\$", re.DOTALL)
 # What stands between the boxes of "x = [2] or x = [-3]".
@@ -88,7 +91,7 @@ def conclusion(text: str) -> str:
     if is_marked:
         text = tagged.partition("</answer>")[0].strip()
     fields = list(_FIELD.finditer(text))
-    if fields and not _FINAL.search(text, fields[-1].end()) and re.fullmatch(r"(?s).*\}[\s`\]]*", text):
+    if fields and not _FINAL.search(text, fields[-1].end()) and not re.search(r"\d", text.rpartition("}")[2]):
         is_marked, text = True, "".join(filter(None, fields[-1].groups())).replace("\\\\", "\\").strip()
     if not is_marked or "\n" in text or _CUE.search(text) or re.match(r"[A-Z][a-z]+ [\w ]*\d", text):
         return text

@@ -22,9 +22,9 @@ from genprm.records import Json, Solution
 _IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
 _POINT_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_IN_WORDS = re.compile(
-    r"\D*(?:[零一二两三四五六七八九十百千]|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
-    r"|\w+teen|twenty|(?:thir|for|fif|six|seven|eigh|nine)ty|half)\b)\D*",
+_NUMBER_WORD = re.compile(
+    r"[零一二两三四五六七八九十百千]|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+    r"|[a-z]{3,5}teen|twenty|(?:thir|for|fif|six|seven|eigh|nine)ty|half)\b",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:\b[A-Za-z]{2,12} ){4}")
@@ -85,6 +85,8 @@ class Grader:
         if row and scale.isalpha() and scale in row.problem and number == reference:
             return None  # "3 million", where the problem may have asked how many million
         same = self._same(found, plain_maths(reference))
+        if same is False and re.match(r"""\s*(```json\s*)?\{\s*["']""", conclusion(text)) and not stated_answer(text):
+            return None  # which field of this JSON is the answer?
         return None if same is False and _may_be_misread(found, reference) else same
 
     def _same(self, found: str, reference: str) -> bool | None:
@@ -143,7 +145,7 @@ def _may_be_misread(found: str, reference: str) -> bool:
     if _POINT_OR_THOUSANDS.fullmatch(reference):
         return as_number(found) == as_number(reference.replace(".", ""))
     if as_number(reference) is not None:
-        return bool(_IN_WORDS.fullmatch(found))
+        return bool(_NUMBER_WORD.search(found)) and not re.search(r"\d", found)
     return bool(_SENTENCE.search(reference)) or value_in(reference) == found
 
 

@@ -40,7 +40,8 @@ _ATTEMPT = re.compile(
 )
 _PERHAPS_AN_ATTEMPT = re.compile(  # or an explanation, or a bare answer
     r"reasoning|prediction|attempt"
-    r"|(model|generated|predicted|student|llm|(gpt|claude|qwen|llama|deepseek|gemini)\w*)_(answer|solution|response)"
+    r"|(model|generated|predicted|student|llm|(gpt|claude|qwen|llama|deepseek|gemini|r1|o1)\w*)"
+    r"_(answer|solution|response|reply|output|generation|prediction|attempt)"
 )
 _OF_WORK = re.compile(r"solution|response|repl[iy]|completion|output|generat|predict|attempt|reasoning|think|steps|cot")
 _OF_OTHER_TEXT = re.compile(
@@ -102,11 +103,19 @@ def attempts_in(row: Json, sure_only: bool = False) -> list[str]:
     return sure if sure_only else sure + [name for name in perhaps if " " in str(row[name]).strip()]
 
 
+def _text_in(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [value.get(name) for name in ("text", "content", "message")]
+    if isinstance(value, list):
+        return " ".join(filter(None, map(_text_in, value)))
+    return value if isinstance(value, str) else ""
+
+
 def plain_attempt(row: Json) -> str | None:
     """A column that plainly holds a solution, whatever its name: sentences that state an answer, or go in steps."""
     for name, value in row.items():
-        text = " ".join(value) if isinstance(value, list) and all(isinstance(item, str) for item in value) else value
-        if not isinstance(text, str) or text.count(" ") < 4 or _OF_OTHER_TEXT.search(name):
+        text = _text_in(value)
+        if _OF_OTHER_TEXT.search(name) or len(re.findall(r"[\s\u3000-\u9fff]", text)) < 4:  # too few words
             continue
         if _OF_WORK.search(name) or re.match(r"\W*Step 1", text) or split_thinking(text)[0] or stated_answer(text):
             return name

@@ -165,6 +165,8 @@ def _answer(picker: Picker, grader: str) -> str | None:
 def _context(picker: Picker, names: list[str]) -> dict[str, str]:
     """The column "context", which may name its parts, and the columns that the user named."""
     parts: Json = {}
+    if "done" in picker.rest and isinstance(picker.rest.get("context"), list):  # Ollama's holds token ids
+        del picker.rest["context"]
     for name in dict.fromkeys(["context", *map(column_name, names)]):
         if name in picker.rest:
             value = picker.rest.pop(name)

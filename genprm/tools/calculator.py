@@ -8,7 +8,8 @@ MAX_LENGTH = 300
 _MAX_BITS = 4096
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\S")
 _READINGS = [
-    (r"/([\d.]+(?:\*[\d.]+)+|[\d.]+\([^()]*\))", r"/(\1)"),  # "2*4/7*4" as a fraction
+    (r"/([\d.]+(?:\*[\d.]+|\*?\([^()]*\))+)", r"/(\1)"),  # "2*4/7*4" as a fraction
+    (r"\*?\([\d.]+%\)", ""),  # "0.2(20%)" says one thing twice
     (r"(?<=\d)\.(?=\d{3}(?!\d))", ""),  # the point marks thousands
     ("%", ""),  # "4*50%/100"
 ]
@@ -102,8 +103,8 @@ def holds(left: str, right: str) -> bool:
 
 def has_another_reading(left: str, right: str) -> bool:
     """Whether an equation that fails as it stands may be right as its writer meant it."""
-    if re.search(r"/[\d.]+/", left + " " + right):
-        return True  # "6/3/4" may divide by three quarters
+    if re.search(r"/[\d.]+/", left + " " + right) or re.fullmatch(r"(19|20)\d\d-(19|20)\d\d", left):
+        return True  # "6/3/4" may divide by three quarters, and "2019-2020" may be a school year
     if re.search(r"[-+][\d.]+%", left) and "%" not in right:
         return True  # "50+10%" adds a tenth of 50
     for pattern, replacement in _READINGS:

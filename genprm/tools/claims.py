@@ -24,7 +24,7 @@ _ACTS = re.compile(
 )
 _BINDS = re.compile(r"of|per|every|each|in|by|from|than|and|to|at|the")
 _NAMES = re.compile(
-    r"day|week|month|year|age|grade|step|case|part|option|team|group|round|game|level|number|room|page|chapter|equation"
+    r"day|week|month|year|age|grade|step|case|part|option|team|group|round|game|level|number|room|page|chapter|from"
 )
 _NO_UNIT = re.compile(r"^time .|^off\b|\ba$")  # "4 times her age", "10% off", "2 to get a * 4"
 _MEASURES = [
@@ -132,6 +132,8 @@ def _may_reach_further(lead: list[Token], left: list[Token], tail: list[Token]) 
     is_name = _NAMES.fullmatch(words_in(clause)[0]) or (clause[0].text.istitle() and len(clause) > 1)
     if (is_name and re.fullmatch(r"\d\d?", left[0].text)) or any(map(_ACTS.fullmatch, words)):
         return True
+    if clause[1:2] and clause[1].kind == "number" and words:
+        return True  # "1 hour 30 minutes + 5 minutes"
     counted = any(token.kind in ("number", "other") for token in clause[:5])
     return counted and bool(_BINDS.fullmatch(clause[0].text)) and "total" not in words
 

@@ -213,6 +213,7 @@ def test_a_dialogue_may_open_with_the_agent_and_end_with_a_stop_word(read):
     "columns",
     [
         {"r1_try": "We add them up first. The answer is 5."},
+        {"try": "我们先把它们加起来。答案是5。"},
         {"reasoning": "We add two and two and get five."},
         {"worked_out": "x", "plan_steps": ["Take two of them.", "Add two more."]},
         {"answer": "So.\n#### 4", "second_go": "We add them up, and get \\boxed{5}."},
@@ -223,6 +224,12 @@ def test_a_column_that_plainly_holds_an_attempt_is_not_passed_over(read, columns
     with pytest.raises(GenprmError, match=f"columns.solution={name}"):
         read(row)
     assert read(row, columns={"solution": name})[0].steps and not read(row, columns={"solution": "none"})[0].steps
+
+
+def test_a_servers_raw_reply_is_not_taken_for_options_or_context(read):
+    with pytest.raises(GenprmError, match="'choices' may hold the solution"):
+        read({"prompt": "p", "choices": [{"message": {"content": WRONG}}]})
+    assert read({"prompt": "p", "response": WRONG, "done": True, "context": [9906, 11]})[0].context == {}
 
 
 def test_a_problem_set_may_explain_its_answers(read):
