@@ -59,6 +59,20 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
             )
 
 
+def check_outcomes(run: Run) -> None:
+    """Before a teacher is paid for critiques of which the outcome filter would leave nothing to train on."""
+    recipe, train = run.recipe, run.data.manifest["sets"]["train"]
+    spec, outcomes = parse_spec(recipe.teacher.model), bool(train["right"]) + bool(train["wrong"])
+    if not spec.is_model or spec.has_weights or recipe.filter.agreement != "outcome" or recipe.data.pairs or run.pilot:
+        return
+    if outcomes < (1 if recipe.filter.allow_one_verdict else 2):
+        raise GenprmError(
+            "Of the training solutions {right} are right, {wrong} wrong and {ungraded} ungraded, ".format(**train)
+            + "so the outcome filter could not keep both verdicts. The teacher was not asked. Give more solutions with "
+            "answers, or sample some with data.resample=true. To ask it anyway, set filter.agreement=none."
+        )
+
+
 def _reach(teacher: Teacher, needed: bool) -> None:
     try:
         with open_client(parse_spec(teacher.model), teacher) as client:

@@ -11,7 +11,7 @@ from functools import partial
 
 from genprm.evaluation.tables import show_metrics
 from genprm.models import loading
-from genprm.pipeline.checks import STAGES, check_ahead
+from genprm.pipeline.checks import STAGES, check_ahead, check_outcomes
 from genprm.pipeline.data import show_data
 from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.filter import show_filter
@@ -49,6 +49,8 @@ def make_stages(
         if has_work and not checked and stage != "filter":
             check_ahead(run, stage, stages)
             checked = True
+        if has_work and stage == "teacher":
+            check_outcomes(run)
         # Before long work, so that an interrupted run knows its settings.
         if remembered and (run.data.exists or run.before):
             remember(run.out, run.recipe)

@@ -119,3 +119,18 @@ def test_in_dro_a_failed_critique_is_no_unmet_rubric(monkeypatch):
     chances = [torch.tensor([chance]).log() for chance in (0.2, 0.8)]  # the one that failed ranks first
     method.actor = SimpleNamespace(encoder=SimpleNamespace(text=lambda text: [1]), logps=lambda *_: chances)
     assert [rollout.reward for rollout in method.roll([])] == [pytest.approx(0.2), None]
+
+
+def test_a_grader_that_reads_rows_gets_them_in_training():
+    Path("by_row.py").write_text("def grade(text, answer, row):\n    return text.endswith(f\"is {row['total']}.\")\n")
+    method = PolicyGrpo.__new__(PolicyGrpo)
+    method.recipe = FullRecipe(data={"grader": "by_row:grade"}, learn={"outcome_weight": 1.0})
+    texts = ["The answer is 9.", "The answer is 8."]
+    method.actor = SimpleNamespace(extend=lambda rollouts: texts, ends={2}, text=lambda ids: "")
+    rollouts = [Rollout(solution(steps=0, extra={"total": 9}).to_dict(), [1]) for _ in texts]
+    for rollout in rollouts:
+        rollout.add([2], True)
+    method.before()
+    rewards = [rollout.reward for rollout in method.answered(rollouts)]
+    method.after()
+    assert rewards == [1, 0]

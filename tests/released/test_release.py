@@ -125,6 +125,12 @@ def test_what_the_user_sets_wins_over_what_a_run_keeps(unpacked, name):
     assert not Path("new").exists()
 
 
+@pytest.mark.parametrize("name", ["steps"])
+def test_a_stored_run_does_not_name_openais_key_for_another_host(unpacked, name):
+    assert "OPENAI_API_KEY" in Path(name, "recipes/0001.json").read_text()
+    assert open_recipe(name, [], None, None)[0].teacher.api_key_env is None
+
+
 @pytest.mark.parametrize("name", ["whole"])
 def test_a_run_keeps_its_prompts_when_the_defaults_change(cli, unpacked, nothing_is_sent, monkeypatch, name):
     from genprm.formats.stepwise import Compact

@@ -270,14 +270,13 @@ def test_the_conclusion_goes_by_the_low_end_of_the_interval(gain, over_blind, wo
 
 def test_fewer_false_passes_beat_the_reference():
     point = {"line": "few", "labels": 8, "gain": -0.2, "gain_interval": [-0.3, -0.1]}
-    point |= {"labels": 8}
     assert "beats it" in conclusion(
         {"reference": "many", "metric": "false_positive_rate", "margin": 0, "points": [point]}
     )
 
 
 def test_the_plan_of_the_levers_fits_the_recipe_that_it_is_for():
-    cells = cells_of(load_recipe("distil", plan="levers"))
+    cells = cells_of(load_recipe("self-taught", plan="levers"))
     assert {recipe.eval.threshold for cell in cells for _, recipe in cell.candidates} == {None}
 
 

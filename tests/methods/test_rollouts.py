@@ -87,3 +87,13 @@ def test_the_data_stage_chunks_then_labels(cli, endpoint, tiny, tmp_path):
     assert "20 solutions regrouped, 4 left" in result.err and "agree on 24 of 24" in result.err
     counts = json.loads(next(Path().glob("run/data/*/manifest.json")).read_text())["passes"]["labels"]
     assert counts["rollouts_binary"] == 2 * 16 * sum(not row["correct"] for row in rows) < counts["rollouts_full"]
+
+
+def test_rollouts_are_graded_with_their_row(cli, endpoint, tiny):
+    endpoint.answer = sums_policy
+    Path("by_row.py").write_text("def grade(text, answer, row):\n    return text.endswith(f\"is {row['total']}.\")\n")
+    write_jsonl(Path("rows.jsonl"), [{"problem": f"What is {n} plus 7?", "total": n + 7} for n in range(2)])
+    settings = ["data.source=rows.jsonl", "data.test_problems=0", "data.grader=by_row:grade", "labels.rule=abs_q"]
+    cli("data", *settings, f"policy.model={endpoint.spec}", "policy.seed=0", f"sft.model={tiny()}", "--out", "run")
+    rows = lines_of(next(Path().glob("run/data/*/train.jsonl")).read_text())
+    assert {(row["correct"], row["first_error"]) for row in rows} == {(True, -1), (False, 0)}

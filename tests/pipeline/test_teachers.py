@@ -82,6 +82,16 @@ def test_bad_settings_are_refused_before_any_call(cli, taught, endpoint, setting
     assert not endpoint.bodies
 
 
+@pytest.mark.parametrize(("left_out", "step"), [((), 2), (("answer", "label"), 1)])
+def test_no_teacher_is_paid_where_the_filter_would_leave_nothing_to_train_on(cli, taught, endpoint, left_out, step):
+    rows = [{name: value for name, value in row.items() if name not in left_out} for row in sums(20)[::step]]
+    write_jsonl(Path("sums.jsonl"), rows)
+    assert "The teacher was not asked" in teach(cli, *taught, code=2).err
+    assert not endpoint.bodies
+    teach(cli, *taught, "filter.agreement=none")
+    assert endpoint.bodies
+
+
 def test_a_template_in_a_file_is_its_text(tmp_path):
     (tmp_path / "p.jinja").write_bytes("\ufeffPrüfe {{ problem }}\r\n{{ steps }}".encode())
     filed = load_recipe("smoke", ["teacher.prompts.first.file=p.jinja"])
