@@ -64,6 +64,11 @@ def with_thinking(thinking: str, answer: str) -> str:
     return f"{OPENING}\n{thinking}\n{CLOSING}\n\n{answer}" if thinking else answer
 
 
+def in_our_tags(text: str) -> str:
+    """With marks that are plain text, and so outlast the removal of control tokens."""
+    return _CLOSES.sub(CLOSING, _OPENS.sub(OPENING, text))
+
+
 def reopened(text: str) -> str:
     """The text with no end to its thinking, so that a model that continues it goes on thinking."""
     return _CLOSES.sub("", text)

@@ -16,7 +16,7 @@ from genprm.formats.base import Format
 from genprm.models import loading
 from genprm.records import Json, Solution, problem_key
 from genprm.runtime import loop, progress
-from genprm.sampling.policy import policy_request, solution_from
+from genprm.sampling.policy import policy_reply, policy_request, solution_from
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, piloted
 from genprm.store.folders import StageFolder, solutions_in, write_solutions
@@ -123,7 +123,7 @@ def _solutions(
         sampled = earlier.get((slot.row.problem, f"{slot.row.id}-{slot.sample}"))
         if sampled and not client.stored(request):
             return replace(slot.row, id=sampled.id, steps=sampled.steps, unfinished=sampled.unfinished)
-        return solution_from(slot.row, slot.sample, await client.complete(request), recipe.data.splitter)
+        return solution_from(slot.row, slot.sample, await policy_reply(client, request), recipe.data.splitter)
 
     with progress.track(title, size, client.bill) as advance:
         yield from filter(None, (done for _, done in loop.in_order(solve, slots, client.backend.concurrency, advance)))

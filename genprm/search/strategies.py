@@ -13,7 +13,7 @@ from genprm.formats.templates import render
 from genprm.judges.base import Judge, rank_of
 from genprm.models.thinking import still_thinking, without_thinking
 from genprm.records import STEPS, Critique, Message, Solution, say
-from genprm.sampling.policy import policy_request, solution_from
+from genprm.sampling.policy import policy_reply, policy_request, solution_from
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ class Attempt:
 
     async def _write(self, number: int, turns: Sequence[Message] = (), **changes: object) -> Completion:
         request = policy_request(self.policy, self.problem, number, self.client.backend.remote)
-        reply = await self.client.complete(replace(request, messages=(*request.messages, *turns), **changes))  # type: ignore[arg-type]
+        request = replace(request, messages=(*request.messages, *turns), **changes)  # type: ignore[arg-type]
+        reply = await policy_reply(self.client, request)
         self.policy_tokens += reply.completion_tokens
         return reply
 

@@ -3,11 +3,13 @@
 import re
 from itertools import islice
 
+from genprm.models.thinking import OPENING, in_our_tags
+
 _CONTROL = re.compile(r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:[be]os|pad|(?:start|end)_of_turn)>|\[/?INST\]|\[PAD\]")
 _REPLY = re.compile(
     r"(?:_start\|>|header_id\|>|start_of_turn>)(?:assistant|model)\b|<[|｜]assistant[|｜]>|\[/INST\]", re.I
 )
-_NO_TEXT = {"", "system", "user", "assistant", "<think>"}
+_NO_TEXT = {"", "system", "user", "assistant", OPENING}
 _ANCHOR = 9  # characters of a prompt's end, as in "assistant", that a query would not start with by chance
 
 
@@ -21,12 +23,14 @@ def problem_in(prompt: str) -> str:
 
 def response_in(query: str, prompt: str) -> str | None:
     """What follows the prompt; None if the query does not hold it. Decoding may add control tokens and spaces."""
-    said = _CONTROL.sub("", query).lstrip("\ufffd")  # a cut may split a character
+    said = _CONTROL.sub(lambda token: " " * len(token[0]), query)
+    said = said.lstrip(" \ufffd").rjust(len(query))  # a cut may split a character
     length = _overlap("".join(_CONTROL.sub("", prompt).split()), "".join(said.split()))
     if length is None:
         return None
     places = [place for place, character in enumerate(said, 1) if not character.isspace()]
-    return said[places[length - 1] if length else 0 :].strip()
+    response = query[places[length - 1] if length else 0 :]
+    return _CONTROL.sub("", in_our_tags(response)).strip()
 
 
 def _overlap(prompt: str, query: str) -> int | None:

@@ -42,6 +42,15 @@ def test_problems_with_no_reference_are_answered_by_a_real_policy(cli, tiny, tmp
     assert [(bool(line["steps"]), line["correct"]) for line in lines] == [(True, None)] * 5
 
 
+def test_a_thought_is_never_a_step(cli, tiny, tmp_path):
+    """The policy is cut off in the thinking that its template opens. Searches by step begin its reply past that."""
+    source = write_jsonl(tmp_path / "rows.jsonl", [{"problem": "What is 1 plus 7?"}])
+    settings = [f"solve.source={source}", f"policy.model={tiny(thinking=True)}", "policy.max_tokens=3"]
+    lines = lines_of(cli("solve", *settings, "--judge", "calculator", "--out", "run").out)
+    assert {line["method"] for line in lines if line["steps"]} == {"beam", "chunk_reset"}
+    assert "<think>" not in str(lines)
+
+
 def test_a_budget_between_two_sizes_mixes_them():
     pool = [Candidate(True, "1", 0), Candidate(True, "1", 0), Candidate(False, "2", 0)]
     found = against_majority(Problems([solution()]), [True], [pool], 2.25)

@@ -239,3 +239,16 @@ def test_a_silent_endpoint_and_half_a_body_do_not_keep_it_from_ending(endpoint):
         server.terminate()
         assert server.wait(40) == 0
     release.set()
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+def test_thinking_in_control_tokens_stays_marked_in_a_query(opening, closing):
+    prompt = "<|start|>user<|message|>Q<|end|><|start|>assistant"
+    assert response_in(f"{prompt}{opening}so 4{closing}It is 5.<|return|>", prompt) == "<think>so 4</think>It is 5."
+    assert response_in(f"{prompt}{opening}so 4", prompt) == "<think>so 4"
