@@ -27,7 +27,7 @@ from genprm.sources.splits import Plan
 from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
-_SOLUTION_TOKENS, _STEPS, _TOKENS_A_STEP = 300, 6, 500
+_SOLUTION_TOKENS, _STEPS, _STEP_TOKENS = 300, 6, 500
 _VERDICT_TOKENS, _REASON_TOKENS = 2, 60
 _LARGE = 2000  # critiques, which take a large teacher hours
 _SAMPLE = 300  # solutions of a set, from which a large run is forecast
@@ -77,21 +77,21 @@ def _teacher_requests(
         all_steps = teacher.all_steps if teaching else needs_all_steps(run.recipe.eval, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
             request = partial(request_for, style, teacher, remote, sample=sample)
-            solved = set()
+            seen = set()
             for solution in solutions:
-                own = None
+                solved = None
                 if teacher.solve_first:
                     solving = replace(request(style.solving(solution)), words=(), stop=())
                     reply = stored(solving)
-                    own = answer_of(reply) if reply else "x" * round(3.5 * _SOLUTION_TOKENS)
-                    if solving.key not in solved:
-                        solved.add(solving.key)
+                    solved = answer_of(reply) if reply else "x" * round(3.5 * _SOLUTION_TOKENS)
+                    if solving.key not in seen:
+                        seen.add(solving.key)
                         yield solving, _SOLUTION_TOKENS, stride
                 if isinstance(style, Dialogue):
-                    for asked, guess in _turns(style, teacher, request, solution, own, all_steps, stored):
+                    for asked, guess in _turns(style, teacher, request, solution, solved, all_steps, stored):
                         yield asked, guess, stride
                 elif isinstance(style, WholeFormat):
-                    yield request(style.ask(solution, all_steps, own)), _TOKENS_A_STEP * len(solution.steps), stride
+                    yield request(style.ask(solution, all_steps, solved)), _STEP_TOKENS * len(solution.steps), stride
 
 
 def _turns(
@@ -99,14 +99,14 @@ def _turns(
     teacher: Teacher,
     request: Callable[[list[Message]], Request],
     solution: Solution,
-    own: str | None,
+    solved: str | None,
     all_steps: bool,
     stored: Stored,
 ) -> Iterator[tuple[Request, int]]:
     """A step with no stored verdict is taken to pass, which makes for the most requests."""
     messages: list[Message] = []
     for index in range(len(solution.steps)):
-        messages += style.ask(solution, index, own)
+        messages += style.ask(solution, index, solved)
         asked = replace(request(messages), words=SPELLINGS if teacher.logprobs else ())
         yield asked, _VERDICT_TOKENS
         reply = stored(asked)
@@ -132,13 +132,13 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
     """The number of training solutions, and what each model will be asked. With `most`, from a sample of each set."""
     recipe, rows, sets = run.recipe, {}, {}
     if run.data.exists:
-        sizes = {name: own["solutions"] for name, own in run.data.manifest["sets"].items()}
+        sizes = {name: each["solutions"] for name, each in run.data.manifest["sets"].items()}
         sets = {name: _spread(solutions_in(run.data.set_file(name)), size, most) for name, size in sizes.items()}
     else:
         plan, remote = Plan(recipe), parse_spec(recipe.policy.model).scheme == "openai"
-        sizes = {"train": plan.counts["chosen"]} | {name: len(own) for name, own in plan.sets.items()}
+        sizes = {"train": plan.counts["chosen"]} | {name: len(each) for name, each in plan.sets.items()}
         step = "x" * round(3.5 * min(_SOLUTION_TOKENS, recipe.policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
-        splits = {name: _spread(own, sizes[name], most) for name, own in {"train": plan.train(), **plan.sets}.items()}
+        splits = {key: _spread(each, sizes[key], most) for key, each in {"train": plan.train(), **plan.sets}.items()}
         for name, (slots, stride) in splits.items():
             sets[name] = [replace(slot.row, steps=slot.row.steps or (step,) * _STEPS) for slot in slots], stride
         samples = [
@@ -158,7 +158,7 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         if "teacher" in stages:
             rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
         if "eval" in stages and "teacher" in recipe.eval.baselines:
-            held = [own for name, own in sets.items() if name not in ("train", "validation")]
+            held = [each for name, each in sets.items() if name not in ("train", "validation")]
             rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
     return sizes["train"], rows
 

@@ -9,22 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from genprm.api import JudgeSettings
-from genprm.commands.on_files import (
-    Columns,
-    Context,
-    Encoding,
-    File,
-    FormatName,
-    JudgeSpec,
-    MaxSteps,
-    Settings,
-    Skip,
-    Splitter,
-    reading_of,
-    warn_of_overlap,
-    with_steps,
-)
+from genprm.commands.on_files import File, FormatName, JudgeSpec, Settings, reads_files, warn_of_overlap, with_steps
 from genprm.config.recipes import settle
+from genprm.config.settings import Reading
 from genprm.judges.resolve import open_judge
 from genprm.metrics.prmbench import is_prmbench
 from genprm.records import STEPS
@@ -33,20 +20,16 @@ from genprm.runtime import progress
 from genprm.sources.reader import Reader
 
 
+@reads_files
 def command(
+    reading: Reading,
     file: File,
     spec: JudgeSpec,
     overrides: Settings = None,
     format_name: FormatName = None,
     all_steps: Annotated[bool, Option("--all-steps", help="Go on after the first error.")] = False,
-    column: Columns = None,
-    splitter: Splitter = "auto",
-    skip_bad_rows: Skip = False,
-    encoding: Encoding = None,
-    context: Context = None,
-    max_steps: MaxSteps = None,
 ) -> None:
-    reading, settings = reading_of(locals()), settle(JudgeSettings, {}, overrides or [])
+    settings = settle(JudgeSettings, {}, overrides or [])
     failures: Counter[str] = Counter()
     with open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge:
         rows = Reader([file], reading.model_copy(update={"pairs": judge.task != STEPS}))

@@ -1,6 +1,7 @@
 """What the commands share that work on files or with a judge, outside a run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from inspect import Signature, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -16,22 +17,36 @@ from genprm.runtime import progress
 from genprm.sources.splits import keys_of
 
 File = Annotated[str, Argument(metavar="FILE", help="A file, folder, glob or hub name with solutions.")]
-Columns = Annotated[list[str] | None, Option("--column", metavar="OURS=THEIRS", help="Map a column: problem=task.")]
 GraderName = Annotated[str, Option("--grader", help="math, exact, choice or module:function.")]
-Splitter = Annotated[str, Option(help="auto, paragraph, line or sentence.")]
-Skip = Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")]
-Encoding = Annotated[str | None, Option(help="The file's, such as cp1251. [default: told from its bytes]")]
-Context = Annotated[list[str] | None, Option("--context", metavar="COLUMN", help="Show the judge this column too.")]
-MaxSteps = Annotated[int | None, Option(help="Join neighbouring steps until there are no more than this.")]
 JudgeSpec = Annotated[str, Option("--judge", metavar="SPEC", help="A run's folder, bundled:gsm8k, openai:MODEL...")]
 Settings = Annotated[list[str] | None, Argument(metavar="[key=value]...", help="Such as votes=4.")]
 FormatName = Annotated[str | None, Option("--format", help="dialogue, thinkprm, genprm, compact or direct.")]
 
 
-def reading_of(arguments: dict[str, Any]) -> Reading:
-    """From a command's arguments, whichever of them say how to read a file."""
-    given = {name: value for name, value in arguments.items() if name in Reading.model_fields and value is not None}
-    return settle(Reading, given | {"columns": dict(pair.partition("=")[::2] for pair in arguments["column"] or [])})
+def _reading(
+    column: Annotated[list[str] | None, Option(metavar="OURS=THEIRS", help="Map a column: problem=task.")] = None,
+    grader: GraderName = "math",
+    splitter: Annotated[str, Option(help="auto, paragraph, line or sentence.")] = "auto",
+    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")] = False,
+    encoding: Annotated[str | None, Option(help="For a file that is not Unicode, such as cp1251.")] = None,
+    context: Annotated[list[str] | None, Option(metavar="COLUMN", help="Show the judge this column too.")] = None,
+    max_steps: Annotated[int | None, Option(help="Join neighbouring steps down to this many.")] = None,
+) -> Reading:
+    columns = dict(pair.partition("=")[::2] for pair in column or [])
+    values = {"columns": columns, "grader": grader, "splitter": splitter, "skip_bad_rows": skip_bad_rows}
+    return settle(Reading, values | {"encoding": encoding, "context": context or [], "max_steps": max_steps})
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of `_reading` to a command, which gets their result as its first argument."""
+    options = signature(_reading).parameters
+
+    def with_options(**given: Any) -> None:
+        command(_reading(**{name: given.pop(name) for name in options}), **given)
+
+    _, *arguments = signature(command).parameters.values()
+    vars(with_options)["__signature__"] = Signature([*arguments, *options.values()])  # which Typer reads
+    return with_options
 
 
 def with_steps(source: str, solutions: Iterable[Solution]) -> list[Solution]:

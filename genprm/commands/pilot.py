@@ -54,12 +54,12 @@ def pilot(run: Run, stages: Sequence[str], problems: int) -> None:
 def _projection(small: Run, stage: str) -> Json:
     sets = small.data.manifest["sets"]
     names = {"data": list(sets), "eval": [name for name in sets if name != "train"]}.get(stage, ["train"])
-    drawn = {name: own.get("before_mixed_only", own["solutions"]) for name, own in sets.items()}
+    drawn = {name: facts.get("before_mixed_only", facts["solutions"]) for name, facts in sets.items()}
     scale = sum(sets[name]["planned"] for name in names) / sum(drawn[name] for name in names)
     manifest = getattr(small, stage).manifest
     usage = manifest.get("usage") or {}
     usages = list(usage.values()) if stage == "eval" else [usage]
-    usages += [own["usage"] for own in manifest.get("passes", {}).values()]
+    usages += [facts["usage"] for facts in manifest.get("passes", {}).values()]
     costs = [each["cost"] for each in usages if each.get("cost") is not None]
     return {
         "requests": sum(each.get("requests", 0) for each in usages),

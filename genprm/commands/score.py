@@ -5,18 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from genprm.commands.on_files import (
-    Columns,
-    Context,
-    Encoding,
-    File,
-    GraderName,
-    MaxSteps,
-    Skip,
-    Splitter,
-    reading_of,
-    with_steps,
-)
+from genprm.commands.on_files import File, reads_files, with_steps
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.predictions import read_predictions
 from genprm.evaluation.summary import Measured
@@ -27,24 +17,19 @@ from genprm.sources.reader import read_solutions
 from genprm.store.folders import RUN_VERSION
 
 
+@reads_files
 def command(
+    reading: Reading,
     file: File,
     predictions: Annotated[str, Argument(help="Any tool's predictions: id, and first_error or step_scores.")],
     versus: Annotated[str | None, Option(help="Other predictions, for the paired difference.")] = None,
     aggregate: Annotated[str, Option(help="Step scores to a solution's: min, last, mean or product.")] = "min",
     threshold: Annotated[float | None, Option(min=0, max=1, help="Decide anew from the step scores.")] = None,
     fit: Annotated[bool, Option("--fit-threshold", help="Also fit a threshold, for use on other rows.")] = False,
-    column: Columns = None,
-    grader: GraderName = "math",
-    splitter: Splitter = "auto",
-    skip_bad_rows: Skip = False,
-    encoding: Encoding = None,
-    context: Context = None,
-    max_steps: MaxSteps = None,
 ) -> None:
     if aggregate not in AGGREGATES:
         raise GenprmError(f"There is no aggregate '{aggregate}'. {suggest(aggregate, AGGREGATES)}")
-    solutions = with_steps(file, read_solutions([file], reading_of(locals())))
+    solutions = with_steps(file, read_solutions([file], reading))
     if all(solution.correct is None and solution.step_labels is None for solution in solutions):
         raise GenprmError(f"{file} has nothing to score against: no step labels, no correct column and no answers.")
     critiques = read_predictions(predictions, solutions, threshold)

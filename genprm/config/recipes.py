@@ -123,7 +123,7 @@ def settle(kind: type[S], values: Json, overrides: Sequence[str] = (), origin: t
             else:
                 reason = fault["msg"].removeprefix("Value error, ")
                 hidden = isinstance(fault["input"], dict) or name.endswith("api_key_env")
-                given = "" if hidden else f", not {fault['input']!r}"
+                given = "" if hidden or fault["input"] == "" else f", not {fault['input']!r}"
                 faults.append(f"{place}{name or 'recipe'}: {reason}{given}.")
         raise GenprmError("\n".join(faults)) from None
 

@@ -42,6 +42,12 @@ def _role_or_spec(name: str) -> str:
     return name
 
 
+def _named(spec: str) -> str:
+    if not spec:
+        raise ValueError("this recipe needs a strong teacher. Name one, as in teacher.model=openai:MODEL")
+    return spec
+
+
 def _plateau_or_flag(value: object, validate: Callable[[object], object]) -> object:
     try:
         return validate(value)
@@ -129,7 +135,7 @@ class Policy(Generation):
 
 
 class Teacher(Judging):
-    model: str = setting("calculator", "a SPEC")
+    model: Annotated[str, AfterValidator(_named)] = setting("calculator", "a SPEC")
     ask: Literal["whole", "steps"] | None = setting(None, "one reply for the solution, or a turn a step")
     samples: Count = setting(1, "critiques a solution")
     tool: Literal["none", "python"] = setting("none", "run the teacher's code in the sandbox")

@@ -75,9 +75,9 @@ def _critique(row: Json, solution: Solution, threshold: float | None) -> Critiqu
     steps = []
     given_or_blank: list[Json] = given + [{}] * (count - len(given))
     for item, verdict in zip(given_or_blank, implied, strict=True):
-        score, own = _probability(item.get("score")), as_flag(item.get("verdict"), "verdict")
+        score, stated = _probability(item.get("score")), as_flag(item.get("verdict"), "verdict")
         if verdict is None and threshold is None:
-            verdict = own
+            verdict = stated
         if verdict is None and score is not None:
             verdict = score >= (0.5 if threshold is None else threshold)
         steps.append(StepCritique(verdict, float(verdict) if score is None and verdict is not None else score))

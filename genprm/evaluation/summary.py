@@ -4,17 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from genprm.metrics import passes
 from genprm.metrics.best_of_n import best_of_n
 from genprm.metrics.bootstrap import Figure, Problems, difference, estimate
 from genprm.metrics.first_error import first_error_figures, outcome_figures
-from genprm.metrics.passes import (
-    macro_f1,
-    matched_false_positive_rate,
-    pass_figures,
-    scored_solutions,
-    scored_steps,
-    threshold_curve,
-)
 from genprm.metrics.prmbench import prmbench_figures
 from genprm.records import Critique, Json, Solution, digest
 from genprm.registry import guest_figures
@@ -34,9 +27,9 @@ class Measured:
         self.rows = digest([solution.key for solution in solutions])
         self.figures, curve = self._figures(solutions, critiques, aggregate)
         judged = (solutions, critiques) if self.has_steps else ([], [])
-        self._steps = steps = scored_steps(*judged)
+        self._steps = steps = passes.scored_steps(*judged)
         if len(steps.row) and solutions[0].rated_step is not None:
-            self.figures["step_macro_f1"] = macro_f1(problems, steps)
+            self.figures["step_macro_f1"] = passes.macro_f1(problems, steps)
         failures = Counter(critique.status for critique in critiques if critique.status != "ok")
         self.failure_rate = failures.total() / len(critiques)
         self._counts = {
@@ -53,7 +46,7 @@ class Measured:
             "aggregate": aggregate,
             "best_of_n_curve": curve,
             "threshold_level": "steps" if len(steps.row) else "solutions",
-            "threshold_curve": threshold_curve(steps if len(steps.row) else scored_solutions(*judged)),
+            "threshold_curve": passes.threshold_curve(steps if len(steps.row) else passes.scored_solutions(*judged)),
         }
 
     def _figures(
@@ -65,8 +58,8 @@ class Measured:
         figures = first_error_figures(problems, solutions, critiques)
         figures |= prmbench_figures(problems, solutions, critiques)
         figures |= outcome_figures(problems, solutions, critiques)
-        figures |= pass_figures(problems, scored_steps(solutions, critiques), "")
-        figures |= pass_figures(problems, scored_solutions(solutions, critiques), "solution_")
+        figures |= passes.pass_figures(problems, passes.scored_steps(solutions, critiques), "")
+        figures |= passes.pass_figures(problems, passes.scored_solutions(solutions, critiques), "solution_")
         return figures | picks, curve
 
     def summary(self) -> Json:
@@ -79,7 +72,7 @@ class Measured:
         return estimate({"f1_over_blind": lead}, self.problems.count)
 
     def false_positive_rate_at(self, true_positive_rate: Figure) -> Figure:
-        return matched_false_positive_rate(self.problems, self._steps, true_positive_rate)
+        return passes.matched_false_positive_rate(self.problems, self._steps, true_positive_rate)
 
     def minus(self, other: "Measured") -> Json:
         """Paired differences on the same rows. Failures count as wrong, so many of them make a difference suspect."""

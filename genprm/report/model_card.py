@@ -45,7 +45,7 @@ def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
     lines += ["The weights also load with plain peft; `genprm.json` holds the prompts that they were trained with."]
     lines += ["", "## Results", ""]
     for name, result in (metrics or {}).get("sets", {}).items():
-        named = {part: {_public(role): own for role, own in roles.items()} for part, roles in result.items()}
+        named = {part: {_public(role): each for role, each in roles.items()} for part, roles in result.items()}
         grid = set_table(_public(name), named)
         rows = [grid["header"], ["---"] * len(grid["header"]), *grid["rows"]]
         lines += [_plain(grid["title"]), "", *(f"| {' | '.join(map(_plain, row))} |" for row in rows), ""]

@@ -55,6 +55,7 @@ function choose(changes) {
 }
 
 Object.assign(formulas, trees);
+correctedCards().forEach(forgetDraftIfUsed);
 if (!groups[chosen.group]) chosen.group = 0;
 for (const group of groups) byId("group").append(new Option(group.name));
 for (const kind of Object.keys(KINDS)) {

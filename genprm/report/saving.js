@@ -16,8 +16,12 @@ function download(name, type, content) {
   link.click();
 }
 
+function forgetDraftIfUsed(card) {
+  const { first_error, reason } = correctionOf(card);
+  if (first_error === card.correction.first_error && reason.trim() === card.correction.reason?.trim()) delete drafts[draftName(card)];
+}
+
 function correctionOf(card) {
-  if (drafts[draftName(card)] === JSON.stringify(card.correction)) delete drafts[draftName(card)];
   const draft = drafts[draftName(card)];
   return draft ? JSON.parse(draft) : card.correction;
 }

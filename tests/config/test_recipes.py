@@ -44,6 +44,12 @@ def test_a_bad_recipe_names_its_fault(tmp_path, text, message):
         load_recipe("mine.toml")
 
 
+@pytest.mark.parametrize("name", ["agents", "logic"])
+def test_a_recipe_that_no_small_teacher_can_teach_has_no_default_one(cli, name):
+    assert "Name one, as in teacher.model=" in cli("run", name, code=2).err
+    assert load_recipe(name, ["teacher.model=openai:m"]).teacher.model == "openai:m"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows(tmp_path, encoding):
     text = (ROOT / "pipelines/quickstart.toml").read_text()

@@ -63,13 +63,15 @@ def test_corrections_outlive_a_reload_and_the_screen_agrees_with_the_file(page):
 def test_a_second_round_keeps_the_first(page, cli):
     *earlier, later = names_in_training()[:4]
     for name in earlier:
-        correct(cards_of(page, name).first, 1, "No unit.")
+        correct(cards_of(page, name).first, 1, "No unit. ")
     save(page)
     assert "teacher's verdicts: 3." in cli("teacher", "run").err
     page.reload()
     card = cards_of(page, earlier[0]).first
     assert not page.is_visible("#save") and page.evaluate("localStorage.length") == 0
-    assert shown(card) == ("1", "No unit.")
+    assert (
+        shown(card)[0] == "1" and "No unit." in shown(card)[1] and "Verdict:" in card.locator(".calls").text_content()
+    )
     correct(cards_of(page, later).first, -1)
     assert list(Path("run").glob("corrections-*.jsonl")) and set(save(page)) == {*earlier, later}
     assert "teacher's verdicts: 4." in cli("teacher", "run").err
