@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from genprm.config.recipes import settle
-from genprm.config.settings import NotNegative, Section
+from genprm.config.section import NotNegative, Section
 from genprm.errors import GenprmError
 from genprm.judges.scoring import OnFailure
 from genprm.rewards.completions import turn_text

@@ -69,5 +69,6 @@ def test_only_the_chosen_subset_is_sampled_and_a_cut_off_sample_is_ungraded(cli,
     cli("data", *small_run, *settings, "data.label_fraction=0.02")
     (folder,) = (tmp_path / "run/data").iterdir()
     assert [row["correct"] for row in lines_of((folder / "train.jsonl").read_text())] == [None, True, True, True]
-    assert len(endpoint.bodies) == json.loads((folder / "manifest.json").read_text())["counts"]["labels_consulted"] == 4
+    assert json.loads((folder / "manifest.json").read_text())["counts"]["labels_consulted"] == 4
+    assert len(endpoint.bodies) == 4 + 1  # one more asks whether the model starts inside its thinking
     assert not any("work" in str(body) for body in endpoint.bodies)
