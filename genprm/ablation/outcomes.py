@@ -13,6 +13,7 @@ from genprm.evaluation.tables import AT_HALF
 from genprm.filtering.filters import LABEL_FREE
 from genprm.pipeline.run import Run
 from genprm.records import Json
+from genprm.sources.splits import labels_consulted
 from genprm.store.folders import RUN_VERSION, pairs_in, read_versioned
 
 _BY_THRESHOLD = ("f1", "prmscore", "step_macro_f1", "outcome_accuracy")
@@ -33,13 +34,14 @@ def metrics_of(run: Run) -> Json:
 
 def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
     metrics, usage = metrics_of(run), run.teacher.manifest["usage"]
-    facts = tuned | {name: metrics[name] for name in ("labels_consulted", "labels_kept", "threshold")}
+    facts = tuned | {"labels_consulted": run.data.manifest["counts"]["labels_consulted"]}  # a curve's solutions
+    facts |= {name: metrics[name] for name in ("labels_kept", "threshold")}
     facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]
     facts["teacher_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
     data = run.data.manifest
     facts["validation_labels"] = data["sets"].get("validation", {}).get("solutions", 0)
     facts["validation_labels"] += data["counts"].get("validation_passed_over", 0)
-    facts["labels"] = facts["labels_consulted"] + data["counts"].get("passed_over", 0) if _reads_labels(run) else 0
+    facts["labels"] = labels_consulted(data["counts"]) if _reads_labels(run) else 0
     if tuned or metrics.get("threshold_fit"):
         facts["labels"] += facts["validation_labels"]
     if not run.recipe.data.pairs and run.recipe.teacher.model not in GIVEN:

@@ -12,6 +12,7 @@ from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.tables import short_name
 from genprm.records import Json
 from genprm.runtime import progress
+from genprm.sources.splits import labels_consulted
 from genprm.store.folders import RUN_VERSION, read_versioned
 from genprm.store.history import differences, last_settings
 
@@ -48,7 +49,7 @@ def _summary(folder: Path) -> Json:
     return {
         "run": str(folder),
         "teacher": teacher["inputs"]["teacher"].get("model", "calculator") if teacher else None,
-        "labels_consulted": data["counts"]["labels_consulted"] if data else None,
+        "labels_consulted": labels_consulted(data["counts"]) if data else None,
         "labels_kept": kept["funnel"]["labels_kept"] if kept else None,
         "teacher_cost": teacher["usage"]["cost"] if teacher else None,
         "headline": _headline(folder / "metrics.json"),

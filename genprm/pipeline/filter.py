@@ -12,6 +12,7 @@ from genprm.models import loading
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import critique_key
 from genprm.runtime import progress
+from genprm.sources.splits import labels_consulted
 from genprm.store.folders import StageFolder, pair_row, pairs_in, replacing
 
 
@@ -57,7 +58,7 @@ def make_filter(sieve: Sieve, corrections: Corrections, teacher: StageFolder, fo
 
 def show_filter(settings: Filter, data: StageFolder, teacher: StageFolder, folder: StageFolder) -> None:
     folder.verify()
-    funnel, consulted = folder.manifest["funnel"], data.manifest["counts"]["labels_consulted"]
+    funnel, consulted = folder.manifest["funnel"], labels_consulted(data.manifest["counts"])
     show_funnel(funnel)
     progress.note(f"Labels consulted: {consulted}. Labels kept: {funnel['labels_kept']}.")
     corrections = folder.manifest.get("corrections", {})

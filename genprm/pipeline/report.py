@@ -12,6 +12,7 @@ from genprm.records import Critique, Json, Solution, digest
 from genprm.report.calls import calls_of, key_of_row
 from genprm.report.cards import Entry
 from genprm.report.page import TRAINING, render_page
+from genprm.sources.splits import labels_consulted
 from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
 
 _WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large
@@ -62,7 +63,7 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,
         "Format": run.objective.student_format().name,
-        "Labels consulted": str(run.data.manifest["counts"]["labels_consulted"]),
+        "Labels consulted": str(labels_consulted(run.data.manifest["counts"])),
         "Labels kept": str(metrics["labels_kept"] if metrics else funnel["labels_kept"]),
     }
     loss = sft.manifest["loss"] if sft else []

@@ -17,6 +17,7 @@ from genprm.models.revisions import model_commit
 from genprm.records import CORRECTED
 from genprm.report.publishing import check_room
 from genprm.runtime import progress
+from genprm.sources.splits import labels_consulted
 from genprm.store.folders import StageFolder, pairs_in, read_rows, replacing, write_rows
 from genprm.training.launch import launch
 from genprm.training.objective import Objective
@@ -34,7 +35,7 @@ def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, fol
     if maker.too_long and not is_pilot:
         _require_enough(objective.recipe, maker)
     launch(folder.path, objective.student.name, objective)
-    consulted = data.manifest["counts"]["labels_consulted"]
+    consulted = labels_consulted(data.manifest["counts"])
     _card(objective, maker, consulted).write(folder.path / "judge")
     if objective.learns_again:
         objective.learn_again(data, filtered, folder.path, maker)
