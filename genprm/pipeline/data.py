@@ -18,7 +18,7 @@ from genprm.records import Json, Solution, problem_key
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_reply, policy_request, solution_from
 from genprm.sources.reader import graded
-from genprm.sources.splits import Plan, Slot, piloted
+from genprm.sources.splits import Plan, Slot, labels_consulted, piloted
 from genprm.store.folders import StageFolder, solutions_in, write_solutions
 
 _LEFT_OUT = ("benchmark_problems_removed", "marked_not_for_training", "skipped_bad_rows", "samples_with_no_solution")
@@ -84,10 +84,9 @@ def show_data(folder: StageFolder) -> None:
     counts, columns = manifest["counts"], ["solutions", "right", "wrong", "ungraded"]
     rows = [[name, *(written[column] for column in columns)] for name, written in manifest["sets"].items()]
     progress.table("Data", ["", *columns], rows)
-    progress.note(f"Labels consulted: {counts['labels_consulted']} of a pool of {counts['pool']}.")
-    passed_over = counts.get("passed_over", 0) + counts.get("validation_passed_over", 0)
-    if passed_over:
-        progress.note(f"To find as many wrong solutions as right ones took {passed_over} more labels.")
+    progress.note(f"Labels consulted: {labels_consulted(counts)} of a pool of {counts['pool']}.")
+    if counts.get("validation_passed_over"):
+        progress.note(f"To balance the validation split took {counts['validation_passed_over']} more labels.")
     for name in _LEFT_OUT:
         if counts.get(name):
             progress.note(f"{name.replace('_', ' ').capitalize()}: {counts[name]}.")
