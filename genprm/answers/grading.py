@@ -1,22 +1,18 @@
 """Is a solution's final answer the reference? True, False, or None when that cannot be told."""
 
 import json
-import os
 import re
 import select
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Self
 
 from genprm.answers.choices import chosen_letters, letters_in
 from genprm.answers.extract import conclusion, final_answer, is_cut_off, stated_answer
 from genprm.answers.values import as_number, is_placeholder, plain_maths, value_in
 from genprm.errors import GenprmError
-from genprm.models.loading import file_hash
 from genprm.records import Json, Solution
 
 _IN_A_BASE = re.compile(r"\$?(-?[\dA-F.]+)_\{?(?:\\text\{)?(\d+)\}*\$?")
@@ -29,17 +25,6 @@ _NUMBER_WORD = re.compile(
 )
 _SENTENCE = re.compile(r"(?:\b[A-Za-z]{2,12} ){4}")
 _UNIT_LETTERS = "mgshlLNVWJK"
-
-
-def grader_stamp(kind: str) -> list[str]:
-    """Changes when the file of a user's grader does. Nothing is imported."""
-    if ":" not in kind:
-        return []
-    paths, spec = [os.getcwd(), *sys.path], None
-    for part in kind.partition(":")[0].split("."):
-        spec = PathFinder.find_spec(part, paths)
-        paths = list(spec.submodule_search_locations or []) if spec else []
-    return [file_hash(Path(spec.origin))] if spec and spec.origin else []
 
 
 class Grader:

@@ -13,6 +13,12 @@ from pathlib import Path
 from genprm.models.loading import file_hash
 
 
+def grader_stamp(grader: str) -> list[str]:
+    """Changes when the grader's own file does."""
+    modules = [spec for _, spec in _modules_along(grader.partition(":")[0])] if ":" in grader else []
+    return [file_hash(Path(spec.origin)) for spec in modules[-1:] if spec.origin]
+
+
 def imported_code(grader: str) -> dict[str, str]:
     """By module: a hash of each that the grader imports, however indirectly, or an installed library's version."""
     if ":" not in grader:
@@ -21,7 +27,7 @@ def imported_code(grader: str) -> dict[str, str]:
     package = pending[0].partition(".")[0]
     libraries = metadata.packages_distributions()
     while pending:
-        for name, spec in modules_along(pending.pop()):
+        for name, spec in _modules_along(pending.pop()):
             if name in found or not spec.origin or name.partition(".")[0] in sys.stdlib_module_names:
                 continue
             if name != package and name in libraries and "-packages" in spec.origin:
@@ -32,7 +38,7 @@ def imported_code(grader: str) -> dict[str, str]:
     return found
 
 
-def modules_along(name: str) -> Iterator[tuple[str, ModuleSpec]]:
+def _modules_along(name: str) -> Iterator[tuple[str, ModuleSpec]]:
     """`a`, `a.b` and `a.b.c`, as far as they are modules. As in the grader's process, the current folder is first."""
     paths, parts = [os.getcwd(), *sys.path], name.split(".")
     for count, part in enumerate(parts, 1):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from genprm.answers.grading import grader_stamp
+from genprm.answers.imports import grader_stamp
 from genprm.backends.spec import parse_spec
 from genprm.config.settings import Recipe
 from genprm.evaluation.summary import Measured

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from genprm.answers.grading import Grader, grader_stamp
-from genprm.answers.imports import imported_code
+from genprm.answers.grading import Grader
+from genprm.answers.imports import grader_stamp, imported_code
 from genprm.backends.spec import Spec, open_client, parse_spec
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
