@@ -89,4 +89,4 @@ def test_the_gpu_checks_steps_run_on_a_cpu(tiny, trains_here, tmp_path, monkeypa
 def test_a_prompt_that_ollama_cut_is_no_verdict(endpoint, tokens, status):
     reply = chat_reply("Step 1: Fine.\nVerdict: correct", usage={"prompt_tokens": tokens, "completion_tokens": 9})
     endpoint.answer = lambda body: reply | {"system_fingerprint": "fp_ollama"}
-    assert genprm.load_judge(endpoint.spec).critique("p", ["a"]).status == status
+    assert genprm.load_judge(endpoint.spec, format="thinkprm").critique("p", ["a"]).status == status

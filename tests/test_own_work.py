@@ -24,7 +24,7 @@ def test_context_stands_before_the_problem_unless_a_template_places_it():
 def test_context_reaches_the_judge_by_every_way_and_is_part_of_the_key(cli, endpoint, tmp_path):
     endpoint.answer = lambda body: "Step 1: Fine.\nVerdict: correct"
     reply = "The answer is 1."
-    with genprm.load_judge(endpoint.spec) as judge:
+    with genprm.load_judge(endpoint.spec, format="thinkprm") as judge:
         judge.critique("p0", [reply], context={"manual": MANUAL})
         judge.critique_many([("p1", [reply], {"manual": MANUAL})])
         genprm.trl_reward(judge)(["p2"], [reply], context=[{"manual": MANUAL, "other": None}])
@@ -32,8 +32,8 @@ def test_context_reaches_the_judge_by_every_way_and_is_part_of_the_key(cli, endp
         with pytest.raises(genprm.GenprmError, match="texts by name"):
             judge.critique("p", [reply], context={"manual": 3})
     source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "p4", "solution": reply, "Manual": MANUAL}])
-    cli("judge", source, "--judge", endpoint.spec, "--context", "manual")
-    with serving("--judge", endpoint.spec) as server, genprm.load_judge(server.url) as judge:
+    cli("judge", source, "--judge", endpoint.spec, "--format", "thinkprm", "--context", "manual")
+    with serving("--judge", endpoint.spec, "--format", "thinkprm") as server, genprm.load_judge(server.url) as judge:
         judge.critique("p5", [reply], context={"manual": MANUAL})
         judge.critique("p5", [reply], context={"manual": "Round down."})
     prompts = [body["messages"][0]["content"] for body in endpoint.bodies]

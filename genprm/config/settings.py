@@ -206,6 +206,7 @@ class Eval(Judging):
     benchmarks: Names = setting([], "labelled sources, scored beside the held-out set")
     max_rows: Count | None = setting(None, "of each benchmark: whole problems, or PRM800K's single steps")
     baselines: Baselines = setting(list(ROLES), "also any judge's SPEC")
+    ask_untrained: Literal["best", "alike"] = setting("best", "`alike`: in the student's format, at its threshold")
     aggregate: Literal["min", "last", "mean", "product"] = setting("min", "step scores to a solution's")
     target_fpr: Share | None = setting(None, "fit the threshold to pass at most this share of wrong steps")
     tune_threshold: Tuning = setting(False, "fit the threshold on the validation split; also `true`")

@@ -33,7 +33,7 @@ YARDSTICKS = {
     "majority_vote": "majority vote",
     "oracle": "oracle",
 }
-_HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
+HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accuracy")
 
 
 def check_metric(setting: str, name: str | None) -> None:
@@ -45,7 +45,7 @@ def check_metric(setting: str, name: str | None) -> None:
 
 def headline_metric(summary: Json, wanted: str | None) -> str:
     known = [name for name, value in summary.items() if f"{name}_interval" in summary and value is not None]
-    for name in [wanted] if wanted else _HEADLINES:
+    for name in [wanted] if wanted else HEADLINES:
         if name in known:
             return name
     raise GenprmError(f"There is no figure '{wanted or 'f1'}' for this set. {suggest(wanted or '', known)}")

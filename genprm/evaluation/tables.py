@@ -1,10 +1,11 @@
 """Metrics as people read them: in percent, with intervals. The terminal and the report share these tables."""
 
-from genprm.evaluation.figures import DETAILS, MAIN, YARDSTICKS
+from genprm.evaluation.figures import DETAILS, HEADLINES, MAIN, YARDSTICKS
 from genprm.records import Json
 from genprm.runtime import progress
 
 AT_HALF = "threshold=0.5"  # the role of the judge without its fitted threshold
+UNTRAINED = ("untrained", "untrained_direct")  # the roles of its base model
 
 
 def short_name(name: str) -> str:
@@ -41,6 +42,26 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
     return {"title": title, "header": ["", *judges], "rows": rows, "notes": notes}
 
 
+def did_training_help(metrics: Json) -> list[str]:
+    """A sentence for each set. The judge is held against whichever way of asking its base model did better."""
+    lines = []
+    for name, result in metrics["sets"].items():
+        judges = result["judges"]
+        key = next((key for key in HEADLINES if judges["judge"].get(key) is not None), "")
+        roles = [role for role in UNTRAINED if result["differences"].get(role, {}).get(key) is not None]
+        if not roles:
+            continue
+        role = max(roles, key=lambda role: judges[role][key])
+        low, high = result["differences"][role][f"{key}_interval"]
+        answer = "helped" if low > 0 else "did harm" if high < 0 else "made no clear difference"
+        lines.append(
+            f"Training {answer} on {short_name(name)}. {MAIN.get(key, key)}: {100 * judges['judge'][key]:.1f} for the "
+            f"judge, and {100 * judges[role][key]:.1f} for the untrained model. The paired difference is "
+            f"{percent(result['differences'][role], key, '+')}."
+        )
+    return lines
+
+
 def headline(metrics: Json) -> list[str]:
     lines = [f"Labels consulted: {metrics['labels_consulted']}. Labels kept: {metrics['labels_kept']}."]
     if (fit := metrics.get("threshold_fit")) and "target" not in fit:
@@ -58,4 +79,4 @@ def headline(metrics: Json) -> list[str]:
 def show_metrics(metrics: Json) -> None:
     for name, result in metrics["sets"].items():
         progress.table(**set_table(name, result))
-    progress.note("\n" + "\n".join(headline(metrics)))
+    progress.note("\n" + "\n".join([*did_training_help(metrics), *headline(metrics)]))

@@ -11,6 +11,7 @@ from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
@@ -117,8 +118,12 @@ def open_judge(
         settings = card.filling(settings)
         if not spec.has_weights:
             _check_served(card, style)
+    elif format_name:
+        style = make_format(format_name, prompts, tool)
     else:
-        style = make_format(format_name or "thinkprm", prompts, tool)
+        by_steps = asking.by_steps(spec, settings, prompts or Prompts(), tool)
+        style = make_format("dialogue" if by_steps else "thinkprm", prompts, tool)
+        settings = settings.model_copy(update=asking.usual_settings(spec, settings, by_steps))
     if style.has_head and not trained_folder(spec):
         raise GenprmError(f"The format '{style.name}' needs its trained head, so name the judge's own folder.")
     return judge_from(*_weights(spec), style, settings, card)

@@ -8,6 +8,7 @@ from genprm.config.settings import Recipe, Teacher
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
 from genprm.judges.given import LabelJudge, OutcomeJudge
@@ -64,33 +65,21 @@ def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
                 "recipe. Leave it out, or name another teacher.model."
             )
         return teacher.model_copy(update={"ask": None, "follow_up": teacher.follow_up or None, "min_read": 0.0})
-    reason = _why_whole(teacher)
-    if teacher.ask == "steps" and reason:
-        raise GenprmError(f"teacher.ask=steps cannot be used {reason}. Set teacher.ask=whole, or leave that out.")
-    by_steps = teacher.ask == "steps" or (teacher.ask is None and not reason)
+    model, obstacle = parse_spec(teacher.model), asking.needs_whole(teacher, teacher.tool)
+    if teacher.ask == "steps" and obstacle:
+        raise GenprmError(
+            f"teacher.ask=steps cannot be used with teacher.{obstacle}. Set teacher.ask=whole, or leave that out."
+        )
+    by_steps = teacher.ask == "steps" if teacher.ask else asking.by_steps(model, teacher, teacher.prompts, teacher.tool)
     if teacher.threshold and not by_steps:
         raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
-    solve_first = by_steps if teacher.solve_first is None else teacher.solve_first
-    settled = {
-        "ask": "steps" if by_steps else None,
-        "solve_first": solve_first or None,
-        "follow_up": None if teacher.follow_up is False else True,
-        # Only a `dialogue` or `direct` student can do without the reasons for right steps.
-        "explain": (teacher.explain or "all") if by_steps else None,
-    }
+    settled: Json = {name: value or None for name, value in asking.usual_settings(model, teacher, by_steps).items()}
+    settled["ask"] = "steps" if by_steps else None
+    # Only a `dialogue` or `direct` student can do without the reasons for right steps.
+    settled["explain"] = (teacher.explain or "all") if by_steps else None
+    if model.scheme == "files":  # a trial of the first few would be one more round
+        settled["min_read"] = 0.0
     return teacher.model_copy(update=settled)
-
-
-def _why_whole(teacher: Teacher) -> str:
-    if teacher.tool != "none":
-        return "with teacher.tool=python"
-    if teacher.rechecks:
-        return "with teacher.rechecks"
-    if teacher.ask is None and (teacher.prompts.system or teacher.prompts.first or teacher.prompts.next):
-        return "with prompts that were written for the whole solution"
-    if teacher.ask is None and teacher.batch_api:
-        return "with the Batch API, where each turn may take a day"
-    return ""
 
 
 def for_use(teacher: Teacher, teaching: bool) -> Teacher:
@@ -99,7 +88,7 @@ def for_use(teacher: Teacher, teaching: bool) -> Teacher:
         return teacher.model_copy(update={"explain": "none" if teacher.explain == "none" else "errors"})
     changes: dict[str, object] = {"logprobs": teacher.logprobs and teacher.ask == "steps"}
     # Step by step, the first sample stays greedy, so raising `samples` buys only the further ones.
-    samples_all = teacher.samples > 1 and teacher.ask != "steps" and not teacher.model.startswith("openai:")
+    samples_all = teacher.samples > 1 and teacher.ask != "steps" and not teacher.model.startswith(("openai:", "files:"))
     if samples_all and teacher.temperature is None:
         changes["temperature"] = VOTING_TEMPERATURE
     return teacher.model_copy(update=changes)

@@ -9,7 +9,7 @@ from genprm.backends.spec import for_one_of
 from genprm.config.settings import Eval
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.summary import Measured
-from genprm.evaluation.tables import AT_HALF, short_name
+from genprm.evaluation.tables import AT_HALF, UNTRAINED, short_name
 from genprm.evaluation.threshold import choose_threshold
 from genprm.formats import make_format
 from genprm.judges.base import Judge, Recorded
@@ -23,6 +23,7 @@ from genprm.report.calls import write_judged
 from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, StageFolder, pairs_in, read_versioned, solutions_in, write_json
 from genprm.training.objective import Objective
+from genprm.training.own_solutions import SHORT_REPLY
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ class Contestants:
         roles += [f"rechecks={count}" for count in settings.scale_rechecks]
         return list(dict.fromkeys(roles))
 
+    @property
+    def with_a_fit(self) -> list[str]:
+        """The baselines whose thresholds are fitted as the judge's is."""
+        fits = self.settings.fits_threshold and self.settings.ask_untrained == "best"
+        return [role for role in self.roles if fits and role in UNTRAINED]
+
     def open(self, role: str, threshold: float) -> Judge:
         if role in self.settings.rivals:
             return open_judge(role, for_one_of(role, self.settings.rivals, self.settings.for_rivals))
@@ -68,14 +75,19 @@ class Contestants:
             role, threshold = "judge", 0.5
         card = JudgeCard.read(self.judge).model_copy(update={"threshold": threshold})
         settings, model = card.filling(self.settings), replace(self.objective.student, name=card.base)
-        if not role.startswith("untrained"):
+        if role not in UNTRAINED:
             name, _, count = role.partition("=")
             settings = settings.model_copy(update={name: int(count)} if count else {})
             return judge_from(model, self.judge, make_format(card.format, card.prompts, card.tool), settings, card)
-        if role == "untrained_direct":
-            settings = settings.model_copy(update={"votes": 1, "rechecks": 0, "solve_first": False, "score": None})
         style = self.objective.untrained(role)
         assert style
+        plain: Json = {"votes": 1, "rechecks": 0, "solve_first": False, "score": None, "same_turn": False}
+        if role == "untrained_direct":
+            settings = settings.model_copy(update=plain)
+        elif self.settings.ask_untrained == "best" and style.judge in ("stepwise", "dialogue", "whole"):
+            limit = self.settings.max_tokens or (None if style.judge == "whole" else SHORT_REPLY)  # that one may think
+            settings = settings.model_copy(update=plain | {"solve_first": True, "explain": "none", "max_tokens": limit})
+            style = make_format("dialogue")
         baseline = judge_from(model, None, style, settings)
         if isinstance(baseline, GenerativeJudge):
             baseline.untrained = True
@@ -86,9 +98,10 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
     settings, usage = contestants.settings, {}
     sets = {name: list(solutions_in(data.set_file(name))) for name in _set_names(settings, data)}
     threshold, fit = _threshold(contestants, data)
+    fitted = {role: _threshold(contestants, data, role)[0] for role in contestants.with_a_fit}
     # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
     for role in sorted(contestants.roles, key=lambda role: role != AT_HALF or threshold < 0.5):
-        with contestants.open(role, threshold) as judge:
+        with contestants.open(role, fitted.get(role, threshold)) as judge:
             for name, solutions in sets.items():
                 title, path = f"Judging {short_name(name)} ({role})", _judged(settings, role, name, data, folder)
                 judged = _judge_all(judge, title, solutions, needs_all_steps(settings, solutions))
@@ -96,7 +109,8 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
         usage[role] = asdict(judge.usage)
     card = JudgeCard.read(contestants.judge)
     facts = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
-    write_metrics(contestants, measure, data, folder, facts | {"threshold": threshold, "threshold_fit": fit})
+    facts |= {"threshold": threshold, "threshold_fit": fit} | ({"baseline_thresholds": fitted} if fitted else {})
+    write_metrics(contestants, measure, data, folder, facts)
     failed = sum(each["failed"] for each in usage.values())
     folder.finish(seconds=progress.seconds_tracked(), usage=usage, failed_requests=failed)
 
@@ -142,14 +156,19 @@ def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_step
         return judge.assess_all(solutions, all_steps, advance)
 
 
-def _threshold(contestants: Contestants, data: StageFolder) -> tuple[float, Json | None]:
+def _threshold(contestants: Contestants, data: StageFolder, role: str = "judge") -> tuple[float, Json | None]:
     settings = contestants.settings
     if not settings.fits_threshold:
         return settings.threshold or 0.5, None
     solutions = list(solutions_in(data.set_file("validation")))
-    with contestants.open("judge", 0.5) as judge:
-        judged = _judge_all(judge, "Fitting the threshold", solutions, all_steps=True)
-    return choose_threshold(solutions, [critique for _, critique, _ in judged], settings)
+    with contestants.open(role, 0.5) as judge:
+        judged = _judge_all(judge, f"Fitting the threshold ({role})", solutions, all_steps=True)
+    try:
+        return choose_threshold(solutions, [critique for _, critique, _ in judged], settings)
+    except GenprmError:
+        if role == "judge":
+            raise
+        return 0.5, None  # an untrained model may be too weak for any threshold to meet the target
 
 
 def _set_names(settings: Eval, data: StageFolder) -> list[str]:

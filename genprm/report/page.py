@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.funnel import audit_sentence, funnel_table, precision_table
-from genprm.evaluation.tables import headline, set_table, short_name
+from genprm.evaluation.tables import did_training_help, headline, set_table, short_name
 from genprm.records import Json
 from genprm.report.cards import Entry, card
 from genprm.report.charts import line_chart
@@ -99,6 +99,7 @@ def render_page(
         title=title,
         stamp=stamp,
         facts=facts,
+        answers=did_training_help(metrics) if metrics else [],
         headline=headline(metrics) if metrics else [],
         tables=[
             *ablation_tables(ablation),

@@ -72,7 +72,18 @@ def test_it_solves_once_a_problem_without_seeing_a_solution(endpoint, format):
     solving, *others = endpoint.bodies
     assert len(solving["messages"]) == 1 and PROBLEM in last_turn(solving) and "3 + 7" not in last_turn(solving)
     assert all(body["messages"][1] == {"role": "assistant", "content": "My sum is 10."} for body in others)
-    assert "My sum" not in str([each.to_dict() for each in found])
+    assert "My sum" not in str([(each.steps, each.feedback, each.reasoning) for each in found])
+    assert found[0].judge_solution == ("My sum is 10." if format == "thinkprm" else "")
+
+
+@pytest.mark.parametrize(
+    ("settings", "first"),
+    [({}, "Solve"), ({"solve_first": False}, "Check"), ({"prompts": {"system": "Be strict."}}, "Review")],
+)
+def test_a_bare_model_is_asked_as_it_would_be_as_a_teacher(endpoint, settings, first):
+    with genprm.load_judge(endpoint.spec, **settings) as judge:
+        assert judge.critique(PROBLEM, WRONG[1:]).first_error == 0
+    assert last_turn(endpoint.bodies[0]).startswith(first)
 
 
 @pytest.mark.parametrize("failing", ["Solve", "Step 2", "sentences"])

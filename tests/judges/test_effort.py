@@ -33,7 +33,7 @@ def test_stopping_early_never_changes_the_first_error(votes):
 
 def test_five_like_votes_of_eight_are_enough(endpoint):
     endpoint.answer = lambda body: PASS
-    with genprm.load_judge(endpoint.spec, votes=8) as judge:
+    with genprm.load_judge(endpoint.spec, format="thinkprm", votes=8) as judge:
         assert (judge.critique("p", ["a"]).first_error, len(endpoint.bodies)) == (-1, 5)
         judge.critique("p", ["a"], all_steps=True)
     assert len(endpoint.bodies) == 5 + 8
@@ -42,7 +42,7 @@ def test_five_like_votes_of_eight_are_enough(endpoint):
 def test_a_contest_spends_its_votes_on_the_leaders(endpoint):
     endpoint.answer = lambda body: PASS if "of 11" in body["messages"][0]["content"] else FLAG
     candidates = [solution(n, 1, problem="p") for n in range(16)]
-    with genprm.load_judge(endpoint.spec, votes=8) as judge:
+    with genprm.load_judge(endpoint.spec, format="thinkprm", votes=8) as judge:
         best, critiques = loop.wait(judge.contest([*candidates, candidates[0]]))
     assert (best, len(critiques), len(endpoint.bodies)) == (11, 17, 16 + 8 + 4 * 2 + 2 * 4)
 

@@ -15,7 +15,7 @@ FLAGS_TWO = "Step 1: Fine.\nVerdict: correct\nStep 2: A slip.\nVerdict: incorrec
 
 def judged(endpoint, reply, steps=STEPS, all_steps=False, **settings):
     endpoint.answer = reply if callable(reply) else lambda body: reply
-    with genprm.load_judge(endpoint.spec, retries=0, **settings) as judge:
+    with genprm.load_judge(endpoint.spec, retries=0, **{"format": "thinkprm"} | settings) as judge:
         return judge.critique(f"problem {len(endpoint.bodies)}", steps, all_steps=all_steps)
 
 
@@ -25,7 +25,7 @@ def judged(endpoint, reply, steps=STEPS, all_steps=False, **settings):
         ("Step 1: \\boxed{correct}\nStep 2: \\boxed{correct}", "incomplete"),
         ("Step 2: \\boxed{incorrect}", "incomplete"),
         ("What a nice problem.", "unparsed"),
-        ("Step 1: Why the step does or does not follow from the problem\nVerdict: incorrect", "unparsed"),
+        ("Step 1: What the step should come to, derived from the problem\nVerdict: incorrect", "unparsed"),
         ((500, {}, {}), "error"),
         (chat_reply(None, "length"), "truncated"),
         (chat_reply(FLAGS_TWO, "length"), "truncated"),
@@ -161,7 +161,8 @@ def test_the_python_interface_also_inside_a_running_loop():
 def test_a_script_that_never_closes_its_judge_ends_quietly(endpoint):
     endpoint.answer = lambda body: FLAGS_TWO
     script = (
-        f"import genprm; judge = genprm.load_judge({endpoint.spec!r}); print(judge.critique('p', 'a\\nb').first_error)"
+        f"import genprm; judge = genprm.load_judge({endpoint.spec!r}, format='thinkprm')\n"
+        "print(judge.critique('p', 'a\\nb').first_error)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("1\n", "")

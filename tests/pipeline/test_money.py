@@ -20,7 +20,7 @@ PRICES = ["price_input=0", "price_output=20000"]
 def judge(cli, endpoint, tmp_path):
     def run(rows, *settings, code=0):
         source = write_jsonl(tmp_path / "rows.jsonl", sums(rows))
-        return cli("judge", source, "--judge", endpoint.spec, *PRICES, *settings, code=code)
+        return cli("judge", source, "--format", "thinkprm", "--judge", endpoint.spec, *PRICES, *settings, code=code)
 
     return run
 
@@ -89,7 +89,7 @@ def test_of_two_commands_one_pays_and_a_killed_one_blocks_nobody(judge, endpoint
     release = threading.Event()
     endpoint.answer = lambda body: release.wait(60) and sums_teacher(body)
     source = write_jsonl(tmp_path / "first.jsonl", sums(6))
-    command = [sys.executable, "-m", "genprm", "judge", source, "--judge", endpoint.spec]
+    command = [sys.executable, "-m", "genprm", "judge", source, "--format", "thinkprm", "--judge", endpoint.spec]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as first:
         while len(endpoint.bodies) < 6 and first.poll() is None:
             time.sleep(0.01)

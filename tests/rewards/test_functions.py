@@ -49,7 +49,7 @@ def test_a_failure_is_missing_or_follows_a_stated_policy(endpoint):
     chats = [[{"role": "system", "content": "s"}, {"role": "user", "content": "the problem"}]]
     reward = genprm.trl_reward(endpoint.spec)
     assert reward(chats, [[{"role": "assistant", "content": RIGHT}]], trainer_state=None) == [None]
-    assert "<problem>\nthe problem\n" in endpoint.bodies[0]["messages"][0]["content"]
+    assert endpoint.bodies[0]["messages"][0]["content"].endswith("\n\nthe problem")
 
     given = {"data_source": "x", "solution_str": RIGHT, "ground_truth": "42", "extra_info": {"question": "q"}}
     assert genprm.compute_score(**given, judge="calculator") == {"score": 1, "judge_failed": 0}

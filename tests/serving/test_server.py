@@ -104,7 +104,10 @@ def test_no_query_and_no_full_queue_ends_openrlhfs_training(endpoint):
     prompt, reply, release = TEMPLATES[3].format("What is 1 plus 7?"), "1 + 7 = 8\nThe answer is 8.", threading.Event()
     body = {"query": [prompt[30:] + reply, reply], "prompts": [prompt, prompt]}
     endpoint.answer = lambda sent: release.wait(30) and any_teacher(sent)
-    with serving("--judge", endpoint.spec, "--max-queue", 2) as server, ThreadPoolExecutor() as pool:
+    with (
+        serving("--format", "thinkprm", "--judge", endpoint.spec, "--max-queue", 2) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         sent = [pool.submit(post, server, body, "/get_reward") for _ in range(2)]
         wait_until_queued(server, 4)
         release.set()
@@ -118,7 +121,7 @@ def test_openrlhf_rewards_and_both_failure_policies(endpoint):
     replies = ["1 + 7 = 8\nThe answer is 8.", "1 + 7 = 9\nThe answer is 9.", "1 + 7 = 8", "Hm.\nThe answer is 8."]
     body = {"query": [f"{p}{r}<end_of_turn>" for p, r in zip(prompts, replies, strict=True)], "prompts": prompts}
     endpoint.answer = lambda sent: "?" if "Hm." in str(sent) else sums_teacher(sent)
-    with serving("--judge", endpoint.spec, "--outcome-weight", 0.25) as lenient:
+    with serving("--format", "thinkprm", "--judge", endpoint.spec, "--outcome-weight", 0.25) as lenient:
         found = post(lenient, body | {"labels": [8, "9", "8", "8"]}, "/get_reward")[1]
         assert post(lenient, body, "/get_reward")[0] == 422
     assert found == {
@@ -126,7 +129,7 @@ def test_openrlhf_rewards_and_both_failure_policies(endpoint):
         "scores": [1, 0.25, 0, 0],
         "extra_logs": {"judge_failed": [0, 0, 0, 1]},
     }
-    with serving("--judge", endpoint.spec, "--on-failure", "error") as strict:
+    with serving("--format", "thinkprm", "--judge", endpoint.spec, "--on-failure", "error") as strict:
         assert post(strict, body, "/get_reward")[0] == 503
 
 
@@ -134,7 +137,9 @@ def test_the_key_the_queue_and_a_shutdown_that_finishes_its_work(endpoint, monke
     release, key = threading.Event(), {"Authorization": "Bearer open-sesame"}
     endpoint.answer = lambda body: release.wait(30) and sums_teacher(body)
     with (
-        serving("--judge", endpoint.spec, "--max-queue", 1, GENPRM_API_KEY="open-sesame") as server,
+        serving(
+            "--format", "thinkprm", "--judge", endpoint.spec, "--max-queue", 1, GENPRM_API_KEY="open-sesame"
+        ) as server,
         ThreadPoolExecutor() as pool,
         genprm.load_judge(server.url) as keyless,
     ):
@@ -216,7 +221,7 @@ def wait_until_queued(server, count):
 def test_nothing_is_bought_for_clients_that_hung_up(endpoint):
     release = threading.Event()
     endpoint.answer = lambda body: release.wait(30) and sums_teacher(body)
-    with serving("--judge", endpoint.spec, "concurrency=1") as server:
+    with serving("--format", "thinkprm", "--judge", endpoint.spec, "concurrency=1") as server:
         questions = [{"problem": row["problem"], "steps": row["steps"]} for row in sums(21)]
         connections = [sending(server, question) for question in questions[:20]]
         wait_until_queued(server, 20)
@@ -234,7 +239,11 @@ def test_nothing_is_bought_for_clients_that_hung_up(endpoint):
 def test_a_silent_endpoint_and_half_a_body_do_not_keep_it_from_ending(endpoint):
     release = threading.Event()
     endpoint.answer = lambda body: release.wait(90) and None
-    with serving("--judge", endpoint.spec) as server, sending(server, QUESTION), sending(server, QUESTION, False):
+    with (
+        serving("--format", "thinkprm", "--judge", endpoint.spec) as server,
+        sending(server, QUESTION),
+        sending(server, QUESTION, False),
+    ):
         wait_until_queued(server, 1)
         server.terminate()
         assert server.wait(40) == 0
