@@ -40,7 +40,7 @@ def main() -> None:
             raise GenprmError(f"There is no benchmark '{name}'. {suggest(name, NAMES)}")
     if not (given.run / "judge" / "genprm.json").is_file():
         raise GenprmError(f"{given.run} holds no judge. Run `make` first.")
-    host.own_process()
+    host.configure_process()
     (given.run / "bench").mkdir(exist_ok=True)
     table = []
     for name in given.names or NAMES:

@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="run the same steps with no GPU")
     parser.add_argument("--out", type=Path, default=Path("data/runs/gpu-check"))
     given = parser.parse_args()
-    host.own_process()
+    host.configure_process()
     if given.cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif loading.placement()[0] != "cuda":

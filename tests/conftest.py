@@ -11,7 +11,7 @@ from genprm.runtime import host, progress
 from tests.helpers import SMOL, Endpoint, sums, write_jsonl
 
 pytest.register_assert_rewrite("tests.backends.contract")
-host.own_process()
+host.configure_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 

@@ -19,7 +19,7 @@ from genprm.runtime import host
 
 class Worker:
     def __init__(self, build: Callable[..., Backend], *arguments: Any) -> None:
-        host.own_process()
+        host.configure_process()
         self._build = lambda: build(*arguments)
         self._ready: asyncio.Task[Backend] | None = None
 

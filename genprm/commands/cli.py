@@ -42,7 +42,7 @@ def _around_every_command(context: typer.Context) -> None:
 
 def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
-    host.own_process()
+    host.configure_process()
     app = typer.Typer(
         help="Distil a small judge that says which step of a solution is wrong, and why.",
         callback=_around_every_command,

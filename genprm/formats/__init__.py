@@ -22,7 +22,7 @@ def check_prompts(row: Solution, formats: dict[str, Format]) -> None:
     """Render every template on a real row, to find a column that one names and a file lacks. Keys name the settings."""
     trial = replace(row, steps=("one", "two"))
     critique = conclude(trial, [StepCritique(True, 1.0), StepCritique(False, 0.0, rationale="three")])
-    for setting, style in formats.items():
+    for setting, format in formats.items():
         with about(setting):
-            style.conversation(trial, critique)
-            style.solving(trial)
+            format.conversation(trial, critique)
+            format.solving(trial)

@@ -60,13 +60,13 @@ class Format(ABC):
         """Asks the judge for its own solution, and shows nothing of the one to be judged."""
         return [say("user", render(self.prompts.solve or _SOLVE, solution))]
 
-    def _opening(self, solution: Solution, own: str | None = None, **values: object) -> list[Message]:
-        """With `own`, the judge's own solution, the talk goes on from where it was written, so none is read twice."""
-        values |= {"tool": self.tool, "solved": own is not None}
+    def _opening(self, solution: Solution, solved: str | None = None, **values: object) -> list[Message]:
+        """With `solved`, the judge's solution, the talk goes on from where it was written, so none is read twice."""
+        values |= {"tool": self.tool, "solved": solved is not None}
         system = render(self.prompts.system or "", solution, **values)
         turns = [say("system", system)] if system else []
-        if own is not None:
-            turns += [*self.solving(solution), say("assistant", own)]
+        if solved is not None:
+            turns += [*self.solving(solution), say("assistant", solved)]
         first = render(self.prompts.first or "", solution, self.prompts.system or "", **values)
         return [*turns, say("user", self._preface(solution) + first)]
 

@@ -46,11 +46,11 @@ class Dialogue(Format):
     shows = "step"
     defaults = Prompts(first=_FIRST, next=_NEXT, why=_WHY)
 
-    def ask(self, solution: Solution, index: int, own: str | None = None) -> list[Message]:
-        """The turns that present one step. `own` is the judge's own solution, if it solved the problem first."""
+    def ask(self, solution: Solution, index: int, solved: str | None = None) -> list[Message]:
+        """The turns that present one step. `solved` is the judge's own solution, if it solved the problem first."""
         values = {"step": _in_words(solution, index), "number": index + 1}
         if index == 0:
-            return self._opening(solution, own, **values)
+            return self._opening(solution, solved, **values)
         return [say("user", render(self.prompts.next or _NEXT, solution, **values))]
 
     def _preface(self, solution: Solution) -> str:
@@ -67,11 +67,11 @@ class Dialogue(Format):
         values = {"step": _in_words(solution, index), "number": index + 1, "verdict": verdict}
         return say("user", render(self.prompts.why or _WHY, solution, **values))
 
-    def conversation(self, solution: Solution, critique: Critique, own: str | None = None) -> list[Message]:
+    def conversation(self, solution: Solution, critique: Critique, solved: str | None = None) -> list[Message]:
         """It ends at the first error. A judge never sees its earlier reasons, so only the last step has one."""
         messages = []
         for index, verdict in enumerate(critique.verdicts):
-            messages += [*self.ask(solution, index, own), self.answer(verdict)]
+            messages += [*self.ask(solution, index, solved), self.answer(verdict)]
             if not verdict:
                 if critique.steps[index].rationale:
                     messages += [self.why(solution, index, verdict), say("assistant", critique.steps[index].rationale)]

@@ -171,8 +171,8 @@ def _sections(text: str, masked: str) -> dict[int, Section]:
     for place, heading in enumerate(headings):
         number, start = int(heading[1]), heading.end()
         end = headings[place + 1].start() if place + 1 < len(headings) else len(text)
-        own = _OVERALL.search(masked[:end], start) if asks_each_step else None
-        if summary := _summary(masked, own.end() if own else start, end):
+        question = _OVERALL.search(masked[:end], start) if asks_each_step else None
+        if summary := _summary(masked, question.end() if question else start, end):
             end = summary.start()
         others = rf"\bstep (?!{number}\b)\d+"
         found = last_verdict(re.sub(others, lambda name: "~" * len(name[0]), masked[start:end], flags=re.IGNORECASE))
@@ -216,7 +216,7 @@ def _quotes(section: str, step: str) -> bool:
         return bool(wanted)
     for sentence in re.split(r"\n|(?<=\.) ", section.casefold()):
         words = _WORDS.findall(sentence)
-        numbers, own = (sorted(word for word in each if word[0].isdigit()) for each in (wanted, words))
-        if len(numbers) > 1 and numbers == own and len(set(wanted) & set(words)) >= 0.7 * len(set(wanted)):
+        numbers, quoted = (sorted(word for word in each if word[0].isdigit()) for each in (wanted, words))
+        if len(numbers) > 1 and numbers == quoted and len(set(wanted) & set(words)) >= 0.7 * len(set(wanted)):
             return True
     return False

@@ -59,8 +59,8 @@ def _row(cells: Json, start: int, end: int) -> Row | None:
 
 
 def _table_rows(text: str) -> Iterator[tuple[Json, int, int]]:
-    for is_table, own in groupby(re.finditer(r"[^\n]+", text), lambda line: line[0].count("|") > 0):
-        lines = list(own)
+    for is_table, group in groupby(re.finditer(r"[^\n]+", text), lambda line: line[0].count("|") > 0):
+        lines = list(group)
         if not is_table or len(lines) < 3:
             continue
         headings, *rows = (re.split(r"(?<!\\)\|", line[0].strip().strip("|")) for line in lines)
@@ -74,7 +74,7 @@ def _objects(text: str) -> Iterator[tuple[Json, int, int]]:
     flat = re.finditer(r'\{\s*+"(?:[^"\\]|\\.)*+"(?:[^{}"]|"(?:[^"\\]|\\.)*+")*+\}', text)
     for found in islice(flat, _MOST_OBJECTS):
         try:
-            escaped = _LATEX.sub(lambda own: own[0] if own[1] else "\\\\", found[0])
+            escaped = _LATEX.sub(lambda slash: slash[0] if slash[1] else "\\\\", found[0])
             yield json.loads(escaped, strict=False), found.start(), found.end()
         except (ValueError, RecursionError):
             continue

@@ -71,9 +71,9 @@ class WholeFormat(Format):
     defaults = Prompts(first=_FIRST)
     shows = "steps"
 
-    def ask(self, solution: Solution, all_steps: bool, own: str | None = None) -> list[Message]:
+    def ask(self, solution: Solution, all_steps: bool, solved: str | None = None) -> list[Message]:
         steps = [re.sub(r"<(?=/?(?:step|problem)\b)", "&lt;", shown(step)) for step in solution.steps]
-        return self._opening(solution, own, steps=steps, all_steps=all_steps)
+        return self._opening(solution, solved, steps=steps, all_steps=all_steps)
 
     def tool_turn(self, output: str) -> Message:
         return say("user", f"It printed:\n```\n{output}\n```\nGo on from where you stopped.")

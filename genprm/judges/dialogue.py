@@ -30,9 +30,9 @@ class DialogueJudge(GenerativeJudge[Dialogue]):
         steps: list[StepCritique] = []
         explain = self._settings.explain or "errors"
         try:
-            own = await exchange.solve(solution) if self._settings.solve_first else None
+            solved = await exchange.solve(solution) if self._settings.solve_first else None
             for index, text in enumerate(solution.steps):
-                messages += self._format.ask(solution, index, own)
+                messages += self._format.ask(solution, index, solved)
                 step = await self._verdict(exchange, messages, text)
                 verdict = bool(step.verdict)
                 messages.append(self._format.answer(verdict))

@@ -58,22 +58,22 @@ async def cut_off_thinking(client: Client, request: Request, reply: Completion) 
     return trial.finish == "length" or closes_unopened(trial.text)
 
 
-def request_for(style: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
+def request_for(format: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
     """An endpoint is sent only what the user set. A local engine needs a limit, and its samples must differ."""
-    limit = settings.max_tokens or (None if remote else style.max_tokens)
+    limit = settings.max_tokens or (None if remote else format.max_tokens)
     temperature = settings.temperature
-    differs = settings.votes > 1 or (sample > 0 and style.judge == "dialogue")
+    differs = settings.votes > 1 or (sample > 0 and format.judge == "dialogue")
     if temperature is None and differs and not remote:
         temperature = VOTING_TEMPERATURE
     if remote and settings.template_args.get(ASKS) is False and messages[-1].role != "assistant":
         messages = [*messages, say("assistant", "")]  # the server then opens the reply as training did
     return Request(
         tuple(messages),
-        style.max_tokens if style.prefill else limit,
+        format.max_tokens if format.prefill else limit,
         temperature,
         settings.top_p,
         settings.top_k,
-        style.stop if style.tool != "none" else (),
+        format.stop if format.tool != "none" else (),
         settings.seed,
         sample,
         WORDS if settings.logprobs else (),
@@ -85,7 +85,7 @@ class Exchange:
     """Plain chat with a model, for one critique. A reply that cannot be used raises `Failed`."""
 
     client: Client
-    style: Format
+    format: Format
     settings: Judging
     sample: int = 0
     tokens: int = 0
@@ -120,7 +120,7 @@ class Exchange:
 
     async def solve(self, solution: Solution) -> str:
         """The model's own solution. The request holds the problem alone, so all its solutions share one reply."""
-        solved = answer_of(await self.answered(self.style.solving(solution)))
+        solved = answer_of(await self.answered(self.format.solving(solution)))
         if not solved:
             raise Failed("unparsed", "asked to solve the problem first, it wrote nothing")
         return solved
@@ -137,5 +137,5 @@ class Exchange:
         return self.thinks_unmarked and not closes_unopened(reply.text)
 
     def _request(self, messages: Sequence[Message], **changes: Any) -> Request:
-        request = request_for(self.style, self.settings, self.client.backend.remote, messages, self.sample)
+        request = request_for(self.format, self.settings, self.client.backend.remote, messages, self.sample)
         return replace(request, **{"words": (), "stop": (), **changes})

@@ -27,10 +27,10 @@ class GenerativeJudge(Judge, Generic[F]):
     untrained = False  # a baseline, whose weak grasp of the verdict words is no news
     _can_prefill = False  # until a probe has shown it
 
-    def __init__(self, client: Client, style: F, settings: Judging) -> None:
-        self.client, self._format, self._settings = client, style, settings
+    def __init__(self, client: Client, format: F, settings: Judging) -> None:
+        self.client, self._format, self._settings = client, format, settings
         self._threshold = 0.5 if settings.threshold is None else settings.threshold
-        self._sandbox: Sandbox | None = find_sandbox() if style.tool == "python" else None
+        self._sandbox: Sandbox | None = find_sandbox() if format.tool == "python" else None
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         if self._settings.template_args.get(ASKS) is False:

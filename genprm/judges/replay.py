@@ -46,7 +46,7 @@ class ReplayJudge(Judge):
         if not any(name in row for name in _TEXT):
             raise BadRow(f"it has no critique; name that column one of {', '.join(_TEXT)}")
         given, problem = _first(row, _TEXT) or "", _first(row, COLUMNS["problem"])
-        # MATH-style rows carry the reference under "solution", not the solution that was judged.
+        # MATH-format rows carry the reference under "solution", not the solution that was judged.
         judged = _first(row, _SOLUTION[:-1] if "level" in row or "gt_cot" in row else _SOLUTION)
         listed = as_list(judged, "steps")
         if problem is not None:

@@ -114,24 +114,24 @@ def open_judge(
             raise GenprmError(f"{name} was trained in the format '{card.format}', not '{format_name}'.")
         if card.tool == "python" and tool != "python":
             raise GenprmError(f"{name} writes Python and needs it run, in a sandbox. Allow that with tool=python.")
-        style = make_format(card.format, card.prompts, card.tool)
+        format = make_format(card.format, card.prompts, card.tool)
         settings = card.filling(settings)
         if not spec.has_weights:
-            _check_served(card, style)
+            _check_served(card, format)
     elif format_name:
-        style = make_format(format_name, prompts, tool)
+        format = make_format(format_name, prompts, tool)
     else:
         by_steps = asking.by_steps(spec, settings, prompts or Prompts(), tool)
-        style = make_format("dialogue" if by_steps else "thinkprm", prompts, tool)
+        format = make_format("dialogue" if by_steps else "thinkprm", prompts, tool)
         settings = settings.model_copy(update=asking.usual_settings(spec, settings, by_steps))
-    if style.has_head and not trained_folder(spec):
-        raise GenprmError(f"The format '{style.name}' needs its trained head, so name the judge's own folder.")
-    return judge_from(*_weights(spec), style, settings, card)
+    if format.has_head and not trained_folder(spec):
+        raise GenprmError(f"The format '{format.name}' needs its trained head, so name the judge's own folder.")
+    return judge_from(*_weights(spec), format, settings, card)
 
 
-def _check_served(card: JudgeCard, style: Format) -> None:
+def _check_served(card: JudgeCard, format: Format) -> None:
     """A server applies the chat template itself, and some judges were trained on turns that it writes otherwise."""
-    if ASKS in card.template_args or style.judge not in ("stepwise", "dialogue"):
+    if ASKS in card.template_args or format.judge not in ("stepwise", "dialogue"):
         return
     try:
         encoder = loading.load_encoder(card.base, card.template_args)
@@ -145,20 +145,20 @@ def _check_served(card: JudgeCard, style: Format) -> None:
 
 
 def judge_from(
-    model: Spec, adapter: Path | None, style: Format, settings: Judging, card: JudgeCard | None = None
+    model: Spec, adapter: Path | None, format: Format, settings: Judging, card: JudgeCard | None = None
 ) -> Judge:
-    if settings.rechecks and style.judge != "whole":
-        raise GenprmError(f"rechecks need the format 'thinkprm', not '{style.name}'.")
-    if settings.solve_first and style.judge not in _JUDGES:
-        raise GenprmError(f"solve_first needs a judge that writes, which the format '{style.name}' is not.")
-    if settings.score == "closing" and (style.judge != "whole" or style.tool != "none"):
+    if settings.rechecks and format.judge != "whole":
+        raise GenprmError(f"rechecks need the format 'thinkprm', not '{format.name}'.")
+    if settings.solve_first and format.judge not in _JUDGES:
+        raise GenprmError(f"solve_first needs a judge that writes, which the format '{format.name}' is not.")
+    if settings.score == "closing" and (format.judge != "whole" or format.tool != "none"):
         raise GenprmError("score=closing needs the format 'thinkprm', with no tool.")
-    if settings.same_turn and (style.judge, style.tool) != ("whole", "python"):
+    if settings.same_turn and (format.judge, format.tool) != ("whole", "python"):
         raise GenprmError("same_turn needs the format 'thinkprm', with tool=python.")
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
-    if style.judge in _JUDGES:
-        kind: Callable[..., Judge] = registry.guest("turn", "same") if settings.same_turn else _JUDGES[style.judge]
-        return kind(open_client(model, settings, adapter), style, settings)
-    judge: Judge = registry.guest("judge", style.judge)(model, adapter, style, settings, card)
+    if format.judge in _JUDGES:
+        kind: Callable[..., Judge] = registry.guest("turn", "same") if settings.same_turn else _JUDGES[format.judge]
+        return kind(open_client(model, settings, adapter), format, settings)
+    judge: Judge = registry.guest("judge", format.judge)(model, adapter, format, settings, card)
     return judge

@@ -40,29 +40,29 @@ class StepJudge(GenerativeJudge[StepFormat]):
     async def _turn(
         self, messages: list[Message], text: str, earlier: list[StepCritique], sample: int, spent: list[int]
     ) -> tuple[StepCritique, Message]:
-        style, parts = self._format, list(self._format.prefill)
+        format, parts = self._format, list(self._format.prefill)
         checks: list[Check] = []
-        lead = "".join(style.prefill)  # the part of the closing text that was written for the model
+        lead = "".join(format.prefill)  # the part of the closing text that was written for the model
         while True:
             begun = [say("assistant", *parts)] if parts else []
-            request = request_for(style, self._settings, self.client.backend.remote, [*messages, *begun], sample)
+            request = request_for(format, self._settings, self.client.backend.remote, [*messages, *begun], sample)
             reply = await self._complete(request)
             spent.append(reply.completion_tokens)
-            if style.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
+            if format.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
                 return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
-            if (failure := failure_of(reply)) and not (style.prefill and reply.finish == "length"):
+            if (failure := failure_of(reply)) and not (format.prefill and reply.finish == "length"):
                 raise Failed(*failure)
-            if lead or not request.stop or (call := style.call_in(reply.text)) is None:
+            if lead or not request.stop or (call := format.call_in(reply.text)) is None:
                 break
-            if len(checks) == style.max_calls:
-                raise Failed("truncated", f"it called its tool more than {style.max_calls} times")
+            if len(checks) == format.max_calls:
+                raise Failed("truncated", f"it called its tool more than {format.max_calls} times")
             checks.append(await self._run(call[1], [check for step in earlier for check in step.checks] + checks))
             if not self._sandbox and checks[-1].output.startswith(calculator.UNREADABLE):
                 # It is no evidence, yet a student takes any result but "true" for an error. So it never sees this one.
                 lead = CUE
-                parts += [style.prose_in(call[0]) + CUE, ""]
+                parts += [format.prose_in(call[0]) + CUE, ""]
             else:
-                parts += [call[0], style.result(checks[-1].output)]
+                parts += [call[0], format.result(checks[-1].output)]
 
         if left_open(reply.text):
             raise Failed(*LEFT_OPEN)
@@ -70,9 +70,9 @@ class StepJudge(GenerativeJudge[StepFormat]):
         closing = lead + reply.text[start:]
         if (found := last_verdict(without_quotes(closing, [text]))) is None:
             raise Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
-        prose = [rationale_around(style.prose_in(part), None) for part in parts[::2] if not part.endswith(CUE)]
+        prose = [rationale_around(format.prose_in(part), None) for part in parts[::2] if not part.endswith(CUE)]
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))
-        if not rationale and style.tool == "calculator":
+        if not rationale and format.tool == "calculator":
             rationale = account_of(checks)
         probability = None if found.negated else self._probability(reply, start + found.end - len(lead))
         step = self._scored(found.verdict, probability, rationale)

@@ -22,10 +22,10 @@ def average(solution: Solution, votes: Sequence[Critique], threshold: float, all
         )
     steps: list[StepCritique] = []
     for index in range(len(solution.steps)):
-        own = [vote.steps[index] for vote in valid if vote.steps[index].score is not None]
+        judged = [vote.steps[index] for vote in valid if vote.steps[index].score is not None]
         score = fmean(_score_at(vote, index) for vote in valid)
         verdict = score >= threshold
-        speaker = next((step for step in own if step.verdict == verdict), StepCritique())
+        speaker = next((step for step in judged if step.verdict == verdict), StepCritique())
         steps.append(replace(speaker, verdict=verdict, score=score, score_source="votes"))
         if not verdict and not all_steps:
             break

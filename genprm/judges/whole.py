@@ -46,11 +46,13 @@ def critique_from(
         if section.verdict is None:
             steps.append(StepCritique(rationale=section.rationale))
             continue
-        own = tuple(check for offset, check in checks if section.start <= offset < section.end)
+        its_checks = tuple(check for offset, check in checks if section.start <= offset < section.end)
         rationale = (
-            re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", section.rationale)).strip() if own else section.rationale
+            re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", section.rationale)).strip()
+            if its_checks
+            else section.rationale
         )
-        steps.append(replace(score(section.verdict, section.verdict_end, rationale), checks=own))
+        steps.append(replace(score(section.verdict, section.verdict_end, rationale), checks=its_checks))
         later = [each.verdict for each in parsed.steps[len(steps) :]]
         if not section.verdict and later and all(verdict is None for verdict in later):
             steps[-1] = replace(steps[-1], verdict=False)  # it stopped here, so no threshold can carry it further
@@ -79,10 +81,10 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
         exchange = Exchange(self.client, self._format, self._settings, sample)
         try:
-            own = await exchange.solve(solution) if self._settings.solve_first else None
+            solved = await exchange.solve(solution) if self._settings.solve_first else None
         except Failed as failed:
             return conclude(solution, [], failure=(failed.status, failed.detail), tokens=exchange.tokens)
-        messages = self._format.ask(solution, all_steps, own)
+        messages = self._format.ask(solution, all_steps, solved)
         request = request_for(self._format, self._settings, self.client.backend.remote, messages, sample)
         critique, said = await self._ask(solution, all_steps, request)
         if critique.status == "unparsed" and self._settings.follow_up and not self._sandbox:
@@ -97,7 +99,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             said = begun.text + more
         if self._settings.score == "closing" and critique.status == "ok":
             critique = await self._closed(exchange, solution, messages, said, critique)
-        return replace(critique, judge_solution=own or "")
+        return replace(critique, judge_solution=solved or "")
 
     async def _closed(
         self, exchange: Exchange, solution: Solution, messages: list[Message], said: str, critique: Critique

@@ -37,7 +37,7 @@ def in_child(run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> No
 
 def _child(run: Run, stage: str, report: Connection, log: Path | None, jobs: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    host.own_process()
+    host.configure_process()
     if jobs > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
         os.environ["GENPRM_JOBS"] = str(jobs)  # for a trainer's share of the GPU

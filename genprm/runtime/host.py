@@ -34,7 +34,7 @@ def _environment() -> dict[str, str]:
     return defaults | _NO_TELEMETRY
 
 
-def own_process() -> None:
+def configure_process() -> None:
     """Turn off the libraries' telemetry, and their chatter unless the user asked for it. Children inherit this."""
     global _ours
     _ours = True

@@ -81,7 +81,7 @@ class Job:
         self._int8 = dtype == "int8" and rounds and not (self.settings.qlora or self.shards)
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
-        host.own_process()
+        host.configure_process()
         set_seed(self.recipe.seed)
 
     def rows(self, name: str) -> list[Json]:

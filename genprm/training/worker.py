@@ -27,7 +27,7 @@ def train(folder: Path) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    host.own_process()  # before torch loads, which reads some of it once
+    host.configure_process()  # before torch loads, which reads some of it once
     try:
         train(Path(sys.argv[1]))
     except KeyboardInterrupt:

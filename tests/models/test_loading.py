@@ -78,7 +78,7 @@ def test_bitsandbytes_asks_the_hub_for_no_kernel(endpoint):
     """It would on a processor with bfloat16, so its module for processors is run again as if on one."""
     pytest.importorskip("kernels")
     program = (
-        "from genprm.runtime import host; host.own_process()\n"
+        "from genprm.runtime import host; host.configure_process()\n"
         "import importlib, bitsandbytes.functional, bitsandbytes._ops, bitsandbytes.backends.cpu.ops as ops\n"
         "bitsandbytes.functional.has_avx512bf16 = lambda: True\n"
         "bitsandbytes._ops.register_kernel = lambda *_: lambda function: function\n"

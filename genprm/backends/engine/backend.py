@@ -203,7 +203,7 @@ class TransformersBackend(Backend):
         verdicts = {token for sequence in self._running.values() for pair in sequence.pairs for token in pair}
         asked = [] if logits.is_cpu else [row for row, token in enumerate(likeliest) if token in verdicts]
         fetched = dict(zip(asked, logits[asked].cpu(), strict=True)) if asked else {}
-        return [fetched.get(row, own) for row, own in enumerate(logits)]
+        return [fetched.get(row, on_device) for row, on_device in enumerate(logits)]
 
     def _take(self, sequence: _Sequence, logits: torch.Tensor, likeliest: int) -> Completion | None:
         """Add the next token, and return the reply if it ends there."""

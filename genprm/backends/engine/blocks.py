@@ -29,8 +29,8 @@ def in_blocks(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, m
     for start in range(0, count, _BLOCK):
         stop = min(count, start + _BLOCK)
         seen = keys.shape[1] - count + stop
-        own = mask[start * group : stop * group, :seen]
-        weights = torch.baddbmm(own, queries[:, start:stop].flatten(1, 2), keys[:, :seen].mT).softmax(-1)
+        block_mask = mask[start * group : stop * group, :seen]
+        weights = torch.baddbmm(block_mask, queries[:, start:stop].flatten(1, 2), keys[:, :seen].mT).softmax(-1)
         output[:, start:stop] = (weights @ values[:, :seen]).unflatten(1, (-1, group))
     return output
 

@@ -226,11 +226,11 @@ class PackedSlots(SeparateSlots):
         for slot, start, stop, mask in self._spans:
             seen = keys[slot, :, : mask.shape[1]], values[slot, :, : mask.shape[1]]
             if self._in_blocks and stop - start > 1:
-                own_keys, own_values = seen[0].contiguous(), seen[1].contiguous()  # oneDNN is slow on a slot's slice
-                output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, own_keys, own_values, mask)
+                copies = seen[0].contiguous(), seen[1].contiguous()  # oneDNN is slow on a slot's slice
+                output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, *copies, mask)
             else:
-                own = queries[None, :, start:stop].flatten(2, 3)
-                result = attention(own, seen[0][None], seen[1][None], mask if stop - start > 1 else None, scale=scale)
+                span = queries[None, :, start:stop].flatten(2, 3)
+                result = attention(span, seen[0][None], seen[1][None], mask if stop - start > 1 else None, scale=scale)
                 output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
         if self._short:
             slots, rows, mask = self._short
