@@ -138,6 +138,10 @@ class Backend(ABC):
     def identity(self) -> Json:
         """All that decides a reply apart from the request. Never a secret, never a speed setting."""
 
+    def cache_prefix(self, template_args: Json) -> str:
+        """With a request's key after it, this is where its reply is stored."""
+        return digest(self.identity() | ({"template_args": template_args} if template_args else {}))
+
     async def start(self) -> None:  # noqa: B027
         """Load weights or connect. Called once, before the first request that is not in the cache."""
 

@@ -52,10 +52,8 @@ def _read(body: Any, request: Request) -> Completion:
     if request.messages[-1].role == "assistant":
         text = text.removeprefix(request.messages[-1].text)  # llama-server echoes a prefill
         if not text and not still_thinking(request.messages[-1].text):
-            text, reasoning = (
-                reasoning,
-                "",
-            )  # vLLM's reasoning parser has not seen the prefill, where the thinking ended
+            # vLLM's reasoning parser has not seen the prefill, where the thinking ended.
+            text, reasoning = reasoning, ""
     written = len(text) + len(reasoning)
     if stops := [text.index(stop) for stop in request.stop if stop in text]:  # an endpoint that ignores `stop`
         text, finish = text[: min(stops)], "stop"

@@ -15,7 +15,6 @@ from genprm.backends.retries import Retries
 from genprm.backends.transcript import Call, record
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Stopped
-from genprm.records import digest
 from genprm.runtime import loop, progress
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
@@ -26,8 +25,7 @@ class Client:
         self.backend, self.engine = backend, engine
         self.generated = 0  # tokens that were not in the cache
         self.patience = math.inf  # seconds that closing waits for replies in flight
-        template = {"template_args": engine.template_args} if engine.template_args else {}
-        self._identity = digest(backend.identity() | template)
+        self._identity = backend.cache_prefix(engine.template_args)
         self._cache = Cache()
         for name in engine.replies:
             for row in read_replies(name):

@@ -46,14 +46,14 @@ class FilesBackend(Backend):
     async def start(self) -> None:
         for path in sorted(self.folder.glob("*.jsonl")):
             if path.name != "requests.jsonl":
-                for number, line in enumerate(path.read_bytes().splitlines(), 1):
+                for number, line in enumerate(_in_utf8(path.read_bytes()).splitlines(), 1):
                     self._take(f"{path.name}, line {number}", line)
 
     def _take(self, place: str, line: bytes) -> None:
         try:
             row = json.loads(line)
             self._lines[row["custom_id"]].append((place, row))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             if line.strip():
                 self._faults["not a whole JSON object with a custom_id"].append(place)
 
@@ -114,12 +114,21 @@ class FilesBackend(Backend):
                 file.writelines(f"{name}\n" for name in sorted(asked | self._open.keys() | self._replies.keys()))
 
 
+def _in_utf8(data: bytes) -> bytes:
+    """PowerShell saves UTF-16. Bytes that are no UTF-8 stay, so that they fail their line alone."""
+    encoding = json.detect_encoding(data)
+    return data if encoding.startswith("utf-8") else data.decode(encoding, "replace").encode()
+
+
 def _reply_in(row: Json, request: Request) -> Completion:
     """Raises `Transient` where asking again may help."""
     response = row["response"] if isinstance(row.get("response"), dict) else {}
-    if not row.get("error") and response.get("status_code", 200) == 200:
+    status = response.get("status_code", 200)
+    if not row.get("error") and status == 200:
         return read_reply(response.get("body"), request)
     error = without_keys(json.dumps(row.get("error") or response.get("body")))
+    if status in (408, 409, 429, *range(500, 600)):  # whatever it says, the request is not at fault
+        raise Transient(error)
     if TOO_LONG.search(error):
         return Completion("", "too_long", detail=error)
     if REFUSED.search(error):

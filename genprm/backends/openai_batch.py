@@ -13,6 +13,7 @@ import openai
 from genprm.backends.base import Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
 from genprm.backends.faults import Rejected
+from genprm.backends.keys import is_openais
 from genprm.backends.openai_chat import OpenAIBackend
 from genprm.backends.retries import Retries
 from genprm.config.settings import Engine
@@ -49,6 +50,8 @@ class BatchBackend(OpenAIBackend):
             timeout=self.engine.timeout,
             http_client=openai.DefaultAioHttpClient(),
         )
+        if not is_openais(self.url):  # the SDK takes these from the environment, for any host
+            self.sdk.organization = self.sdk.project = None
 
     async def close(self) -> None:
         for task in filter(None, [self._sender, *self._batches.values()]):
@@ -74,7 +77,8 @@ class BatchBackend(OpenAIBackend):
         try:
             completion = self._read(response, request, body)
             if completion.storable and not request.lacked_room_for(completion):
-                self._cache.put(key, completion.to_dict())  # before its batch is forgotten
+                # Before its batch is forgotten.
+                self._cache.put(self.cache_prefix(self.engine.template_args) + request.key, completion.to_dict())
             return completion
         finally:
             self._cache.set_batch([key], None)

@@ -97,7 +97,7 @@ class OpenAIBackend(Backend):
 
     def body(self, request: Request) -> Json:
         allowance = request.allowance if request.allowance and request.allowance < self._too_high else None
-        body = {"model": self.model} | request_body(request, self.engine)
+        body: Json = {"model": self.model} | request_body(request, self.engine)
         body[self._cap] = body.pop("max_tokens", allowance)
         if self._is_ollama:
             body["reasoning_effort"] = reasoning_effort(body.get("chat_template_kwargs", {}))
@@ -123,7 +123,7 @@ class OpenAIBackend(Backend):
             reply = read_reply(answer, request)
             self._is_ollama |= answer.get("system_fingerprint") == "fp_ollama"
             self._is_transformers |= answer.get("model") == f"{self.model}@main"
-            if self.body(request).keys() - body.keys():
+            if self.body(request).keys() - body.keys() - {self._cap}:
                 continue  # only this reply has shown which server it is, and what else it must be sent
             if reply.reasoning and self.engine.template_args.get("enable_thinking") is False:
                 progress.warn(

@@ -3,12 +3,13 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Protocol, Self
 
 from genprm.backends.bill import Usage
 from genprm.backends.client import Client
 from genprm.backends.transcript import Call, recording
-from genprm.errors import GenprmError
+from genprm.errors import GenprmError, Waiting
 from genprm.records import STEPS, Critique, Solution
 from genprm.runtime import loop
 from genprm.sources.steps import MAX_STEPS, holds_thinking, split_steps
@@ -55,14 +56,19 @@ class Judge(ABC):
 
     def close(self) -> None:
         """Free the model's memory or the connection."""
-        for engine in self.engines:
-            loop.wait(engine.close())
+        with ExitStack() as stack:  # one that raises keeps no other open
+            for engine in reversed(self.engines):
+                stack.callback(loop.wait, engine.close())
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            self.close()
+        except Waiting:
+            if kind is not KeyboardInterrupt:  # after which only some of the requests are written
+                raise
 
     # The inner interface. It is all that stages, evaluation, search, the server and rewards use of a judge, and is no
     # part of the public one. A new kind of judge must write `assess`; the rest has defaults.

@@ -155,7 +155,7 @@ def test_a_closed_port_and_an_unlisted_model_are_named(judge, endpoint):
     assert "Did you mean 'teacher2'" in judge(1, code=2).err
 
 
-def test_a_batch_is_picked_up_after_a_restart_and_only_its_gaps_are_sent_again(judge, endpoint):
+def test_a_batch_is_picked_up_after_a_restart_and_only_its_gaps_are_sent_again(judge, endpoint, monkeypatch):
     uploads, batches, names = [], [], count()
 
     def upload(raw):
@@ -185,10 +185,13 @@ def test_a_batch_is_picked_up_after_a_restart_and_only_its_gaps_are_sent_again(j
 
     endpoint.routes |= {("POST", "/v1/files"): upload, ("POST", "/v1/batches"): create}
     endpoint.routes["GET", "/v1/batches"] = lambda raw: {"data": batches, "has_more": False}
-    judge(4, "batch_api=true", code=2)
-    result = judge(4, "batch_api=true", *PRICES)
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-for-openai")
+    judge(4, "batch_api=true", "template_args.mood=calm", code=2)
+    result = judge(4, "batch_api=true", "template_args.mood=calm", *PRICES)
     assert [c["first_error"] for c in lines_of(result.out)] == [-1, 0, -1, 0]
     assert [len(rows) for rows in uploads] == [4, 2]
     assert {row["custom_id"] for row in uploads[1]} == {uploads[0][1]["custom_id"], uploads[0][3]["custom_id"]}
     assert (len(batches), endpoint.bodies) == (2, [])
-    assert "$0.0040" in result.err
+    assert "$0.0040" in result.err and "org-for-openai" not in str(endpoint.headers)
+    judge(4, "--format", "thinkprm")  # with other template arguments, none of those replies is the answer
+    assert len(endpoint.bodies) == 4

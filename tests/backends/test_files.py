@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import genprm
+from genprm.errors import Waiting
 from tests.helpers import any_teacher, chat_reply, lines_of, sums, write_jsonl
 
 REQUESTS = Path("box/requests.jsonl")
@@ -98,3 +100,28 @@ def test_settings_reach_the_requests_and_a_cap_is_refused(cli):
     cli(*words, "extra_body.model=big", "max_tokens=99", code=3)
     assert {"model": "big", "max_tokens": 99}.items() <= waiting()[0]["body"].items()
     assert "max_cost" in cli(*words, "max_cost=1", "price_input=1", "price_output=1", code=2).err
+
+
+def test_replies_in_utf16_are_read_and_a_servers_fault_is_no_refusal(cli):
+    words = ["judge", write_jsonl(Path("rows.jsonl"), sums(3)), "--judge", "files:box"]
+    cli(*words, code=3)
+    failed, *others = waiting()
+    busy = {"status_code": 503, "body": {"error": "The moderation service is down."}}
+    rows = [{"custom_id": failed["custom_id"], "response": busy}, *map(answered, others)]
+    Path("box/a.jsonl").write_text("".join(json.dumps(row) + "\r\n" for row in rows), encoding="utf-16", newline="")
+    cli(*words, code=3)
+    assert waiting() == [failed]
+
+
+def test_a_part_of_the_requests_is_not_announced_after_ctrl_c():
+    with pytest.raises(KeyboardInterrupt), genprm.load_judge("files:box") as judge:
+        assert judge.critique("p", ["a"]).score is None
+        raise KeyboardInterrupt
+
+
+def test_a_folder_that_waits_keeps_no_other_judge_of_a_cascade_open():
+    judge = genprm.load_judge("cascade:files:small,files:box,0,1")
+    judge.critique("p", ["a"])
+    with pytest.raises(Waiting):
+        judge.close()
+    assert len(waiting()) == 1

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import genprm
+from genprm.backends.base import Request
 from genprm.backends.faults import Faults
 from genprm.config.settings import Engine
 from tests.helpers import chat_reply
@@ -54,3 +55,13 @@ def test_a_model_that_thinks_all_the_same_draws_a_message(endpoint, capfd):
     critique(endpoint, template_args={"enable_thinking": False})
     assert "no such switch" in " ".join(capfd.readouterr().err.split())
     assert "reasoning_effort" not in endpoint.bodies[0]
+
+
+def test_a_reply_in_flight_is_kept_when_another_request_renames_the_token_cap(endpoint):
+    def answer(body):
+        judge.client.backend.after_rejection("Use max_completion_tokens.", Request(()), body)
+        return "Correct"
+
+    endpoint.answer = answer
+    with genprm.load_judge(endpoint.spec, format="dialogue", max_tokens=9) as judge:
+        assert judge.critique("p", ["a"]).status == "ok" and len(endpoint.bodies) == 1
