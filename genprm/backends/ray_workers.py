@@ -1,7 +1,6 @@
 """Spread a local backend over Ray actors. The driver stays the only writer, so any worker count resumes any run."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -40,9 +39,6 @@ class Worker:
     async def close(self) -> None:
         if self._ready and self._ready.done() and not self._ready.exception():
             await self._ready.result().close()
-
-    async def pid(self) -> int:
-        return os.getpid()
 
 
 class RayBackend(Backend):

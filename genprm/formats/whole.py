@@ -5,7 +5,7 @@ import re
 from genprm.config.settings import Prompts
 from genprm.formats.base import CUE, Format, shown, verdict_word
 from genprm.formats.sections import parse_critique
-from genprm.models.thinking import reopened, with_thinking
+from genprm.models.thinking import with_thinking
 from genprm.records import Critique, Message, Solution, say
 
 QUESTION = "Is the solution correct?"
@@ -46,20 +46,6 @@ Judge all {{ steps | length }} steps, also those after an error.
 Judge all {{ steps | length }} steps, but stop after the first incorrect one.
 {% endif %}
 End with the line "Is the solution correct?" followed by Yes or No."""
-
-
-_RECHECKS = (
-    "Wait. I should go through the steps again.",
-    "Before I answer, I will test each step once more.",
-    "I may have missed something, so here is another pass.",
-    "One last look at every step.",
-)
-
-
-def rechecking(said: str, number: int) -> str:
-    """A reply with its ending taken off and its thinking left open, so that the model reviews the steps again."""
-    body = said.rpartition(QUESTION)[0] or said
-    return f"{reopened(body).rstrip()}\n\n{_RECHECKS[number % len(_RECHECKS)]}\n\n"
 
 
 class WholeFormat(Format):

@@ -6,47 +6,33 @@ from genprm.backends.base import Completion
 from genprm.formats.dialogue import FOLLOW_UP, SPELLINGS, Dialogue
 from genprm.formats.sentences import finished_part
 from genprm.formats.verdicts import last_verdict, without_quotes
-from genprm.judges.exchange import FOLLOWED_UP, Exchange, Failed, answer_of
-from genprm.judges.generative import GenerativeJudge
+from genprm.judges.exchange import Exchange, Failed, answer_of
+from genprm.judges.turns import TurnJudge
 from genprm.models.thinking import split_thinking, still_thinking
-from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
+from genprm.records import Message, Solution, StepCritique, say
 from genprm.runtime import progress
 
 _DECISIVE = 0.5  # of the probability; with less on the verdict words, the model means to say something else first
 
 
-class DialogueJudge(GenerativeJudge[Dialogue]):
-    reuses_prefixes = True
-
+class DialogueJudge(TurnJudge[Dialogue]):
     def for_scores(self) -> "DialogueJudge":
         """A user who set `explain` has asked for reasons."""
         if self._settings.explain:
             return self
         return DialogueJudge(self.client, self._format, self._settings.model_copy(update={"explain": "none"}))
 
-    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        exchange = Exchange(self.client, self._format, self._settings, sample)
-        messages: list[Message] = []
-        steps: list[StepCritique] = []
-        explain = self._settings.explain or "errors"
-        try:
-            solved = await exchange.solve(solution) if self._settings.solve_first else None
-            for index, text in enumerate(solution.steps):
-                messages += self._format.ask(solution, index, solved)
-                step = await self._verdict(exchange, messages, text)
-                verdict = bool(step.verdict)
-                messages.append(self._format.answer(verdict))
-                # The reason is asked aside, so no later verdict depends on whether it was.
-                if explain == "all" or (explain == "errors" and not verdict):
-                    question = self._format.why(solution, index, verdict)
-                    step = replace(step, rationale=await self._reason(exchange, [*messages, question]))
-                steps.append(step)
-                if not verdict and not all_steps:
-                    break
-        except Failed as failed:
-            return failed.at_step(solution, steps, exchange.tokens)
-        critique = conclude(solution, steps, reasoning="\n\n".join(exchange.thoughts), tokens=exchange.tokens)
-        return replace(critique, detail=FOLLOWED_UP) if exchange.followed_up else critique
+    async def _turn(
+        self, exchange: Exchange, solution: Solution, messages: list[Message], earlier: list[StepCritique]
+    ) -> tuple[StepCritique, Message]:
+        step = await self._verdict(exchange, messages, solution.steps[len(earlier)])
+        verdict, explain = bool(step.verdict), self._settings.explain or "errors"
+        answer = self._format.answer(verdict)
+        # The reason is asked aside, so no later verdict depends on whether it was.
+        if explain == "all" or (explain == "errors" and not verdict):
+            question = self._format.why(solution, len(earlier), verdict)
+            step = replace(step, rationale=await self._reason(exchange, [*messages, answer, question]))
+        return step, answer
 
     async def _verdict(self, exchange: Exchange, messages: list[Message], text: str) -> StepCritique:
         # One token is enough from a local model. An endpoint may think first, and would bill for a cut-off thought.

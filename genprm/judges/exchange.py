@@ -11,7 +11,7 @@ from genprm.errors import Stopped
 from genprm.formats.base import WORDS, Format
 from genprm.models.thinking import closes_unopened, split_thinking, still_thinking, without_thinking
 from genprm.models.tokens import ASKS
-from genprm.records import Critique, Message, Solution, Status, StepCritique, conclude, say
+from genprm.records import Message, Solution, Status, say
 
 VOTING_TEMPERATURE = 0.6  # what GenPRM and ThinkPRM sample their votes at
 LEFT_OPEN: tuple[Status, str] = ("truncated", "the reply ends inside its thinking or a check")
@@ -27,10 +27,6 @@ _FAILURES: dict[str, tuple[Status, str]] = {
 class Failed(Exception):
     def __init__(self, status: Status, detail: str) -> None:
         self.status, self.detail = status, detail
-
-    def at_step(self, solution: Solution, judged: Sequence[StepCritique], tokens: int) -> Critique:
-        status: Status = "incomplete" if judged and self.status == "unparsed" else self.status
-        return conclude(solution, judged, failure=(status, f"step {len(judged) + 1}: {self.detail}"), tokens=tokens)
 
 
 def failure_of(reply: Completion) -> tuple[Status, str] | None:
@@ -55,7 +51,7 @@ async def cut_off_thinking(client: Client, request: Request, reply: Completion) 
         trial = await client.complete(Request((say("user", "Reply with the word OK."),), request.max_tokens))
     except Stopped:  # stored replies must still be read when their endpoint is gone
         return False
-    return trial.finish == "length" or closes_unopened(trial.text)
+    return trial.finish != "stop" or closes_unopened(trial.text)
 
 
 def request_for(format: Format, settings: Judging, remote: bool, messages: Sequence[Message], sample: int) -> Request:
@@ -93,9 +89,12 @@ class Exchange:
     followed_up: bool = False
     thinks_unmarked: bool | None = None  # whether its replies start inside their thinking, once a whole one has come
 
+    def request(self, messages: Sequence[Message]) -> Request:
+        return request_for(self.format, self.settings, self.client.backend.remote, messages, self.sample)
+
     async def send(self, messages: Sequence[Message], **changes: Any) -> Completion:
         """The reply may be cut off."""
-        reply = await self.client.complete(self._request(messages, **changes))
+        reply = await self.client.complete(self._plain_request(messages, **changes))
         self.tokens += reply.completion_tokens
         failure = failure_of(reply)
         if failure and reply.finish != "length":
@@ -133,9 +132,8 @@ class Exchange:
 
     async def _only_thought(self, messages: Sequence[Message], reply: Completion) -> bool:
         if self.thinks_unmarked is None:
-            return await cut_off_thinking(self.client, self._request(messages), reply)
+            return await cut_off_thinking(self.client, self._plain_request(messages), reply)
         return self.thinks_unmarked and not closes_unopened(reply.text)
 
-    def _request(self, messages: Sequence[Message], **changes: Any) -> Request:
-        request = request_for(self.format, self.settings, self.client.backend.remote, messages, self.sample)
-        return replace(request, **{"words": (), "stop": (), **changes})
+    def _plain_request(self, messages: Sequence[Message], **changes: Any) -> Request:
+        return replace(self.request(messages), **{"words": (), "stop": (), **changes})

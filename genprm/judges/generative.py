@@ -4,7 +4,6 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Generic, TypeVar
 
 from genprm.backends.base import Completion
@@ -39,14 +38,8 @@ class GenerativeJudge(Judge, Generic[F]):
         if count == 1:
             return await self._once(solution, all_steps, sample)
         votes: list[Critique] = []
-        while len(votes) < count:
-            more = (
-                count
-                if all_steps or self._settings.score == "closing"
-                else still_needed(solution, votes, count, self._threshold)
-            )
-            if not more:
-                break
+        casts_all = all_steps or self._settings.score == "closing"
+        while more := count - len(votes) if casts_all else still_needed(solution, votes, count, self._threshold):
             numbers = range(sample * count + len(votes), sample * count + len(votes) + more)
             votes += await asyncio.gather(*(self._once(solution, all_steps, number) for number in numbers))
         return self._average(solution, votes, all_steps)
@@ -73,10 +66,7 @@ class GenerativeJudge(Judge, Generic[F]):
             field, count = field[: max(2, len(field) // 2)], min(2 * count, self._settings.votes)
 
     def _average(self, solution: Solution, votes: Sequence[Critique], all_steps: bool) -> Critique:
-        critique = average(solution, votes, self._threshold, all_steps)
-        if self._settings.score == "closing" and critique.status == "ok":
-            return replace(critique, score=fmean(vote.score for vote in votes if vote.score is not None))
-        return critique
+        return average(solution, votes, self._threshold, all_steps)
 
     @abstractmethod
     async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique: ...

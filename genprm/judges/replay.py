@@ -10,7 +10,7 @@ from genprm.judges.base import Judge
 from genprm.judges.exchange import LEFT_OPEN
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
 from genprm.models.thinking import split_thinking
-from genprm.records import Critique, Json, Solution, StepCritique, conclude, problem_key
+from genprm.records import Critique, Json, Solution, conclude, problem_key
 from genprm.sources.cells import as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS
 from genprm.sources.files import BadRow
@@ -79,8 +79,4 @@ class ReplayJudge(Judge):
         checks = (
             await checks_after_the_fact(text[start:] if in_body else reasoning, self._sandbox) if self._sandbox else []
         )
-
-        def score(verdict: bool, offset: int, rationale: str) -> StepCritique:
-            return StepCritique(verdict, float(verdict), "text", rationale)
-
-        return replace(critique_from(solution, parsed, checks, all_steps, score), reasoning=reasoning)
+        return replace(critique_from(solution, parsed, checks, all_steps), reasoning=reasoning)

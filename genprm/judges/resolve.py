@@ -157,8 +157,10 @@ def judge_from(
         raise GenprmError("same_turn needs the format 'thinkprm', with tool=python.")
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
-    if format.judge in _JUDGES:
-        kind: Callable[..., Judge] = registry.guest("turn", "same") if settings.same_turn else _JUDGES[format.judge]
-        return kind(open_client(model, settings, adapter), format, settings)
-    judge: Judge = registry.guest("judge", format.judge)(model, adapter, format, settings, card)
-    return judge
+    if format.judge not in _JUDGES:
+        judge: Judge = registry.guest("judge", format.judge)(model, adapter, format, settings, card)
+        return judge
+    kind = _JUDGES[format.judge]
+    if settings.same_turn or settings.rechecks or settings.score == "closing":
+        kind = registry.guest("whole", "same_turn" if settings.same_turn else "thinkprm")
+    return kind(open_client(model, settings, adapter), format, settings)

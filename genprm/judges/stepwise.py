@@ -7,51 +7,29 @@ from genprm.formats.base import CUE, left_open, verdict_word
 from genprm.formats.stepwise import StepFormat
 from genprm.formats.verdicts import last_verdict, rationale_around, without_quotes
 from genprm.judges.calculator import account_of
-from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed, failure_of, request_for
-from genprm.judges.generative import GenerativeJudge
+from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed, failure_of
+from genprm.judges.turns import TurnJudge
 from genprm.models.thinking import split_thinking
-from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
+from genprm.records import Check, Message, Solution, StepCritique, say
 from genprm.tools import calculator
 
 
-class StepJudge(GenerativeJudge[StepFormat]):
-    reuses_prefixes = True
-
-    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        if self._format.prefill or self._format.tool != "none":
-            await self._require_prefill()
-        messages: list[Message] = []
-        steps: list[StepCritique] = []
-        spent: list[int] = []
-        exchange = Exchange(self.client, self._format, self._settings, sample)
-        try:
-            solved = await exchange.solve(solution) if self._settings.solve_first else None
-            for index, text in enumerate(solution.steps):
-                messages += self._format.ask(solution, index, solved)
-                step, turn = await self._turn(messages, text, steps, sample, spent)
-                messages.append(turn)
-                steps.append(step)
-                if not step.verdict and not all_steps:
-                    break
-        except Failed as failed:
-            return failed.at_step(solution, steps, exchange.tokens + sum(spent))
-        return conclude(solution, steps, tokens=exchange.tokens + sum(spent))
-
+class StepJudge(TurnJudge[StepFormat]):
     async def _turn(
-        self, messages: list[Message], text: str, earlier: list[StepCritique], sample: int, spent: list[int]
+        self, exchange: Exchange, solution: Solution, messages: list[Message], earlier: list[StepCritique]
     ) -> tuple[StepCritique, Message]:
         format, parts = self._format, list(self._format.prefill)
         checks: list[Check] = []
         lead = "".join(format.prefill)  # the part of the closing text that was written for the model
         while True:
             begun = [say("assistant", *parts)] if parts else []
-            request = request_for(format, self._settings, self.client.backend.remote, [*messages, *begun], sample)
+            request = exchange.request([*messages, *begun])
             reply = await self._complete(request)
-            spent.append(reply.completion_tokens)
-            if format.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
-                return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
+            exchange.tokens += reply.completion_tokens
             if (failure := failure_of(reply)) and not (format.prefill and reply.finish == "length"):
                 raise Failed(*failure)
+            if format.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
+                return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
             if lead or not request.stop or (call := format.call_in(reply.text)) is None:
                 break
             if len(checks) == format.max_calls:
@@ -68,7 +46,7 @@ class StepJudge(GenerativeJudge[StepFormat]):
             raise Failed(*LEFT_OPEN)
         start = split_thinking(reply.text)[1]
         closing = lead + reply.text[start:]
-        if (found := last_verdict(without_quotes(closing, [text]))) is None:
+        if (found := last_verdict(without_quotes(closing, [solution.steps[len(earlier)]]))) is None:
             raise Failed("unparsed", f"no verdict in {reply.text[:200]!r}")
         prose = [rationale_around(format.prose_in(part), None) for part in parts[::2] if not part.endswith(CUE)]
         rationale = "\n".join(filter(None, [*prose, rationale_around(closing, found)]))

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from genprm.backends.base import Request
-from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.formats.follow_up import question, with_answer
 from genprm.formats.sections import Parsed, parse_critique
-from genprm.formats.whole import CODE, QUESTION, WholeFormat, rechecking
-from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of, request_for
+from genprm.formats.whole import CODE, WholeFormat
+from genprm.judges.exchange import FOLLOWED_UP, LEFT_OPEN, Exchange, Failed, answer_of, failure_of
 from genprm.judges.generative import GenerativeJudge
-from genprm.models.thinking import split_thinking, with_thinking, without_thinking
+from genprm.models.thinking import split_thinking, without_thinking
 from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
 from genprm.runtime import progress
 from genprm.tools.sandbox import Sandbox
@@ -31,12 +30,16 @@ def best_reading(reasoning: str, body: str, steps: Sequence[str], numbered: bool
     return parse_critique(f"{reasoning}\n\nConclusion\n{body}", steps, numbered), False
 
 
+def _as_stated(verdict: bool, offset: int, rationale: str) -> StepCritique:
+    return StepCritique(verdict, float(verdict), "text", rationale)
+
+
 def critique_from(
     solution: Solution,
     parsed: Parsed,
     checks: Sequence[tuple[int, Check]],
     all_steps: bool,
-    score: Callable[[bool, int, str], StepCritique],
+    score: Callable[[bool, int, str], StepCritique] = _as_stated,
 ) -> Critique:
     """`checks` come with their offsets in the parsed text; `score` takes a verdict, its offset and its reason."""
     if parsed.unclear:
@@ -47,11 +50,9 @@ def critique_from(
             steps.append(StepCritique(rationale=section.rationale))
             continue
         its_checks = tuple(check for offset, check in checks if section.start <= offset < section.end)
-        rationale = (
-            re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", section.rationale)).strip()
-            if its_checks
-            else section.rationale
-        )
+        rationale = section.rationale
+        if its_checks:
+            rationale = re.sub(r"\n{3,}", "\n\n", _CODE_AND_OUTPUT.sub("", rationale)).strip()
         steps.append(replace(score(section.verdict, section.verdict_end, rationale), checks=its_checks))
         later = [each.verdict for each in parsed.steps[len(steps) :]]
         if not section.verdict and later and all(verdict is None for verdict in later):
@@ -84,42 +85,17 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
             solved = await exchange.solve(solution) if self._settings.solve_first else None
         except Failed as failed:
             return conclude(solution, [], failure=(failed.status, failed.detail), tokens=exchange.tokens)
-        messages = self._format.ask(solution, all_steps, solved)
-        request = request_for(self._format, self._settings, self.client.backend.remote, messages, sample)
-        critique, said = await self._ask(solution, all_steps, request)
-        if critique.status == "unparsed" and self._settings.follow_up and not self._sandbox:
-            critique = await self._follow_up(exchange, solution, all_steps, messages, said, critique)
-        critique = replace(critique, tokens=critique.tokens + exchange.tokens)
-        if self._settings.rechecks and not await self.client.can_prefill():
-            raise GenprmError("rechecks need a model that continues a reply, such as a local one or vLLM's server.")
-        for number in range(self._settings.rechecks):  # the last pass that can be read counts
-            begun = say("assistant", rechecking(said, number))
-            again, more = await self._ask(solution, all_steps, replace(request, messages=(*messages, begun)))
-            critique = replace(again if again.status == "ok" else critique, tokens=critique.tokens + again.tokens)
-            said = begun.text + more
-        if self._settings.score == "closing" and critique.status == "ok":
-            critique = await self._closed(exchange, solution, messages, said, critique)
+        critique, _ = await self._review(exchange, solution, all_steps, self._format.ask(solution, all_steps, solved))
         return replace(critique, judge_solution=solved or "")
 
-    async def _closed(
-        self, exchange: Exchange, solution: Solution, messages: list[Message], said: str, critique: Critique
-    ) -> Critique:
-        """ThinkPRM's score: the closing question is written for the model, and its Yes is weighed against its No."""
-        if not await self.client.can_prefill():
-            raise GenprmError("score=closing needs a model that continues a reply, such as a local one.")
-        before = said.rpartition(QUESTION)[0] if QUESTION in said else f"{said.rstrip()}\n"
-        if critique.reasoning and not split_thinking(said)[0]:  # an endpoint returned it in a field of its own
-            before = with_thinking(critique.reasoning, before.lstrip())
-        begun = say("assistant", before + QUESTION)
-        try:
-            reply = await exchange.send([*messages, begun], max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
-        except Failed as failed:
-            return conclude(solution, [], failure=(failed.status, failed.detail), tokens=critique.tokens)
-        score = self._probability(reply, reply.odds[0][0]) if reply.odds else None
-        if score is None:
-            failure = "the closing question got no probabilities for Yes and No"
-            return conclude(solution, [], failure=("unparsed", failure), tokens=critique.tokens)
-        return replace(critique, score=score, tokens=critique.tokens + 1)
+    async def _review(
+        self, exchange: Exchange, solution: Solution, all_steps: bool, messages: list[Message]
+    ) -> tuple[Critique, str]:
+        """The critique, and the reply that it was read from."""
+        critique, said = await self._ask(solution, all_steps, exchange.request(messages))
+        if critique.status == "unparsed" and self._settings.follow_up and not self._sandbox:
+            critique = await self._follow_up(exchange, solution, all_steps, messages, said, critique)
+        return replace(critique, tokens=critique.tokens + exchange.tokens), said
 
     async def _follow_up(
         self,
@@ -138,7 +114,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
         except Failed as failed:
             return replace(unread, detail=f"{unread.detail}; the follow-up failed: {failed.detail}")
         parsed = with_answer(body, answer_of(reply), solution.steps)
-        critique = critique_from(solution, parsed, [], all_steps, lambda said, _, why: self._scored(said, None, why))
+        critique = critique_from(solution, parsed, [], all_steps)
         if critique.status != "ok":
             return replace(unread, detail=f"{unread.detail}; a follow-up did not settle it")
         return replace(critique, reasoning=unread.reasoning, tokens=unread.tokens, detail=FOLLOWED_UP)

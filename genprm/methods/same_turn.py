@@ -11,7 +11,8 @@ from genprm.backends.base import Request
 from genprm.errors import GenprmError
 from genprm.formats.base import left_open
 from genprm.judges.exchange import LEFT_OPEN, Exchange, Failed
-from genprm.judges.whole import CALLS_A_STEP, WholeJudge, best_reading, critique_from
+from genprm.judges.whole import CALLS_A_STEP, best_reading, critique_from
+from genprm.methods.thinkprm import ThinkPrmJudge
 from genprm.models.thinking import CLOSING, split_thinking
 from genprm.records import Check, Critique, Message, Solution, conclude, say
 from genprm.tools.sandbox import Sandbox
@@ -50,7 +51,7 @@ class Turn:
         raise Failed("truncated", f"it ran code more than {most} times")
 
 
-class SameTurnJudge(WholeJudge):
+class SameTurnJudge(ThinkPrmJudge):
     async def _ask(self, solution: Solution, all_steps: bool, request: Request) -> tuple[Critique, str]:
         assert self._sandbox
         if not await self.client.can_prefill():
@@ -77,7 +78,5 @@ class SameTurnJudge(WholeJudge):
             if found >= 0:
                 checks.append((found, check))
                 place = found + len(check.source)
-        critique = critique_from(
-            solution, parsed, checks, all_steps, lambda said, _, why: self._scored(said, None, why)
-        )
+        critique = critique_from(solution, parsed, checks, all_steps)
         return replace(critique, reasoning=reasoning)

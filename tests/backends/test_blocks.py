@@ -5,7 +5,7 @@ import torch
 
 from genprm.backends.engine import blocks
 from genprm.backends.engine.slots import slots_for
-from genprm.methods.heads.trees import head_logits
+from genprm.methods.heads.trees import head_logits, use_blocks
 from genprm.models import loading
 
 
@@ -22,7 +22,7 @@ def test_for_a_head_on_padded_rows_and_on_a_tree(small_blocks, tiny, family, row
     model = loading.load_model(tiny(family), "float32", head=True)
     torch.nn.init.normal_(model.score.weight)
     wanted = [model(torch.tensor([row])).logits[0, :, 0] for row in rows]
-    blocks.use_blocks(model)
+    use_blocks(model)
     assert model.config._attn_implementation == "genprm_blocks"
     torch.testing.assert_close(head_logits(model, rows), wanted, atol=1e-3, rtol=1e-3)
 

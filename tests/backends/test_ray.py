@@ -20,13 +20,13 @@ def test_two_workers_give_one_processes_verdicts_also_when_one_is_killed(tiny, m
     spread = []
     with genprm.load_judge(f"hf:{tiny()}", workers=2, **settings) as judge:
         workers = judge.client.backend.workers
-        before = ray.get([worker.pid.remote() for worker in workers])
+        before = ray.get([worker.__ray_call__.remote(lambda _: os.getpid()) for worker in workers])
         finished = iter(range(len(rows)))
         for _, critique, _ in judge.stream(
             rows, True, lambda: next(finished) == 20 and os.kill(before[0], signal.SIGKILL)
         ):
             spread.append(critique)
-        after = ray.get([worker.pid.remote() for worker in workers])
+        after = ray.get([worker.__ray_call__.remote(lambda _: os.getpid()) for worker in workers])
     assert after[0] != before[0]
     assert after[1] == before[1]
     assert [[step.verdict for step in c.steps] for c in spread] == [[step.verdict for step in c.steps] for c in alone]

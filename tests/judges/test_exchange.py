@@ -104,3 +104,10 @@ def test_a_server_opens_a_students_reply_as_training_did(tiny, endpoint, tmp_pat
     with genprm.load_judge(endpoint.spec, format=folder) as judge:
         critique = judge.critique("What is 2 + 2?", ["2 + 2 = 5"])
     assert critique.first_error == 0 and critique.steps[0].checks[0].source == "2+2=5"
+
+
+def test_a_cut_off_solution_is_not_used_while_it_may_be_thinking(endpoint):
+    replies = {"Solve": chat_reply("Two and two make four. Then", "length"), "Reply": (500, {}, {})}
+    endpoint.answer = lambda body: replies.get(body["messages"][-1]["content"][:5], "wrong")
+    with genprm.load_judge(endpoint.spec, format="dialogue", solve_first=True, retries=0) as judge:
+        assert judge.critique("What is 2 + 2?", ["It is 5."]).status == "truncated"

@@ -191,3 +191,15 @@ def test_a_probe_that_failed_decides_nothing(endpoint):
 def test_thousands_of_overall_lines_do_not_hide_the_verdict(endpoint):
     reply = "Step 1: Hm.\n" + "Overall it adds up.\n" * 5000 + "Verdict: incorrect"
     assert judged(endpoint, reply).first_error == 0
+
+
+@pytest.mark.parametrize(("finish", "score"), [("length", pytest.approx(0.75)), ("content_filter", None)])
+def test_a_filtered_token_is_no_score(endpoint, finish, score):
+    rivals = [{"token": " correct", "logprob": math.log(0.6)}, {"token": " incorrect", "logprob": math.log(0.2)}]
+
+    def answer(body):
+        if body["max_tokens"] == 2:
+            return chat_reply("two", usage={"prompt_tokens": 9 + len(body["messages"]), "completion_tokens": 1})
+        return chat_reply(" correct", finish, {"content": [{"token": " correct", "top_logprobs": rivals}]})
+
+    assert judged(endpoint, answer, ["one"], format="direct").score == score

@@ -33,15 +33,3 @@ def in_blocks(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, m
         weights = torch.baddbmm(block_mask, queries[:, start:stop].flatten(1, 2), keys[:, :seen].mT).softmax(-1)
         output[:, start:stop] = (weights @ values[:, :seen]).unflatten(1, (-1, group))
     return output
-
-
-def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> tuple[torch.Tensor, None]:
-    grouped = (query * options["scaling"]).unflatten(1, (key.shape[1], -1)).transpose(2, 3)
-    masks = mask[:, 0].repeat_interleave(grouped.shape[3], 1)
-    rows = [in_blocks(*row) for row in zip(grouped, key, value, masks, strict=True)]
-    return torch.stack(rows).transpose(1, 2).flatten(2, 3), None
-
-
-def use_blocks(model: Any) -> None:
-    """For whole passes through a model with plain attention."""
-    torch_hooks.use_attention(model, "genprm_blocks", _attend, masked=True)

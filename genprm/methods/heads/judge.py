@@ -46,12 +46,13 @@ class Head:
 
     def _load(self) -> None:
         from genprm.backends.engine import blocks, products
+        from genprm.methods.heads.trees import use_blocks
 
         self._encoder = loading.load_encoder(self._name, self._template_args, self._adapter)
         self._model = loading.load_model(self._name, self._dtype, self._adapter, self._device, head=True).eval()
         products.speed_up(self._model.base_model, self._dtype)  # the head itself stays in float32
         if blocks.suits(self._model) and has_plain_attention(self._model.config):
-            blocks.use_blocks(self._model)
+            use_blocks(self._model)
         self._context = getattr(self._model.config.get_text_config(), "max_position_embeddings", 2**20)
 
     async def close(self) -> None:
@@ -98,7 +99,7 @@ class Head:
         near = sorted(self._waiting, key=lambda row: abs(len(row[0]) - len(oldest)))
         count = max(1, room // len(oldest))
         alike = [row for row in near[:count] if len(row[0]) < 1.25 * len(oldest)]
-        kin = [row for row in near if not any(row is own for own in alike) and worth_sharing(oldest, row[0])]
+        kin = [row for row in near if not any(row is taken for taken in alike) and worth_sharing(oldest, row[0])]
         return alike + kin[:_KIN]
 
     def _forward(self, batch: Sequence[_Waiting]) -> list[list[float]]:
@@ -112,8 +113,8 @@ class Head:
 
 
 class HeadJudge(Judge):
-    def __init__(self, head: Head, style: Marked, threshold: float = 0.5) -> None:
-        self._head, self._format, self._threshold = head, style, threshold
+    def __init__(self, head: Head, format: Marked, threshold: float = 0.5) -> None:
+        self._head, self._format, self._threshold = head, format, threshold
 
     @property
     def engines(self) -> list[Resource]:
@@ -124,5 +125,5 @@ class HeadJudge(Judge):
         return from_scores(solution, logits and map(sigmoid, logits), self._threshold, all_steps)
 
 
-def open_head_judge(model: Spec, adapter: Path | None, style: Marked, settings: Judging, card: JudgeCard) -> Judge:
-    return HeadJudge(Head(model.name, adapter, settings), style, settings.threshold or card.threshold)
+def open_head_judge(model: Spec, adapter: Path | None, format: Marked, settings: Judging, card: JudgeCard) -> Judge:
+    return HeadJudge(Head(model.name, adapter, settings), format, settings.threshold or card.threshold)

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from genprm.backends.engine.blocks import in_blocks
 from genprm.backends.engine.slots import shared_length
+from genprm.models import torch_hooks
 from genprm.models.attention import has_plain_attention
 
 _LARGEST = 2048  # tokens; the mask grows with the square
@@ -69,6 +71,18 @@ def head_logits(model: Any, rows: Sequence[list[int]]) -> list[torch.Tensor]:
     for part in _of_like_size(trees) if like.is_cpu and not torch.distributed.is_initialized() else [trees]:
         ids = pad_sequence([torch.tensor(tree.ids) for tree in part], batch_first=True).to(like.device)
         logits = model(input_ids=ids, use_cache=False, **_layout(part, ids.shape[1], like)).logits[..., 0].float()
-        for tree, own in zip(part, logits if logits.requires_grad else logits.cpu(), strict=True):
-            found |= {number: own[places] for number, places in tree.places.items()}
+        for tree, of_tree in zip(part, logits if logits.requires_grad else logits.cpu(), strict=True):
+            found |= {number: of_tree[places] for number, places in tree.places.items()}
     return [found[number] for number in range(len(rows))]
+
+
+def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> tuple[torch.Tensor, None]:
+    grouped = (query * options["scaling"]).unflatten(1, (key.shape[1], -1)).transpose(2, 3)
+    masks = mask[:, 0].repeat_interleave(grouped.shape[3], 1)
+    rows = [in_blocks(*row) for row in zip(grouped, key, value, masks, strict=True)]
+    return torch.stack(rows).transpose(1, 2).flatten(2, 3), None
+
+
+def use_blocks(model: Any) -> None:
+    """For whole passes through a model with plain attention."""
+    torch_hooks.use_attention(model, "genprm_blocks", _attend, masked=True)

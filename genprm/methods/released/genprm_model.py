@@ -8,9 +8,9 @@ from genprm.config.settings import Judging, Prompts, ToolName
 from genprm.formats.stepwise import GenPrm
 from genprm.judges.base import Judge
 from genprm.judges.exchange import Exchange, Failed
-from genprm.judges.generative import GenerativeJudge
+from genprm.judges.turns import TurnJudge
 from genprm.methods.same_turn import Turn
-from genprm.records import Check, Critique, Message, Solution, StepCritique, conclude, say
+from genprm.records import Message, Solution, StepCritique, say
 
 _PROMPTS = Prompts(
     system="As a maths teacher, go through the solution a paragraph at a time, and critique each paragraph.",
@@ -24,26 +24,11 @@ _ROUNDS = 3  # of code, in one step
 _SAMPLING = {"temperature": 0.6, "top_p": 0.95, "top_k": 20}  # its authors'
 
 
-class GenPrmModel(GenerativeJudge[GenPrm]):
-    reuses_prefixes = True
-
-    async def _once(self, solution: Solution, all_steps: bool, sample: int) -> Critique:
-        exchange = Exchange(self.client, self._format, self._settings, sample)
-        messages: list[Message] = []
-        steps: list[StepCritique] = []
-        for index in range(len(solution.steps)):
-            messages += self._format.ask(solution, index)
-            turn = Turn(exchange, list(messages), _ANALYSIS.format(number=index + 1))
-            try:
-                steps.append(await self._step(turn, [check for step in steps for check in step.checks]))
-            except Failed as failed:
-                return failed.at_step(solution, steps, exchange.tokens)
-            if not steps[-1].verdict and not all_steps:
-                break
-            messages.append(say("assistant", turn.text))
-        return conclude(solution, steps, tokens=exchange.tokens)
-
-    async def _step(self, turn: Turn, earlier: list[Check]) -> StepCritique:
+class GenPrmModel(TurnJudge[GenPrm]):
+    async def _turn(
+        self, exchange: Exchange, solution: Solution, messages: list[Message], earlier: list[StepCritique]
+    ) -> tuple[StepCritique, Message]:
+        turn = Turn(exchange, messages, _ANALYSIS.format(number=len(earlier) + 1))
         opening = turn.text
         await turn.write("</analyze>")
         rationale = turn.text.removeprefix(opening).strip()
@@ -51,7 +36,8 @@ class GenPrmModel(GenerativeJudge[GenPrm]):
         if self._sandbox:
             turn.text += _CHECK
             try:
-                await turn.write_and_run(self._sandbox, _ROUNDS, earlier, "</verify>")
+                checks = [check for step in earlier for check in step.checks]
+                await turn.write_and_run(self._sandbox, _ROUNDS, checks, "</verify>")
                 turn.text += "</verify>\n"
             except Failed as failed:
                 if failed.status != "truncated":
@@ -59,20 +45,20 @@ class GenPrmModel(GenerativeJudge[GenPrm]):
                 turn.text, turn.checks = analysed, []  # as its authors do, with a check that runs on
         turn.text += _VERDICT
         asked = [*turn.messages, say("assistant", turn.text)]
-        reply = await turn.exchange.send(asked, max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
+        reply = await exchange.send(asked, max_tokens=1, temperature=0.0, words=(("Yes", "No"),))
         score = self._probability(reply, reply.odds[0][0]) if reply.odds else None
         if score is None or reply.text not in ("Yes", "No"):
             raise Failed("unparsed", f"its box begins with {reply.text!r}, not with Yes or No")
         step = self._scored(reply.text == "Yes", score, rationale)
         turn.text += f"{'Yes' if step.verdict else 'No'}}}$\n</output>\n"
-        return replace(step, checks=tuple(turn.checks))
+        return replace(step, checks=tuple(turn.checks)), say("assistant", turn.text)
 
 
 def open_genprm(spec: Spec, settings: Judging, tool: ToolName) -> Judge:
     """Without tool=python it goes from the analysis straight to the verdict."""
-    own = {name: value for name, value in _SAMPLING.items() if getattr(settings, name) is None}
+    sampling = {name: value for name, value in _SAMPLING.items() if getattr(settings, name) is None}
     # It was trained on replies that open like earlier turns, with no <think> from the template.
     turns = {"add_generation_prompt": False} | settings.template_args
-    settings = settings.model_copy(update={**own, "template_args": turns})
-    style = GenPrm(_PROMPTS, "python" if tool == "python" else "none")
-    return GenPrmModel(open_client(spec, settings), style, settings)
+    settings = settings.model_copy(update={**sampling, "template_args": turns, "solve_first": False})
+    format = GenPrm(_PROMPTS, "python" if tool == "python" else "none")
+    return GenPrmModel(open_client(spec, settings), format, settings)

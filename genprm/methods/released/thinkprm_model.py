@@ -9,7 +9,8 @@ from genprm.formats.sections import parse_critique
 from genprm.formats.whole import QUESTION, WholeFormat
 from genprm.judges.base import Judge
 from genprm.judges.exchange import failure_of
-from genprm.judges.whole import WholeJudge, critique_from
+from genprm.judges.whole import critique_from
+from genprm.methods.thinkprm import ThinkPrmJudge
 from genprm.models.thinking import CLOSING, OPENING
 from genprm.records import Critique, Solution, conclude
 
@@ -32,7 +33,7 @@ Critique each step in turn, and decide whether it is correct. If the attempt bre
 _MAX_TOKENS = 8192  # its authors'
 
 
-class ThinkPrmModel(WholeJudge):
+class ThinkPrmModel(ThinkPrmJudge):
     async def _ask(self, solution: Solution, all_steps: bool, request: Request) -> tuple[Critique, str]:
         """It is also stopped where it begins to judge a step that it has made up, as it may on a prefix."""
         stop = (CLOSING, QUESTION, f"Step {len(solution.steps) + 1}:")
@@ -41,10 +42,10 @@ class ThinkPrmModel(WholeJudge):
         if failure:
             return conclude(solution, [], failure=failure, tokens=reply.completion_tokens), reply.text
         parsed = parse_critique(thought, solution.steps)
-        critique = critique_from(solution, parsed, [], all_steps, lambda said, _, why: self._scored(said, None, why))
+        critique = critique_from(solution, parsed, [], all_steps)
         return replace(critique, reasoning=thought, tokens=reply.completion_tokens), f"{reply.text.rstrip()}\n{CLOSING}"
 
 
 def open_thinkprm(spec: Spec, settings: Judging, tool: ToolName) -> Judge:
-    own = {"score": settings.score or "closing", "max_tokens": settings.max_tokens or _MAX_TOKENS}
-    return ThinkPrmModel(open_client(spec, settings), WholeFormat(_PROMPTS), settings.model_copy(update=own))
+    usual = {"score": settings.score or "closing", "max_tokens": settings.max_tokens or _MAX_TOKENS}
+    return ThinkPrmModel(open_client(spec, settings), WholeFormat(_PROMPTS), settings.model_copy(update=usual))
