@@ -21,6 +21,9 @@ from genprm.records import Solution, StepCritique, conclude, labels_to
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HOSTILE = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+# A model that loops writes one piece again and again. At this length, a careless pattern takes minutes.
+_PIECES = ["\n", " ", "*", "$", r"\boxed{", r"\(", r"\[", r"\begin{a}", "```python\n", "#### 1 2\n", '{"a', "1"]
+LOOPS = {piece: f"So{piece * (100_000 // len(piece))}it goes" for piece in _PIECES}
 
 
 def public_data(relative):

@@ -5,7 +5,7 @@ import pytest
 
 from genprm.config.recipes import load_recipe
 from genprm.errors import GenprmError
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write_jsonl
 
 
 def test_overrides_are_typed_and_an_empty_one_restores_the_default():
@@ -68,3 +68,14 @@ def test_a_recipe_error_loads_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 2
     assert not imported & {"torch", "transformers", "numpy", "openai"}
+
+
+def test_the_agents_recipe_never_speaks_of_maths(cli, endpoint, tiny, tmp_path):
+    call = {"id": "1", "function": {"name": "refund", "arguments": "{}"}}
+    acts = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1", "content": "done"}]
+    rows = [{"messages": [{"role": "user", "content": f"Order {n}"}, *acts], "reward": n % 2} for n in range(4)]
+    write_jsonl(tmp_path / "runs.jsonl", rows)
+    endpoint.answer = lambda body: "wrong" if "Order 2" in str(body) else "correct"
+    cli("data", "agents", "data.test_problems=0", f"teacher.model={endpoint.spec}", f"sft.model={tiny()}")
+    assert "Labels kept: 3" in cli("teacher", "data/runs/agents").err
+    assert not any(word in str(endpoint.bodies).lower() for word in ("solution", "problem", "student", "solve"))

@@ -8,7 +8,7 @@ from genprm.formats import make_format
 from genprm.formats.sections import parse_critique
 from genprm.formats.verdicts import last_verdict
 from genprm.models.thinking import split_thinking
-from tests.helpers import critique, solution
+from tests.helpers import LOOPS, critique, solution
 
 
 def verdicts(text, steps=("Ann has two.", "So she has four."), **options):
@@ -118,9 +118,9 @@ def test_any_reply_gives_one_section_a_step_or_a_reason(pieces):
 
 
 def test_templates_get_extra_columns_and_text_stays_text():
-    style = make_format("compact", Prompts(system="", first="{{ topic }}: {{ problem }} / {{ step }}"))
+    format = make_format("compact", Prompts(system="", first="{{ topic }}: {{ problem }} / {{ step }}"))
     row = solution(steps=["Step 1: {{ 7*7 }} 1+1 = <<1+1=2>>2"], problem="{% raw %}", extra={"topic": "sums"})
-    assert [message.text for message in style.ask(row, 0)] == ["sums: {% raw %} / {{ 7*7 }} 1+1 = 2"]
+    assert [message.text for message in format.ask(row, 0)] == ["sums: {% raw %} / {{ 7*7 }} 1+1 = 2"]
 
 
 def test_a_template_cannot_see_the_reference_and_must_show_the_solution():
@@ -168,3 +168,8 @@ def test_a_critique_may_end_by_naming_the_wrong_step():
     parsed = parse_critique("The pens are counted twice.\n\n**The answer is: Step 2**", ["a", "b", "c"])
     assert [section.verdict for section in parsed.steps] == [True, False, None]
     assert parsed.steps[1].rationale == "The pens are counted twice."
+
+
+@pytest.mark.parametrize("text", LOOPS.values(), ids=LOOPS)
+def test_a_loop_holds_no_verdict(text):
+    assert not any(section.verdict is not None for section in parse_critique(text, ["a"]).steps)

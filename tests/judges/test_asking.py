@@ -187,8 +187,8 @@ def test_a_compact_target_keeps_its_sentence_whole():
 
 
 def test_each_prompt_of_a_dialogue_is_a_prefix_of_its_training_row():
-    style, encoder, row = make_format("dialogue"), loading.load_encoder(SMOL), solution(steps=3)
-    messages = style.conversation(row, critique(row, 1, "It slips."), "My own.")
+    format, encoder, row = make_format("dialogue"), loading.load_encoder(SMOL), solution(steps=3)
+    messages = format.conversation(row, critique(row, 1, "It slips."), "My own.")
     ids, _ = encoder.training_row(messages)
     assert [turn.text for turn in messages[1::2]] == ["My own.", "correct", "wrong", "It slips."]
     for count in range(1, len(messages), 2):

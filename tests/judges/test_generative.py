@@ -203,3 +203,13 @@ def test_a_filtered_token_is_no_score(endpoint, finish, score):
         return chat_reply(" correct", finish, {"content": [{"token": " correct", "top_logprobs": rivals}]})
 
     assert judged(endpoint, answer, ["one"], format="direct").score == score
+
+
+def test_a_teacher_that_thinks_about_the_stop_string_is_asked_without_it(endpoint):
+    endpoint.answer = lambda body: "<think>I could use <verify></verify>. No need.</think>Step 1: Verdict: correct"
+    try:
+        judge = genprm.load_judge(endpoint.spec, tool="python")
+    except genprm.GenprmError as error:
+        pytest.skip(str(error))
+    assert judge.critique("p", ["a"]).first_error == -1
+    assert ["stop" in body for body in endpoint.bodies] == [True, False]

@@ -88,3 +88,11 @@ def test_bitsandbytes_asks_the_hub_for_no_kernel(endpoint):
     environment["HF_ENDPOINT"] = endpoint.url
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr, hasattr(endpoint, "headers")) == (0, "", False)
+
+
+def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, capfd):
+    monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    assert loading.placement()[0] == "cpu" and "driver 580" in capfd.readouterr().err

@@ -85,8 +85,8 @@ def test_training_judging_and_serving_have_the_templates_own_ids(name):
         teacher = Encoder(tokenizer, variables)
         student = teacher.for_student(thinks=False)
         judge, settings = Encoder(tokenizer, student.template_args, True), Judging(template_args=student.template_args)
-        for style, tool in FORMATS:
-            messages = some_conversation(style, tool, chance)
+        for format, tool in FORMATS:
+            messages = some_conversation(format, tool, chance)
             if messages[0].role == "system" and name in NO_SYSTEM_TURN:
                 with pytest.raises(GenprmError, match="cannot hold the turns system, user"):
                     teacher.prompt(messages[:2])
@@ -98,7 +98,7 @@ def test_training_judging_and_serving_have_the_templates_own_ids(name):
                 # Templates may trim the end of a reply that is continued.
                 assert teacher.decode(teacher.prompt(asked)).rstrip() == rendered(tokenizer, asked, variables).rstrip()
                 prompt = judge.prompt(asked)
-                sent = request_for(make_format(style), settings, True, asked, 0).messages
+                sent = request_for(make_format(format), settings, True, asked, 0).messages
                 assert is_served(tokenizer, prompt, sent, student.template_args)
                 assert not thinking.opened_by(judge.decode(prompt))
                 after = [labels[len(prompt) :] for ids, labels in rows if ids[: len(prompt)] == prompt]

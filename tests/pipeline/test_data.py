@@ -72,3 +72,11 @@ def test_only_the_chosen_subset_is_sampled_and_a_cut_off_sample_is_ungraded(cli,
     assert json.loads((folder / "manifest.json").read_text())["counts"]["labels_consulted"] == 4
     assert len(endpoint.bodies) == 4 + 1  # one more asks whether the model starts inside its thinking
     assert not any("work" in str(body) for body in endpoint.bodies)
+
+
+def test_one_question_about_several_documents_is_sampled_for_each(cli, tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"problem": "The total?", "context": text} for text in "aab"])
+    plan = cli(
+        "data", f"data.source={source}", "data.test_source=", "data.test_problems=0", "policy.samples=1", "--dry-run"
+    )
+    assert json.loads(plan.out)["policy"]["requests"] == 2

@@ -1,10 +1,12 @@
 """Correcting the teacher in a run's report, in Chromium."""
 
+import json
 from pathlib import Path
+from xml.dom import minidom
 
 import pytest
 
-from tests.helpers import browser_page, lines_of
+from tests.helpers import HOSTILE, browser_page, lines_of, sums, write_jsonl
 
 
 @pytest.fixture
@@ -75,3 +77,32 @@ def test_a_second_round_keeps_the_first(page, cli):
     correct(cards_of(page, later).first, -1)
     assert list(Path("run").glob("corrections-*.jsonl")) and set(save(page)) == {*earlier, later}
     assert "teacher's verdicts: 4." in cli("teacher", "run").err
+
+
+def test_a_verdict_corrected_in_a_browser_is_trained_on(cli, small_run, trains_here, tmp_path):
+    source = write_jsonl(tmp_path / "own.jsonl", [row | {"context": HOSTILE} for row in sums(24)])
+    for stage in ("data", "teacher", "sft"):
+        cli(stage, *small_run, f"data.source={source}", "sft.format=dialogue")
+    with browser_page() as (page, faults):
+        page.goto((tmp_path / "run/report.html").as_uri())
+        card = page.locator("article.passed").first
+        name = card.locator(".head small").inner_text().split()[0]
+        assert HOSTILE in card.locator("details").first.text_content()
+        card.get_by_label("Your verdict").select_option("1")
+        card.locator(".correction input").fill("The unit is missing.")
+        for button, target in (("#save", "run/corrections.jsonl"), ("figure button", "plot.svg")):
+            with page.expect_download() as download:
+                page.click(button)
+            download.value.save_as(tmp_path / target)
+        assert faults == []
+    assert minidom.parse("plot.svg").getElementsByTagName("polyline")[0].getAttribute("stroke").startswith("rgb")
+    Path("run/corrections-2.csv").write_text("id,first_error\nnobody,0\n")
+    said = cli("sft", "run").err
+    assert "teacher's verdicts: 1." in said and "corrections-2.csv, line 2: this correction matches no" in said
+    assert len(list(Path("run/sft").iterdir())) == 2
+    chats = Path(cli("export", "run").out.strip()).read_text().splitlines()
+    (taught,) = [json.loads(chat)["messages"] for chat in chats if "The unit is missing." in chat]
+    assert f"What is {name[1:]} plus" in taught[0]["content"] and "<context" in taught[0]["content"]
+    assert [turn["content"] for turn in taught[1::2]] == ["correct", "wrong", "The unit is missing."]
+    stepwise = lines_of(Path(cli("export", "run", "--what", "stepwise").out.strip()).read_text())
+    assert len(stepwise) == 20 and all(HOSTILE in row["prompt"] and "plus 7?" in row["prompt"] for row in stepwise)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import genprm
 from genprm.judges.scoring import reference_in, steps_of
 from genprm.models import loading
+from genprm.rewards import functions
 from tests.helpers import serving
 
 RIGHT, SLIP, LUCKLESS = (f"6 * 7 = {n}\nThe answer is {m}." for n, m in ((42, 42), (43, 43), (42, 5)))
@@ -236,3 +237,10 @@ def test_neither_thinking_nor_the_removal_of_padding_hides_a_step():
     assert rewards(["6 * 7 = 43\n<think>Hm.</think>\nThe answer is 43."]) == [0]
     code = "```yaml\n---\nsize: 1\n...\n```"
     assert steps_of(f"Write:\n\n{code}\n\n> *\n\n---") == ("Write:", code, "> *")
+
+
+def test_a_reward_leaves_the_trainer_its_memory(monkeypatch):
+    asked = {}
+    monkeypatch.setattr(functions, "load_judge", lambda spec, **given: asked.update(given) or genprm.load_judge(spec))
+    genprm.trl_reward("calculator")
+    assert asked["engine_args"]["gpu_memory_utilization"] == 0.4
