@@ -177,7 +177,7 @@ class Sft(Section):
     dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = setting("auto", "of the frozen weights")
     top_layers: Count | None = setting(None, "adapt only this many layers")
     verdict_weight: Positive = setting(1.0, "multiplies the loss on a verdict that ends a turn")
-    solve_first: bool = setting(False, "a `dialogue` student solves each problem before it judges")
+    solve_first: bool = setting(False, "the student solves each problem before it judges")
     template_args: Json = setting({}, "for the student's chat template; the judge keeps them")
     qlora: bool = setting(False, "hold the frozen weights in 4 bits")
     fsdp: bool = setting(False, "spread the weights over the GPUs")
