@@ -1,9 +1,10 @@
 """Every `sh` and `python` block of the manual runs as it is written, with small models in place of the recipes' own.
 
 A `make` line is expanded by make, and its genprm commands are run. What installs, tests or benchmarks is only expanded,
-and a line that needs a GPU is run with --dry-run. The calculator stands in for the bundled judge.
+and a line that needs a GPU is run with --dry-run. A bundled judge keeps its card, on a tiny base and adapter.
 """
 
+import json
 import re
 import shlex
 import subprocess
@@ -12,8 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from genprm.config import recipes
-from tests.helpers import ROOT, SMOL, any_teacher, serving, sums, sums_policy, write_jsonl
+from genprm.backends import spec
+from genprm.commands import on_runs
+from genprm.store.migrate import open_recipe
+from tests.helpers import ROOT, SMOL, any_teacher, lines_of, serving, sums, sums_policy, write_jsonl
 
 BLOCKS = {
     page.stem: blocks
@@ -22,8 +25,40 @@ BLOCKS = {
 }
 
 
+@pytest.fixture(scope="session")
+def small_judges(tiny, tmp_path_factory):
+    """A copy of data/judges with other weights. The base is silent; with its adapter, its every reply is `wrong`."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    root = tmp_path_factory.mktemp("bundled")
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny()), AutoTokenizer.from_pretrained(tiny())
+    (wrong,) = tokenizer.encode("wrong")
+    # Channel 0 stands for any other token, 1 for `wrong`, and 2 is written by the adapter alone.
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.fill_(any(part in name for part in ("norm", "gate_proj", "up_proj")))
+        model.model.embed_tokens.weight[:, 0] = 1
+        model.model.embed_tokens.weight[wrong, :2] = torch.tensor([0, 1])
+        model.lm_head.weight[tokenizer.eos_token_id, :2] = torch.tensor([10, 40])
+        model.lm_head.weight[wrong, 2] = 20
+        model.save_pretrained(root / "base")
+        tokenizer.save_pretrained(root / "base")
+        lora = LoraConfig(r=1, lora_alpha=1, target_modules=["down_proj"], layers_to_transform=[1])
+        adapted, layer = get_peft_model(model, lora), model.model.layers[1].mlp.down_proj
+        layer.lora_A.default.weight.fill_(1 / 64)
+        layer.lora_B.default.weight[2] = 1 / 32
+    for card in ROOT.glob("data/judges/*/genprm.json"):
+        copy = root / card.relative_to(ROOT)
+        adapted.save_pretrained(copy.parent)
+        moved = {"base_model": str(root / "base"), "base_commit": None}
+        copy.write_text(json.dumps(json.loads(card.read_text()) | moved))
+    return root
+
+
 @pytest.fixture
-def shrunk(monkeypatch, tiny, endpoint, trains_here):
+def shrunk(monkeypatch, tiny, endpoint, trains_here, small_judges):
     """The bundled recipes on a few sums, and files with the names that the manual uses."""
     rows = [{"problem": row["problem"], "answer": row["answer"]} for row in sums(16)]
     for name in ("problems.jsonl", "one.jsonl", "solutions.jsonl", "genrm-all.jsonl"):
@@ -43,9 +78,8 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
     write_jsonl(Path("pairs.jsonl"), [{"prompt": "Q", "chosen": "1", "rejected": "2"}])
     endpoint.answer = lambda body: (sums_policy if body["model"] == "policy" else any_teacher)(body)
     monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-    load = recipes.load_recipe
 
-    def load_small(name, overrides=(), plan=None):
+    def open_small(name, overrides, plan, out):
         small = [f"sft.model={tiny()}", "sft.format=direct", "data.test_problems=2", "eval.max_tokens=2"]
         small += ["grpo.steps=1", "grpo.prompts=2", "grpo.max_tokens=2", "filter.min_kept=1", "data.test_source="]
         if name in ("quickstart", "gsm8k"):
@@ -55,15 +89,16 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here):
         if name in ("distil", "self-taught"):
             small += [f"teacher.model={endpoint.spec}", "sft.solve_first=false", "sft.top_layers=1"]
             small += ["data.source=solutions.jsonl", "eval.benchmarks=", "data.validation_source="]
-            small += ["data.validation_problems=2"]
-        if name.endswith(".json"):  # a run's own settings, which are small already
+            small += ["data.validation_problems=2", "data.texts="]
+        if name.startswith("data/runs/"):  # a run's own settings, which are small already
             small = []
         small += ["data.validation_problems=4"] * any("validation_problems" in each for each in overrides)
         small += ["data.label_count=24"] * any("active.candidates" in each for each in overrides)
         sources = [each for each in overrides if each.startswith("data.source")]
-        return load(name, [*overrides, *small, *sources], plan)
+        return open_recipe(name, [*overrides, *small, *sources], plan, out)
 
-    monkeypatch.setattr(recipes, "load_recipe", load_small)
+    monkeypatch.setattr(on_runs, "open_recipe", open_small)
+    monkeypatch.setattr(spec, "bundled", small_judges.joinpath)
 
 
 def commands_of(words):
@@ -73,6 +108,15 @@ def commands_of(words):
     assert expanded.strip()
     found = [shlex.split(line.removesuffix(">&2")) for line in expanded.splitlines() if "/bin/genprm " in line]
     return [command + ["--dry-run"] * ("EXTRAS=vllm" in words) for command in found]
+
+
+def run_command(cli, command):
+    assert Path(command[0]).name == "genprm"
+    waits = any("=files:" in word for word in command)
+    printed = cli(*command[1 : command.index(">") if ">" in command else None], code=3 if waits else 0).out
+    if "bundled:gsm8k" in command:
+        found = {(row["status"], row["first_error"], row["steps"][0]["rationale"]) for row in lines_of(printed)}
+        assert found == {("ok", 0, "wrong")}
 
 
 @pytest.mark.parametrize("page", BLOCKS)
@@ -95,6 +139,4 @@ def test_the_examples_run(cli, shrunk, tiny, endpoint, page):
                     subprocess.run(line, shell=True, check=True, capture_output=True)
                 else:
                     for command in commands_of(words):
-                        assert Path(command[0]).name == "genprm"
-                        command = [word.replace("bundled:gsm8k", "calculator") for word in command]
-                        cli(*command[1 : command.index(">") if ">" in command else None])
+                        run_command(cli, command)
