@@ -52,10 +52,10 @@ class GpuCheck:
             raise GenprmError("vLLM is not installed")
         if not self._job:
             raise GenprmError("there is no student to judge with")
-        own = self.judged[engine] = side("judging", engine, self._job, python, VLLM_ON_CPU)
-        errors = own.get("first_errors", [])
+        found = self.judged[engine] = side("judging", engine, self._job, python, VLLM_ON_CPU)
+        errors = found.get("first_errors", [])
         failed = errors.count(None)
-        return {"ok": failed <= (1 - _SAME_SHARE) * len(errors), "failed": failed, "judging_seconds": own["seconds"]}
+        return {"ok": failed <= (1 - _SAME_SHARE) * len(errors), "failed": failed, "judging_seconds": found["seconds"]}
 
     def agree(self) -> Json:
         ours, theirs = self._of("ours"), self._of("vllm")
@@ -78,14 +78,14 @@ class GpuCheck:
 
 def check(out: Path, overrides: Sequence[str] = ()) -> Json:
     """A step that fails is recorded, and the others still run."""
-    own = GpuCheck(out, overrides)
+    checks = GpuCheck(out, overrides)
     steps: dict[str, Callable[[], Json]] = {
-        "train in bfloat16": partial(own.train, "bfloat16"),
-        "train with QLoRA": partial(own.train, "qlora", "sft.qlora=true"),
-        "judge on transformers": partial(own.judge, "ours"),
-        "judge on vLLM": partial(own.judge, "vllm"),
-        "the two agree": own.agree,
-        "beside bare vLLM": own.pace,
+        "train in bfloat16": partial(checks.train, "bfloat16"),
+        "train with QLoRA": partial(checks.train, "qlora", "sft.qlora=true"),
+        "judge on transformers": partial(checks.judge, "ours"),
+        "judge on vLLM": partial(checks.judge, "vllm"),
+        "the two agree": checks.agree,
+        "beside bare vLLM": checks.pace,
     }
     results: Json = {}
     for name, step in steps.items():
@@ -115,10 +115,10 @@ def main() -> None:
     folder = given.out.resolve() / time.strftime("%Y%m%d-%H%M%S")  # a new one, or finished stages would be skipped
     result = check(folder, given.overrides)
     write_json(given.out / "result.json", result)
-    rows = [[name, "ok" if own["ok"] else "FAILED", own["seconds"]] for name, own in result["steps"].items()]
+    rows = [[name, "ok" if step["ok"] else "FAILED", step["seconds"]] for name, step in result["steps"].items()]
     progress.table(result["hardware"], ["", "", "seconds"], rows)
     print(json.dumps(result))
-    if not all(own["ok"] for own in result["steps"].values()):
+    if not all(step["ok"] for step in result["steps"].values()):
         raise GenprmError(f"Some steps failed. {given.out / 'result.json'} says why.")
 
 

@@ -110,7 +110,7 @@ def raw_vllm(job: Json) -> Json:
     if not card.merged:
         arguments |= {"enable_lora": True, "max_lora_rank": lora_rank(folder)}
         lora = LoRARequest("judge", 1, str(folder))
-    weights = str(folder) if card.merged else card.base_model
+    weights = str(folder) if card.merged else card.base
     engine = LLM(weights, dtype=loading.placement()[1], enable_prefix_caching=True, **arguments)
     generate = partial(engine.generate, use_tqdm=False, lora_request=lora)
     generate("To warm up.", SamplingParams(max_tokens=8))
@@ -138,21 +138,21 @@ def prepare(options: Options) -> tuple[list[Solution], Json]:
 
 def measure(options: Options) -> list[Row]:
     solutions, job = prepare(options)
-    own, old = (side("judging", name, job) for name in ("ours", "published"))
+    measured, old = (side("judging", name, job) for name in ("ours", "published"))
 
     def pace(result: Json) -> str:
         return f"{len(solutions) / result['seconds']:.3f} a second"
 
-    pairs = list(zip(own["first_errors"], old["first_errors"], strict=True))
+    pairs = list(zip(measured["first_errors"], old["first_errors"], strict=True))
     flagged = [pair for pair in pairs if any(error not in (None, -1) for error in pair)]
     same, same_flagged = (sum(a == b and a is not None for a, b in some) for some in (pairs, flagged))
-    gain = old["seconds"] / own["seconds"]
+    gain = old["seconds"] / measured["seconds"]
     source = Path(options.rows).parent.name if options.rows else "held-out"
     rows = [
         Row(
             f"Judging {len(solutions)} {source} solutions",
             f"the published way, {pace(old)}, writing {old['written']:,} tokens",
-            f"{pace(own)}, writing {own['written']:,}",
+            f"{pace(measured)}, writing {measured['written']:,}",
             f"{gain:.1f}x",
             "7x",
             gain >= 7 if options.rows else None,  # held-out solutions share their problems, which favours us
@@ -161,7 +161,7 @@ def measure(options: Options) -> list[Row]:
             "The same first error",
             "the published way",
             f"{same} of {len(pairs)}; {same_flagged} of the {len(flagged)} that either flags; "
-            f"{own['first_errors'].count(None)} failed",
+            f"{measured['first_errors'].count(None)} failed",
             f"{same / len(pairs):.0%}",
             "98%",
             same / len(pairs) >= 0.98,
@@ -172,13 +172,13 @@ def measure(options: Options) -> list[Row]:
         return [*rows, skipped("vLLM", "run `make peers`" if on_cpu else "add EXTRAS=vllm", "1x")]
     engine = side("judging", "vllm", job, python, VLLM_ON_CPU)
     if on_cpu:
-        lead = engine["seconds"] / own["seconds"]
+        lead = engine["seconds"] / measured["seconds"]
         return [
             *rows,
             Row(
                 "The same solutions",
                 f"vLLM's CPU build, eager, {pace(engine)}",
-                pace(own),
+                pace(measured),
                 f"{lead:.2f}x",
                 "1x",
                 lead >= 1,

@@ -46,7 +46,7 @@ def ours(job: Json) -> Json:
 
 def convert(job: Json) -> Json:
     folder = trained_folder(parse_spec(job["judge"]))
-    base = JudgeCard.read(folder).base_model if folder else job["judge"]
+    base = JudgeCard.read(folder).base if folder else job["judge"]
     return {"base": base, "weights": str(llama_server.converted(base, folder))}
 
 
@@ -115,42 +115,44 @@ def _cell(solutions: list[Solution], result: Json) -> str:
     return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, F1 {100 * _f1(solutions, result)['value']:.0f}"
 
 
-def _beside_peers(work: str, job: Json, own: Json, machine: Json) -> list[Row]:
+def _beside_peers(work: str, job: Json, measured: Json, machine: Json) -> list[Row]:
     solutions = _solutions(job)
-    least = _least_seconds(machine, own["calls"])
+    least = _least_seconds(machine, measured["calls"])
     rates = f"{machine['operations'] / 1e9:.0f} GOPS, {machine['bandwidth'] / 1e9:.0f} GB a second"
-    share, ours_cell = least / own["seconds"], _cell(solutions, own)
+    share, ours_cell = least / measured["seconds"], _cell(solutions, measured)
     rows = [Row(work, f"the limit, {least:.0f} s: {rates}", ours_cell, f"{share:.0%}", "70%", share >= 0.7)]
     if not llama_server.SERVER.exists():
         return [*rows, skipped("llama.cpp", "run `make peers`", "2x")]
     peer = side("large", "llama_cpp", job | side("large", "convert", job))
-    lead = peer["seconds"] / own["seconds"]
-    met = lead >= 2 and own["gigabytes"] <= 6
+    lead = peer["seconds"] / measured["seconds"]
+    met = lead >= 2 and measured["gigabytes"] <= 6
     return [*rows, Row("The same", f"llama.cpp, {_cell(solutions, peer)}", ours_cell, f"{lead:.2f}x", "2x, 6 GB", met)]
 
 
-def _beside_float32(job: Json, own: Json) -> Row:
+def _beside_float32(job: Json, measured: Json) -> Row:
     solutions, exact = _solutions(job), side("large", "ours", job | {"dtype": "float32"})
     gaps = []
-    for one, other in zip(own["critiques"], exact["critiques"], strict=True):
+    for one, other in zip(measured["critiques"], exact["critiques"], strict=True):
         for first, second in zip(Critique.from_dict(one).steps, Critique.from_dict(other).steps, strict=False):
             if first.score is not None and second.score is not None:
                 gaps.append(abs(first.score - second.score))
-    gain, interval = exact["seconds"] / own["seconds"], _f1(solutions, exact)
-    met = gain >= 2 and fmean(gaps) <= 0.03 and interval["low"] <= _f1(solutions, own)["value"] <= interval["high"]
+    gain, interval = exact["seconds"] / measured["seconds"], _f1(solutions, exact)
+    met = gain >= 2 and fmean(gaps) <= 0.03 and interval["low"] <= _f1(solutions, measured)["value"] <= interval["high"]
     baseline = f"float32, {_cell(solutions, exact)} [{100 * interval['low']:.0f}, {100 * interval['high']:.0f}]"
     result = f"{gain:.2f}x; {len(gaps)} step scores differ by {fmean(gaps):.3f}"
-    return Row("The same", baseline, _cell(solutions, own), result, "2x, 0.03, F1 inside", met)
+    return Row("The same", baseline, _cell(solutions, measured), result, "2x, 0.03, F1 inside", met)
 
 
-def _with_a_small_judge(job: Json, own: Json, spec: str | None) -> Row:
+def _with_a_small_judge(job: Json, measured: Json, spec: str | None) -> Row:
     work, target = "The same, with a small judge in front", "50%, F1 within 3"
     if spec is None:
         return skipped(work, "give CASCADE a SPEC from `genprm cascade`", target)
     solutions, both = _solutions(job), side("large", "ours", job | {"judge": spec})
-    share = both["seconds"] / own["seconds"]
-    met = share <= 0.5 and _f1(solutions, both)["value"] >= _f1(solutions, own)["value"] - 0.03
-    return Row(work, f"alone, {_cell(solutions, own)}", _cell(solutions, both), f"{share:.0%} of the time", target, met)
+    share = both["seconds"] / measured["seconds"]
+    met = share <= 0.5 and _f1(solutions, both)["value"] >= _f1(solutions, measured)["value"] - 0.03
+    return Row(
+        work, f"alone, {_cell(solutions, measured)}", _cell(solutions, both), f"{share:.0%} of the time", target, met
+    )
 
 
 def measure(options: Options) -> list[Row]:
@@ -159,9 +161,9 @@ def measure(options: Options) -> list[Row]:
     machine, rows = side("large", "limit", {}), []
     for name, judge in (("The bundled judge, with reasons", BUNDLED), ("The teacher, scores only", _RECIPE.model)):
         job = {"judge": judge, "dtype": "int8", "rows": str(options.scratch / "rows.jsonl")}
-        own = side("large", "ours", job)
-        rows += _beside_peers(f"{name}, {len(solutions)} solutions", job, own, machine)
-    return [*rows, _beside_float32(job, own), _with_a_small_judge(job, own, options.cascade)]
+        measured = side("large", "ours", job)
+        rows += _beside_peers(f"{name}, {len(solutions)} solutions", job, measured, machine)
+    return [*rows, _beside_float32(job, measured), _with_a_small_judge(job, measured, options.cascade)]
 
 
 if __name__ == "__main__":

@@ -56,14 +56,14 @@ def limit(job: Json) -> Json:
 
 def measure(options: Options) -> list[Row]:
     solutions, job = prepare(options)
-    own, floor = side("judging", "ours", job), side("limit", "limit", job)
-    share = floor["seconds"] / own["seconds"]
+    measured, floor = side("judging", "ours", job), side("limit", "limit", job)
+    share = floor["seconds"] / measured["seconds"]
     baseline = (
         f"the limit, {floor['seconds']:.0f} s: {floor['read']:,} tokens read at {floor['reading']:.0f} a second, "
-        f"and {own['written']:,} written at {floor['writing']:.0f}"
+        f"and {measured['written']:,} written at {floor['writing']:.0f}"
     )
     work = f"Judging {len(solutions)} solutions"
-    return [Row(work, baseline, f"{own['seconds']:.0f} s", f"{share:.0%}", "60%", share >= 0.6)]
+    return [Row(work, baseline, f"{measured['seconds']:.0f} s", f"{share:.0%}", "60%", share >= 0.6)]
 
 
 if __name__ == "__main__":

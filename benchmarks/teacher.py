@@ -68,7 +68,7 @@ def measure(options: Options) -> list[Row]:
             assert seen["requests"] >= len(solutions), f"{name} sent only {seen['requests']} requests"
             return float(len(solutions) / (ended - seen["first"]))
 
-        own, results = rate("teacher", "ours"), []
+        our_rate, results = rate("teacher", "ours"), []
         work = f"Teacher stage, {len(solutions):,} requests, 256 at once"
         for name, label, share in (
             ("bare", "a bare openai client", 0.95),
@@ -80,8 +80,13 @@ def measure(options: Options) -> list[Row]:
                 results.append(skipped(work, f"{label}: run `make peers`", f"{share:g}x"))
                 continue
             other = rate("clients", name, python)
-            cells = f"{label}, {other:.0f} a second", f"{own:.0f} a second", f"{own / other:.2f}x", f"{share:g}x"
-            results.append(Row(work, *cells, own >= share * other))
+            cells = (
+                f"{label}, {other:.0f} a second",
+                f"{our_rate:.0f} a second",
+                f"{our_rate / other:.2f}x",
+                f"{share:g}x",
+            )
+            results.append(Row(work, *cells, our_rate >= share * other))
         return results
     finally:
         server.terminate()

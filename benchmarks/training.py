@@ -81,15 +81,15 @@ def compare(options: Options, work: str, settings: list[str], full: int, target:
     write_rows(options.scratch / "rows.jsonl", rows[:count])
     write_rows(options.scratch / "held.jsonl", rows[-max(1, count // 2) :])
     job = {"folder": str(options.scratch), "settings": settings}
-    own, other = side("training", "ours", job), side("training", "trl", job)
+    measured, other = side("training", "ours", job), side("training", "trl", job)
 
     def cell(result: Json) -> str:
         return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, held-out loss {result['loss']:.3f}"
 
-    gain = other["seconds"] / own["seconds"]
-    met = gain >= target and own["loss"] <= other["loss"] + 0.01
+    gain = other["seconds"] / measured["seconds"]
+    met = gain >= target and measured["loss"] <= other["loss"] + 0.01
     baseline = f"TRL's SFTTrainer, {cell(other)}"
-    return Row(f"{work}, {count} rows", baseline, cell(own), f"{gain:.2f}x", f"{target}x, loss within 0.01", met)
+    return Row(f"{work}, {count} rows", baseline, cell(measured), f"{gain:.2f}x", f"{target}x, loss within 0.01", met)
 
 
 def measure(options: Options) -> list[Row]:

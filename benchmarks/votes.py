@@ -44,12 +44,19 @@ def both(job: Json) -> Json:
             found = (done[1] for done in judge.assess_all([row for pool in pools for row in pool], True, advance))
     full = [list(islice(found, len(pool))) for pool in pools]
     tops = [
-        [row for row, critique in zip(pool, own, strict=True) if rank_of(critique) == max(map(rank_of, own))]
-        for pool, own in zip(pools, full, strict=True)
+        [
+            row
+            for row, critique in zip(pool, critiques, strict=True)
+            if rank_of(critique) == max(map(rank_of, critiques))
+        ]
+        for pool, critiques in zip(pools, full, strict=True)
     ]
     return {
         "ours": [generated, sum(bool(row.correct) for row in picks)],
-        "all": [sum(c.tokens for own in full for c in own), sum(fmean(bool(r.correct) for r in top) for top in tops)],
+        "all": [
+            sum(c.tokens for critiques in full for c in critiques),
+            sum(fmean(bool(r.correct) for r in top) for top in tops),
+        ],
     }
 
 
