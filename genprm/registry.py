@@ -32,12 +32,13 @@ GUESTS = {
     ("objective", "discriminative"): "genprm.methods.heads.objective:Discriminative",
     ("objective", "prism"): "genprm.methods.heads.objective:PrismPairs",
     ("objective", "grpo"): "genprm.methods.stepwiser.objective:StepRewards",
-    ("objective", "dpo"): "genprm.methods.dpo.objective:OwnCritiques",
+    ("objective", "dpo"): "genprm.methods.dpo.objective:SampledCritiques",
     ("stages", "active"): "genprm.methods.active.stages:ActiveRun",
     ("stages", "responses"): "genprm.methods.responses.stages:ComparisonRun",
     ("pass", "chunks"): "genprm.methods.stepwiser.chunks:Chunking",
     ("pass", "labels"): "genprm.methods.rollouts.stage:Rollouts",
     ("figures", "responses"): "genprm.methods.responses.settings:FIGURES",
+    ("reader", "comparison"): "genprm.methods.responses.pairs:read_pair",
     ("conclusion", "comparison"): "genprm.methods.responses.pairs:conclusion",
     ("format", "marked"): "genprm.methods.heads.marked:Marked",
     ("format", "rrm"): "genprm.methods.responses.formats:Rrm",
@@ -49,9 +50,9 @@ GUESTS = {
     ("whole", "thinkprm"): "genprm.methods.thinkprm:ThinkPrmJudge",
     ("whole", "same_turn"): "genprm.methods.same_turn:SameTurnJudge",
     ("scheme", "cascade"): "genprm.methods.cascade.judge",
-    ("command", "cascade"): "genprm.methods.cascade.command:fit_cascade",
+    ("command", "cascade"): "genprm.methods.cascade.command:command",
     ("checkpoint", "released"): "genprm.methods.released.judge:opener",
-    ("command", "train-policy"): "genprm.methods.policy.command:train_policy",
+    ("command", "train-policy"): "genprm.methods.policy.command:command",
 }
 
 

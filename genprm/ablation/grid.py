@@ -1,16 +1,16 @@
 """An ablation's cells: each arm at each point of a grid over recipe keys."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from copy import deepcopy
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from genprm.config.recipes import FullRecipe, merged, settle
+from genprm.config.recipes import FullRecipe, dotted, merged, settle
 from genprm.config.settings import Ablate, Recipe
 from genprm.errors import GenprmError, suggest
 from genprm.evaluation.figures import check_metric
+from genprm.pipeline.checks import with_its_keys
 from genprm.pipeline.run import run_of
 from genprm.records import Json
 
@@ -39,21 +39,16 @@ class Cell:
         """The curve that it belongs to."""
         return _named(self.arm, {key: value for key, value in self.point.items() if key not in self.along})
 
+    def with_recipes(self, change: Callable[[Recipe], Recipe]) -> "Cell":
+        return replace(self, candidates=[(tried, change(recipe)) for tried, recipe in self.candidates])
+
 
 def _named(arm: str, point: Json) -> str:
     return " ".join(filter(None, [arm, *(f"{key}={value}" for key, value in point.items())])) or "recipe"
 
 
-def _dotted(table: Json, prefix: str = "") -> Json:
-    """TOML reads `sft.epochs = 1` as nested tables, and `"sft.epochs" = 1` as one key. Both are meant alike."""
-    flat: Json = {}
-    for key, value in table.items():
-        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
 def _points(grid: Json) -> list[Json]:
-    axes = {key: values if isinstance(values, list) else [values] for key, values in _dotted(grid).items()}
+    axes = {key: values if isinstance(values, list) else [values] for key, values in dotted(grid).items()}
     if empty := [key for key, values in axes.items() if not values]:
         raise GenprmError(f"The ablation has no value for '{empty[0]}'.")
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
@@ -73,7 +68,7 @@ def _points_and_trials(settings: Ablate) -> Iterator[tuple[Json, list[Json], boo
 
 
 def changed(recipe: Recipe, changes: Json) -> Recipe:
-    values = deepcopy(recipe.model_dump(exclude_defaults=True, exclude={"ablate"}))
+    values = recipe.model_dump(exclude_defaults=True, exclude={"ablate"})
     for name, value in changes.items():
         for key in reversed(name.split(".")):
             value = {key: value}
@@ -92,12 +87,13 @@ def cells_of(recipe: Recipe) -> list[Cell]:
             )
         for arm, overrides in arms.items() if only is None else [(str(only), arms[str(only)])]:
             try:
-                tries = [(tried, changed(recipe, _dotted(overrides) | point | tried)) for tried in trials]
+                tries = [(tried, changed(recipe, dotted(overrides) | point | tried)) for tried in trials]
             except GenprmError as error:
                 raise GenprmError(f"In the cell '{_named(arm, point)}': {error}") from None
             if has_tune or _named(arm, point) not in cells:
                 cells[_named(arm, point)] = Cell(arm, point, tries)
-    return _on_curves(list(cells.values()))
+    recipes = [each for cell in cells.values() for _, each in cell.candidates]
+    return _on_curves([cell.with_recipes(lambda each: with_its_keys(each, recipes)) for cell in cells.values()])
 
 
 def _on_curves(cells: list[Cell]) -> list[Cell]:

@@ -11,10 +11,11 @@ from genprm.evaluation.funnel import kept_precision
 from genprm.evaluation.summary import Measured
 from genprm.evaluation.tables import AT_HALF
 from genprm.filtering.filters import LABEL_FREE
+from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run
 from genprm.records import Json
 from genprm.sources.splits import labels_consulted
-from genprm.store.folders import RUN_VERSION, pairs_in, read_versioned
+from genprm.store.folders import pairs_in
 
 _BY_THRESHOLD = ("f1", "prmscore", "step_macro_f1", "outcome_accuracy")
 
@@ -28,12 +29,8 @@ class Outcome:
     summaries: dict[str, Json] = field(default_factory=dict)
 
 
-def metrics_of(run: Run) -> Json:
-    return read_versioned(run.eval.path / "metrics.json", RUN_VERSION)
-
-
 def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
-    metrics, usage = metrics_of(run), run.teacher.manifest["usage"]
+    metrics, usage = metrics_in(run.eval), run.teacher.manifest["usage"]
     facts = tuned | {"labels_consulted": run.data.manifest["counts"]["labels_consulted"]}  # a curve's solutions
     facts |= {name: metrics[name] for name in ("labels_kept", "threshold")}
     facts["optimizer_steps"] = run.sft.manifest["optimizer_steps"]

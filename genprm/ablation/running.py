@@ -4,17 +4,17 @@ import os
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
 from genprm.ablation.grid import Cell, changed
-from genprm.ablation.outcomes import Outcome, metrics_of, outcome_of
+from genprm.ablation.jobs import Jobs
+from genprm.ablation.outcomes import Outcome, outcome_of
 from genprm.errors import GenprmError, first_line
 from genprm.evaluation.figures import direction, headline_metric
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead
-from genprm.pipeline.jobs import Jobs
+from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run, run_of
 from genprm.pipeline.stages import make_stages
 from genprm.records import Json
@@ -53,7 +53,7 @@ def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:
             continue  # it fails again, and is reported, in its turn
         sizes.append(each.filter.manifest["funnel"]["critiques_kept"])
     cap = {"filter.max_kept": min(filter(None, sizes), default=None)}
-    return [replace(cell, candidates=[(tried, changed(r, cap)) for tried, r in cell.candidates]) for cell in cells]
+    return [cell.with_recipes(partial(changed, changes=cap)) for cell in cells]
 
 
 def check_sharing(cells: list[Cell]) -> None:
@@ -107,7 +107,7 @@ def _best(run: Run, cell: Cell, begin: Callable[[Run], Callable[[], None]]) -> t
         except GenprmError as error:  # such as a learning rate at which the loss is not finite
             progress.note(f"{cell.name} with {cell.candidates[number][0]}: {(fault := error)}", "red")
             continue
-        summary = metrics_of(trial)["sets"]["validation"]["judges"]["judge"]
+        summary = metrics_in(trial.eval)["sets"]["validation"]["judges"]["judge"]
         metric = headline_metric(summary, run.recipe.ablate.tune_metric)
         scores[number] = direction(metric) * summary[metric]
     if fault and not scores:

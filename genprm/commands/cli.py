@@ -1,11 +1,12 @@
-"""The list of commands. Each is the function `command` in the file of its name, or in stages.py."""
+"""The list of commands. Each is the function `command` in the file of its name, in stages.py, or a guest's."""
 
 import os
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 
 import typer
 
+from genprm import registry
 from genprm.errors import explained
 from genprm.runtime import host
 from genprm.store.ledger import one_cap
@@ -53,6 +54,7 @@ def main() -> None:
     )
     chosen = next((word for word in sys.argv[1:] if word in _COMMANDS), None)
     for name, summary in _COMMANDS.items():  # only the chosen one is imported, so that --help is quick
-        module = f"genprm.commands.{'stages' if name in _STAGES else name.replace('-', '_')}"
-        app.command(name, help=summary)(import_module(module).command if name == chosen else lambda: None)
+        file = "stages" if name in _STAGES else name
+        function = registry.GUESTS.get(("command", name), f"genprm.commands.{file}:command")
+        app.command(name, help=summary)(resolve_name(function) if name == chosen else lambda: None)
     app(prog_name="genprm")

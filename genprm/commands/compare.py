@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Option
 
-from genprm.backends.spec import for_one_of
 from genprm.commands.on_files import with_steps
 from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError
@@ -16,6 +15,7 @@ from genprm.formats import check_prompts
 from genprm.judges.exchange import FOLLOWED_UP
 from genprm.judges.resolve import check_judge
 from genprm.judges.teachers import way_of
+from genprm.pipeline.checks import with_its_keys
 from genprm.pipeline.run import Run, run_of
 from genprm.pipeline.stages import make_stage
 from genprm.records import Critique, Json, Solution
@@ -39,12 +39,7 @@ def command(
     run = open_run(words, out)
     recipes = {tried: open_run([*(words or []), *_overrides_in(tried)], out).recipe for tried in tries or []}
     recipes, folder = recipes or {run.recipe.teacher.model: run.recipe}, run.out / "compare"
-    trials = {}
-    for name, recipe in recipes.items():
-        teacher = recipe.teacher
-        sharing = [each.teacher.model for each in recipes.values() if each.teacher.api_key_env == teacher.api_key_env]
-        keyed = for_one_of(teacher.model, sharing, teacher)
-        trials[name] = run_of(recipe.model_copy(update={"teacher": keyed}), folder)
+    trials = {name: run_of(with_its_keys(each, list(recipes.values())), folder) for name, each in recipes.items()}
     for trial in trials.values():  # so that a fault in the last is found before the first is paid
         check_judge(trial.recipe.teacher.model, trial.teacher_setup.settings, trial.teacher_setup.settings.tool)
     with exclusive(folder):

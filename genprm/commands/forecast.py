@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from genprm.backends.base import Completion, Request
 from genprm.backends.bill import price_of
@@ -152,7 +152,7 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         for earlier, its_stages in run.before.values() if "data" in stages else ():
             rows |= _estimates(earlier, its_stages, most)[1]
         for guest in (kind(recipe) for kind in recipe.guests_in_use("pass") if "data" in stages):
-            rows[guest.name] = _estimate(guest.model, guest.engine, partial(_pass_requests, guest, sets))
+            rows[guest.name] = _estimate(guest.model, guest.engine, partial(guest.forecast, sets))
     if parse_spec(recipe.teacher.model).is_model and not recipe.data.pairs:
         asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
         if "teacher" in stages:
@@ -161,12 +161,6 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
             held = [each for name, each in sets.items() if name not in ("train", "validation")]
             rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
     return sizes["train"], rows
-
-
-def _pass_requests(guest: Any, sets: dict[str, tuple[list[Solution], int]], stored: Stored) -> Iterator[Guess]:
-    for name, (solutions, stride) in sets.items():
-        for solution in solutions:
-            yield from ((request, guess, stride * count) for request, guess, count in guest.requests(name, solution))
 
 
 def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:

@@ -13,7 +13,7 @@ from genprm.evaluation.tables import short_name
 from genprm.records import Json
 from genprm.runtime import progress
 from genprm.sources.splits import labels_consulted
-from genprm.store.folders import RUN_VERSION, read_versioned
+from genprm.store.folders import read_versioned
 from genprm.store.history import differences, last_settings
 
 
@@ -40,7 +40,7 @@ def command(
 
 def _newest(folder: Path, stage: str) -> Json:
     manifests = sorted(folder.glob(f"{stage}/*/manifest.json"), key=lambda path: path.stat().st_mtime)
-    return read_versioned(manifests[-1], RUN_VERSION) if manifests else {}
+    return read_versioned(manifests[-1]) if manifests else {}
 
 
 def _summary(folder: Path) -> Json:
@@ -58,7 +58,7 @@ def _summary(folder: Path) -> Json:
 
 def _headline(path: Path) -> Json | None:
     """On the last set that has labels, which is a benchmark if the run has any."""
-    sets = read_versioned(path, RUN_VERSION)["sets"] if path.is_file() else {}
+    sets = read_versioned(path)["sets"] if path.is_file() else {}
     for name, result in reversed(sets.items()):
         figures = result["judges"]["judge"]
         try:

@@ -11,12 +11,7 @@ from typer import Option
 from genprm.answers.grading import Grader
 from genprm.api import JudgeSettings
 from genprm.backends.keys import LOOPBACK
-from genprm.commands.on_files import (
-    FormatName,
-    GraderName,
-    JudgeSpec,
-    Settings,
-)
+from genprm.commands.on_files import FormatName, GraderName, JudgeSpec, Settings
 from genprm.config.recipes import settle
 from genprm.errors import GenprmError, missing_extra
 from genprm.judges.remote import KEY_VARIABLE

@@ -40,6 +40,8 @@ def locate_recipe(name: str) -> tuple[str, Path]:
     path = Path(name)
     if path.suffix == ".json" and path.parent.name == "recipes":
         return name, path.parent.parent
+    if path.resolve() == bundled(f"pipelines/{path.stem}.toml").resolve():  # so that a stored run knows it again
+        name = path.stem
     if name in {file.stem for file in bundled("pipelines").rglob("*.toml")} or not is_run(path):
         return name, Path("data/runs") / path.stem
     if not recipe_files(path):
@@ -79,6 +81,24 @@ def _stored(path: Path) -> Json:
 def merged(values: Json, changes: Json) -> Json:
     both = {key for key in changes if isinstance(changes[key], dict) and isinstance(values.get(key), dict)}
     return values | changes | {key: merged(values[key], changes[key]) for key in both}
+
+
+def dotted(table: Json, prefix: str = "") -> Json:
+    """TOML reads `sft.epochs = 1` as nested tables, and `"sft.epochs" = 1` as one key. Both are meant alike."""
+    flat: Json = {}
+    for key, value in table.items():
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def place_of(values: Json, name: str) -> tuple[Json, str]:
+    """The table that a setting belongs in, which is made if need be, and its key there."""
+    *sections, key = name.split(".")
+    for section in sections:
+        values = values.setdefault(section, {})
+        if not isinstance(values, dict):
+            raise GenprmError(f"Cannot set '{name}': '{section}' is a value, not a section.")
+    return values, key
 
 
 def _read(name: str, kind: str, folders: Sequence[str]) -> tuple[Json, tuple[Path, str]]:
@@ -132,11 +152,7 @@ def _override(values: Json, override: str) -> str:
     name, equals, text = override.partition("=")
     if not equals or not name:
         raise GenprmError(f"'{override}' is not a setting. Write section.key=value, such as sft.epochs=2.")
-    *sections, key = name.split(".")
-    for section in sections:
-        values = values.setdefault(section, {})
-        if not isinstance(values, dict):
-            raise GenprmError(f"Cannot set '{name}': '{section}' is a value, not a section.")
+    values, key = place_of(values, name)
     try:
         values[key] = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:  # a shell strips quotes, so bare words are text

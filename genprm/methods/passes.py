@@ -29,6 +29,15 @@ class Pass(ABC):
     def requests(self, set_name: str, solution: Solution) -> Iterator[tuple[Request, int, int]]:
         """For a forecast: each kind of request, the likely length of its reply, and how many are sent."""
 
+    def forecast(
+        self, sets: dict[str, tuple[list[Solution], int]], stored: object
+    ) -> Iterator[tuple[Request, int, int]]:
+        """Each set comes as a sample, with how many solutions each of those stands for."""
+        for name, (solutions, stride) in sets.items():
+            for solution in solutions:
+                for request, guess, count in self.requests(name, solution):
+                    yield request, guess, stride * count
+
     @abstractmethod
     def rewrite(self, folder: Path, facts: Json) -> None:
         """Rewrite the sets' files. Add counts to the manifest's `facts`, under "passes", and sentences to "notes"."""

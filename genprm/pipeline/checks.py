@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from genprm.backends.spec import check_model, for_one_of, open_client, parse_spec
-from genprm.config.settings import Teacher
+from genprm.config.model_settings import Engine
+from genprm.config.settings import Eval, Recipe, Teacher
 from genprm.errors import GenprmError, about, suggest
 from genprm.filtering.corrections import Corrections
 from genprm.formats.templates import compiled
@@ -71,6 +72,21 @@ def check_outcomes(run: Run) -> None:
             + "so the outcome filter could not keep both verdicts. The teacher was not asked. Give more solutions with "
             "answers, or sample some with data.resample=true. To ask it anyway, set filter.agreement=none."
         )
+
+
+def with_its_keys(recipe: Recipe, among: Sequence[Recipe]) -> Recipe:
+    """One of several recipes that come from the same settings. A key that those name goes to one host alone."""
+    for name, section in recipe:
+        if isinstance(section, Engine) and section.api_key_env:
+            peers = (getattr(each, name) for each in among)
+            sharing = [model for peer in peers if peer.api_key_env == section.api_key_env for model in _models(peer)]
+            if not any(for_one_of(model, sharing, section).api_key_env for model in _models(section)):
+                recipe = recipe.model_copy(update={name: section.model_copy(update={"api_key_env": None})})
+    return recipe
+
+
+def _models(section: Engine) -> list[str]:
+    return section.rivals if isinstance(section, Eval) else list(filter(None, [dict(section)["model"]]))
 
 
 def _reach(teacher: Teacher, needed: bool) -> None:

@@ -13,7 +13,6 @@ from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.formats import check_prompts
 from genprm.formats.base import Format
-from genprm.models import loading
 from genprm.records import Json, Solution, problem_key
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_reply, policy_request, solution_from
@@ -71,12 +70,8 @@ def refine(recipe: Recipe, folder: Path, facts: Json) -> None:
 
 def finish_data(folder: StageFolder, facts: Json) -> None:
     usages = [facts["usage"], *(done["usage"] for done in facts["passes"].values())]
-    folder.finish(
-        output={name: loading.file_hash(folder.path / written["file"]) for name, written in facts["sets"].items()},
-        seconds=progress.seconds_tracked(),
-        failed_requests=sum(usage["failed"] for usage in usages if usage),
-        **facts,
-    )
+    failed = sum(usage["failed"] for usage in usages if usage)
+    folder.finish(seconds=progress.seconds_tracked(), failed_requests=failed, **facts)
 
 
 def show_data(folder: StageFolder) -> None:

@@ -23,7 +23,7 @@ from genprm.report.calls import write_judged
 from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, StageFolder, pairs_in, read_versioned, solutions_in, write_json
 from genprm.training.objective import Objective
-from genprm.training.own_solutions import SHORT_REPLY
+from genprm.training.solving import SHORT_REPLY
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
                 write_judged(path, path.with_name(f"calls-{path.name}"), judged)
         usage[role] = asdict(judge.usage)
     card = JudgeCard.read(contestants.judge)
-    facts = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
+    facts: Json = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
     facts |= {"threshold": threshold, "threshold_fit": fit} | ({"baseline_thresholds": fitted} if fitted else {})
     write_metrics(contestants, measure, data, folder, facts)
     failed = sum(each["failed"] for each in usage.values())
@@ -139,7 +139,7 @@ def make_threshold(contestants: Contestants, data: StageFolder, folder: StageFol
 
 
 def metrics_in(folder: StageFolder) -> Json:
-    return read_versioned(folder.path / "metrics.json", RUN_VERSION)
+    return read_versioned(folder.path / "metrics.json")
 
 
 def needs_all_steps(settings: Eval, solutions: Sequence[Solution]) -> bool:

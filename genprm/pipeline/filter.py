@@ -8,7 +8,6 @@ from genprm.config.settings import Filter
 from genprm.evaluation.funnel import Funnel, shortfall, show_funnel
 from genprm.filtering.corrections import Corrections
 from genprm.filtering.filters import Drops, Pairs, reasons
-from genprm.models import loading
 from genprm.records import Critique, Json, Solution
 from genprm.report.calls import critique_key
 from genprm.runtime import progress
@@ -52,8 +51,7 @@ def make_filter(sieve: Sieve, corrections: Corrections, teacher: StageFolder, fo
                 rejected.write(f'{{"reason": "{drop}", {line[1:]}')
             else:
                 kept.write(line)
-    output = {"kept": loading.file_hash(folder.path / "kept.jsonl")}
-    folder.finish(output=output, funnel=funnel, corrections=corrections.summary(drops))
+    folder.finish(funnel=funnel, corrections=corrections.summary(drops))
 
 
 def show_filter(settings: Filter, data: StageFolder, teacher: StageFolder, folder: StageFolder) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
+from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run
 from genprm.records import Critique, Json, Solution, digest
 from genprm.report.calls import calls_of, key_of_row
 from genprm.report.cards import Entry
 from genprm.report.page import TRAINING, render_page
 from genprm.sources.splits import labels_consulted
-from genprm.store.folders import RUN_VERSION, read_rows, read_versioned, replacing
+from genprm.store.folders import read_rows, read_versioned, replacing
 
 _WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large
 
@@ -40,7 +41,7 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
     evaluation = run.eval if sft and run.eval.exists else None
     target = run.out / "report.html"
     grid = run.out / "ablation.json"
-    ablation = read_versioned(grid, RUN_VERSION) if grid.is_file() else {"sources": []}
+    ablation = read_versioned(grid) if grid.is_file() else {"sources": []}
     curves = ablation["curves"] if run.sources in ablation["sources"] else []
     stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder], curves)
     if unless_current and target.is_file():
@@ -49,7 +50,7 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
                 return target
     groups, metrics, funnel = {}, None, run.filter.manifest["funnel"]
     if evaluation:
-        metrics = read_versioned(evaluation.path / "metrics.json", RUN_VERSION)
+        metrics = metrics_in(evaluation)
         for name, result in metrics["sets"].items():
             file_name = run.data.manifest["sets"][name]["file"]
             for role in ("judge", "teacher"):

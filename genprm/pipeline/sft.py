@@ -21,8 +21,8 @@ from genprm.sources.splits import labels_consulted
 from genprm.store.folders import StageFolder, pairs_in, read_rows, replacing, write_rows
 from genprm.training.launch import launch
 from genprm.training.objective import Objective
-from genprm.training.own_solutions import SHORT_REPLY, own_solutions
 from genprm.training.rows import RowMaker
+from genprm.training.solving import SHORT_REPLY, judge_solutions
 
 
 def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, folder: StageFolder) -> None:
@@ -41,7 +41,6 @@ def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, fol
         objective.learn_again(data, filtered, folder.path, maker)
         _card(objective, maker, consulted).write(folder.path / "judge")
     folder.finish(
-        output={"adapter": loading.file_hash(folder.path / "judge" / "adapter_model.safetensors")},
         rows=maker.rows,
         rows_too_long=maker.too_long,
         tokens=maker.tokens,
@@ -92,7 +91,7 @@ def _write_rows(objective: Objective, filtered: StageFolder, folder: Path) -> Ro
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
     maker = objective.maker(encoder, style, settings.max_length)
     if settings.solve_first:
-        maker.own_solutions = own_solutions(recipe, objective.student, maker, kept())
+        maker.judge_solutions = judge_solutions(recipe, objective.student, maker, kept())
     for name, rows in objective.rows(kept, maker):
         write_rows(folder / f"{name}.jsonl", filter(None, rows))
     if not maker.rows:

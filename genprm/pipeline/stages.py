@@ -12,10 +12,10 @@ from functools import partial
 from genprm.evaluation.tables import show_metrics
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead, check_outcomes
+from genprm.pipeline.child import in_child
 from genprm.pipeline.data import show_data
 from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.filter import show_filter
-from genprm.pipeline.jobs import in_child
 from genprm.pipeline.report import write_report
 from genprm.pipeline.run import Run
 from genprm.pipeline.sft import show_sft
@@ -45,16 +45,16 @@ def make_stages(
     """Fill the stages' own folders. Unless the settings are to be `remembered`, nothing else in the run changes."""
     checked = False
     for stage in _with_filter(stages):
-        has_work = _has_work(run, stage)
-        if has_work and not checked and stage != "filter":
+        is_due = has_work(run, stage)
+        if is_due and not checked and stage != "filter":
             check_ahead(run, stage, stages)
             checked = True
-        if has_work and stage == "teacher":
+        if is_due and stage == "teacher":
             check_outcomes(run)
         # Before long work, so that an interrupted run knows its settings.
         if remembered and (run.data.exists or run.before):
             remember(run.out, run.recipe)
-        if has_work:
+        if is_due:
             _make(run, stage, is_last=len(stages) == 1)
         record_versions(run, stage)
         then(stage)
@@ -62,12 +62,13 @@ def make_stages(
 
 def make_stage(run: Run, stage: str) -> None:
     """One stage, with no look at the settings of later ones."""
-    if _has_work(run, stage):
+    if has_work(run, stage):
         _make(run, stage)
     record_versions(run, stage)
 
 
-def _has_work(run: Run, stage: str) -> bool:
+def has_work(run: Run, stage: str) -> bool:
+    """After any stale result has been set aside or brought up to date."""
     set_aside_if_moved(getattr(run, stage), partial(commits, run, stage))
     check_code(run, stage, _make)
     return not getattr(run, stage).done

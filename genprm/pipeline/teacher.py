@@ -7,7 +7,6 @@ from itertools import chain, islice
 from genprm.errors import Stopped
 from genprm.judges.base import Recorded
 from genprm.judges.teachers import TeacherSetup
-from genprm.models import loading
 from genprm.report.calls import write_judged
 from genprm.runtime import progress
 from genprm.store.folders import StageFolder, solutions_in
@@ -28,9 +27,8 @@ def make_teacher(setup: TeacherSetup, data: StageFolder, folder: StageFolder) ->
             _require_readable(first, settings.min_read)
         with closing(teacher.stream(solutions, settings.all_steps, advance, settings.samples)) as rest:
             write_judged(folder.path / "critiques.jsonl", folder.path / "calls.jsonl", chain(first, rest))
-    output = {"critiques": loading.file_hash(folder.path / "critiques.jsonl")}
     usage = teacher.usage
-    folder.finish(output=output, seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
+    folder.finish(seconds=progress.seconds_tracked(), usage=asdict(usage), failed_requests=usage.failed)
 
 
 def _require_readable(first: list[Recorded], share: float) -> None:

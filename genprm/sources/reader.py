@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 
+from genprm import registry
 from genprm.answers.grading import Grader
 from genprm.config.settings import Reading
 from genprm.errors import GenprmError, suggest
@@ -17,7 +18,6 @@ from genprm.sources.fields import record_from
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
-from genprm.sources.pairs import comparison
 from genprm.sources.references import KEY, Texts, fetched
 from genprm.store.scratch import Tally
 
@@ -141,9 +141,8 @@ class Reader:
         solutions, taken = [solution for solution, _ in read], read[0][1]
         if not compares:
             return solutions, taken
-        if not all(side.text for side in solutions) or solutions[0].text == solutions[1].text:
-            raise BadRow("its two responses must differ, and neither may be empty")
-        return [comparison(solutions, [row["preferred"] for row in rows])], without(taken, "steps")
+        pair = registry.guest("reader", "comparison")(solutions, [row["preferred"] for row in rows])
+        return [pair], without(taken, "steps")
 
 
 def _unique(name: str, ids: Tally) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import metadata
@@ -20,7 +20,11 @@ from genprm.records import Critique, Json, Solution, digest
 
 RUN_VERSION = 1
 DEFAULTS = 3  # raised in each release that changes a default; see `kept.toml`
-_OUTPUT_FILES = {"critiques": "critiques.jsonl", "kept": "kept.jsonl", "adapter": "judge/adapter_model.safetensors"}
+_OUTPUTS = {  # the data stage's are its sets
+    "teacher": {"critiques": "critiques.jsonl"},
+    "filter": {"kept": "kept.jsonl"},
+    "sft": {"adapter": "judge/adapter_model.safetensors"},
+}
 
 
 @contextmanager
@@ -43,7 +47,7 @@ def write_json(path: Path, value: object) -> None:
         file.write(json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def read_versioned(path: Path, version: int) -> Json:
+def read_versioned(path: Path, version: int = RUN_VERSION) -> Json:
     try:
         value = json.loads(path.read_text(encoding="utf-8"))
         found = int(value["version"])
@@ -118,7 +122,7 @@ class StageFolder:
 
     @property
     def manifest(self) -> Json:
-        return read_versioned(self.path / "manifest.json", RUN_VERSION)
+        return read_versioned(self.path / "manifest.json")
 
     @property
     def done(self) -> bool:
@@ -140,9 +144,9 @@ class StageFolder:
 
     def verify(self) -> None:
         """Refuse a finished stage whose files are no longer those that it wrote."""
-        for name, written in self.manifest["output"].items():
-            path = self.set_file(name) if self.stage == "data" else self.path / _OUTPUT_FILES[name]
-            if not path.is_file() or _hash(path, path.stat().st_size, path.stat().st_mtime_ns) != written:
+        hashes = self.manifest["output"]
+        for name, path in self._outputs(self.manifest).items():
+            if not path.is_file() or _hash(path, path.stat().st_size, path.stat().st_mtime_ns) != hashes[name]:
                 raise GenprmError(
                     f"{path} has changed since the {self.stage} stage wrote it. Restore it, or delete {self.path} "
                     "and run the stage again; stored replies are not bought again."
@@ -163,7 +167,12 @@ class StageFolder:
     def finish(self, **facts: Any) -> None:
         packages = {name: metadata.version(name) for name in ("genprm", "torch", "transformers", "peft")}
         manifest = {"version": RUN_VERSION, "defaults": DEFAULTS, "stage": self.stage, "inputs": self.inputs}
-        write_json(self.path / "manifest.json", manifest | {"packages": packages} | facts)
+        output = {name: file_hash(path) for name, path in self._outputs(facts).items()}
+        write_json(self.path / "manifest.json", manifest | {"packages": packages, "output": output} | facts)
+
+    def _outputs(self, facts: Json) -> dict[str, Path]:
+        files = _OUTPUTS.get(self.stage) or {name: each["file"] for name, each in facts.get("sets", {}).items()}
+        return {name: self.path / file for name, file in files.items()}
 
 
 @lru_cache(maxsize=256)
@@ -171,16 +180,10 @@ def _hash(path: Path, size: int, changed: int) -> str:
     return file_hash(path)
 
 
-@contextmanager
-def exclusive(out: Path) -> Iterator[None]:
+def exclusive(out: Path) -> AbstractContextManager[object]:
     """One command at a time in a run folder. The system frees the lock when its process dies."""
     out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
     try:
-        lock.acquire(timeout=0)
+        return FileLock(out / ".lock").acquire(timeout=0)
     except Timeout:
         raise GenprmError(f"Another genprm command is working in {out}. Wait for it, or use another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()

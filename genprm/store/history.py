@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from genprm.config.recipes import recipe_files
+from genprm.config.recipes import dotted, recipe_files
 from genprm.config.settings import RECIPE_VERSION, Recipe
 from genprm.records import Json
 from genprm.runtime import progress
@@ -25,13 +25,7 @@ def remember(out: Path, recipe: Recipe) -> None:
         progress.note(f"Other settings than last time: {'; '.join(changed[:6])}. To go back, name {files[-1]}.")
 
 
-def differences(first: Json, second: Json, prefix: str = "") -> list[tuple[str, object, object]]:
+def differences(first: Json, second: Json) -> list[tuple[str, object, object]]:
     """Each setting that differs, with its two values."""
-    found = []
-    for name in first | second:
-        one, other = first.get(name), second.get(name)
-        if isinstance(one, dict) and isinstance(other, dict):
-            found += differences(one, other, f"{prefix}{name}.")
-        elif one != other:
-            found.append((f"{prefix}{name}", one, other))
-    return found
+    one, other = dotted(first), dotted(second)
+    return [(name, one.get(name), other.get(name)) for name in one | other if one.get(name) != other.get(name)]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from genprm.config.recipes import FullRecipe, locate_recipe, merged, recipe_files, recipe_values, settle
+from genprm.config.recipes import FullRecipe, locate_recipe, merged, place_of, recipe_files, recipe_values, settle
 from genprm.config.settings import RECIPE_VERSION, Recipe
 from genprm.errors import GenprmError
 from genprm.records import Json, digest
@@ -27,7 +27,8 @@ def open_recipe(name: str, overrides: Sequence[str], plan: str | None, out: Path
     values, origin = recipe_values(kept["renamed"].get(file, file), plan)
     if not is_stored:
         for setting, value in kept["bundled"].get(file, {}).items():
-            _set(values, setting, value)
+            table, key = place_of(values, setting)
+            table[key] = value
         _fill(values, kept["settings"], asks_by_steps="teacher.ask=steps" in overrides)
     return settle(FullRecipe, values, overrides, origin), out or folder
 
@@ -36,7 +37,7 @@ def migrate(out: Path) -> Json:
     """Returns what the run keeps. `kept.json` is written last, so an interrupted migration is made again."""
     path = out / "kept.json"
     kept: Json = {"version": RUN_VERSION, "settings": {}, "bundled": {}, "renamed": {}}
-    kept |= read_versioned(path, RUN_VERSION) if path.is_file() else {"defaults": _first_defaults(out)}
+    kept |= read_versioned(path) if path.is_file() else {"defaults": _first_defaults(out)}
     if kept["defaults"] >= DEFAULTS:
         return kept
     releases = tomllib.loads(Path(__file__).with_name("kept.toml").read_text(encoding="utf-8"))
@@ -44,9 +45,9 @@ def migrate(out: Path) -> Json:
         kept = merged(releases[str(number)], kept)
     for file in [*recipe_files(out), *recipe_files(out / "pilot")]:
         values = read_versioned(file, RECIPE_VERSION)
-        _fill(values, kept["settings"])
         _forget_default_key(values)
         with suppress(GenprmError):  # a fault in it is reported if it is ever used
+            _fill(values, kept["settings"])
             values = settle(FullRecipe, values).model_dump(mode="json")
         write_json(file, values)
     _complete_ablation(out)
@@ -56,25 +57,28 @@ def migrate(out: Path) -> Json:
 
 
 def _manifests(out: Path, stage: str) -> list[Json]:
-    paths = [path for folder in (out, out / "pilot") for path in folder.glob(f"{stage}/*/manifest.json")]
-    return [read_versioned(path, RUN_VERSION) for path in paths]
+    folders = out, out / "pilot", out / "compare"
+    return [read_versioned(path) for folder in folders for path in folder.glob(f"{stage}/*/manifest.json")]
 
 
 def _first_defaults(out: Path) -> int:
     """The first release wrote no number, and the second wrote it for the data stage alone."""
     numbers = [manifest.get("defaults", 1) for manifest in _manifests(out, "data")]
-    numbers += [manifest.get("defaults", 2) for manifest in _manifests(out, "teacher")]
+    numbers += [manifest.get("defaults", 2) for stage in ("teacher", "learn") for manifest in _manifests(out, stage)]
     return min(numbers, default=DEFAULTS)
 
 
 def _fill(values: Json, settings: Json, asks_by_steps: bool = False) -> None:
     """Give a recipe's values the settings that they leave open."""
-    asks_by_steps = asks_by_steps or _get(values, "teacher.ask") == "steps"
+    if not settings:
+        return
+    asks_by_steps = asks_by_steps or place_of(values, "teacher.ask")[0].get("ask") == "steps"
     for setting, value in settings.items():
         if setting == "teacher.follow_up" and asks_by_steps:  # that way of asking has always had follow-ups
             continue
-        if _get(values, setting) is None:
-            _set(values, setting, value)
+        table, key = place_of(values, setting)
+        if table.get(key) is None:
+            table[key] = value
 
 
 def _forget_default_key(values: Json) -> None:
@@ -84,27 +88,12 @@ def _forget_default_key(values: Json) -> None:
             del section["api_key_env"]
 
 
-def _get(values: object, setting: str) -> object:
-    for key in setting.split("."):
-        if not isinstance(values, dict):
-            return values  # a value in place of a section, which `settle` refuses
-        values = values.get(key)
-    return values
-
-
-def _set(values: Json, setting: str, value: object) -> None:
-    *sections, key = setting.split(".")
-    for section in sections:
-        values = values.setdefault(section, {})
-    values[key] = value
-
-
 def _complete_ablation(out: Path) -> None:
     """The first release stored fewer facts about an ablation."""
     path = out / "ablation.json"
     if not path.is_file():
         return
-    ablation = read_versioned(path, RUN_VERSION)
+    ablation = read_versioned(path)
     ablation.setdefault("sources", sorted({digest(data["inputs"]["files"]) for data in _manifests(out, "data")}))
     for curve in ablation["curves"]:
         curve.update({"margin": 0.0, "blind": None, "levers": []} | curve)

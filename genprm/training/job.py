@@ -152,7 +152,7 @@ class Job:
     def save(self, model: Any, place: str) -> None:
         weights = None
         if self.shards:  # every process takes part in gathering
-            weights = {name: own.full_tensor() for name, own in model.named_parameters() if own.requires_grad}
+            weights = {name: weight.full_tensor() for name, weight in model.named_parameters() if weight.requires_grad}
         if self.leads:
             model.save_pretrained(self.folder / place, selected_adapters=["default"], state_dict=weights)
             (self.folder / place / "README.md").unlink(missing_ok=True)  # peft's blank form

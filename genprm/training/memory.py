@@ -37,7 +37,7 @@ def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: 
     size = 2 if dtype in ("bfloat16", "float16") else 4
     layers = min(settings.top_layers or config.num_hidden_layers, config.num_hidden_layers)
     adapted = layers / config.num_hidden_layers
-    products = [own.weight for own in model.modules() if isinstance(own, torch.nn.Linear) and own is not head]
+    products = [layer.weight for layer in model.modules() if isinstance(layer, torch.nn.Linear) and layer is not head]
     in_products = sum(weight.numel() for weight in products)
     weights = model.num_parameters() * size
     if settings.qlora:

@@ -28,7 +28,7 @@ class RowMaker:
     labelled: set[str] = field(default_factory=set)  # the solutions that the rows come from
     findings: set[str] = field(default_factory=set)  # their critiques' verdicts, such as "flagged"
     # By the prompt that asks for one. They are trained on too, so that judging does not wear the solving away.
-    own_solutions: dict[str, str] = field(default_factory=dict)
+    judge_solutions: dict[str, str] = field(default_factory=dict)
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
@@ -44,15 +44,10 @@ class RowMaker:
                 yield {"input_ids": ids, "labels": labels}
 
     def _rows(self, solution: Solution, critique: Critique) -> list[Row]:
-        solved = self.own_solutions[self.style.solving(solution)[0].text] if self.own_solutions else None
-        return self.encoder.training_rows(self._conversation(solution, critique, solved))
+        solved = self.judge_solutions[self.style.solving(solution)[0].text] if self.judge_solutions else None
+        return self.encoder.training_rows(self.conversation(solution, critique, solved))
 
-    def tokens_of(self, solution: Solution, critique: Critique, solved: str | None) -> Json:
-        """The whole critique in one row."""
-        ids, labels = self.encoder.training_row(self._conversation(solution, critique, solved))
-        return {"input_ids": ids, "labels": labels}
-
-    def _conversation(self, solution: Solution, critique: Critique, solved: str | None) -> list[Message]:
+    def conversation(self, solution: Solution, critique: Critique, solved: str | None) -> list[Message]:
         """`solved` is the judge's solution, if it solves the problem first."""
         if solved and isinstance(self.style, Dialogue | StepFormat):
             return self.style.conversation(solution, critique, solved)

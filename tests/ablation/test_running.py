@@ -256,3 +256,17 @@ def test_thresholds_and_one_step_rows():
 def test_text_stays_text_in_a_spreadsheet():
     write_csv(file := io.StringIO(), [{"arm": "=1+1", "gain": -0.5, "error": ""}])
     assert file.getvalue().splitlines()[1] == "'=1+1,-0.5,"
+
+
+@pytest.mark.parametrize("setting", ["teacher.model", "policy.model", "chunks.model", "eval.baselines"])
+def test_a_named_key_goes_to_one_host_of_a_grid(setting):
+    section = setting.partition(".")[0]
+
+    def keys(*models):
+        words = [f"{section}.api_key_env=ONE_KEY", f"ablate.grid.{setting}={json.dumps(models)}"]
+        return [getattr(cell.candidates[0][1], section).api_key_env for cell in cells_of(load_recipe("smoke", words))]
+
+    one, two = "openai:a@https://one.invalid/v1", "openai:b@https://two.invalid/v1"
+    assert keys("openai:c", one, "openai:d@http://127.0.0.1:1/v1") == [None, "ONE_KEY", None]
+    with pytest.raises(GenprmError, match="would go to both"):
+        keys(one, two)

@@ -66,7 +66,7 @@ class Fixed(Method):
         rollouts = [
             Rollout({}, PROMPTS[0], list(r), [1] * len(r), reward) for r, reward in zip(REPLIES, rewards, strict=True)
         ]
-        rollouts[0].own[1] = 0
+        rollouts[0].chosen[1] = 0
         return rollouts
 
 

@@ -13,11 +13,10 @@ from genprm.backends.base import Completion
 from genprm.formats import make_format
 from genprm.methods.responses.judges import ranking
 from genprm.methods.responses.metrics import MeasuredPicks
-from genprm.methods.responses.pairs import comparisons
+from genprm.methods.responses.pairs import comparison, comparisons
 from genprm.methods.responses.tournament import elo_ratings, knockout
 from genprm.methods.responses.training import verdict_reward
 from genprm.runtime import loop
-from genprm.sources.pairs import comparison
 from tests.helpers import lines_of, solution, write_jsonl
 
 PAIR = comparison([solution("a", ["good"]), solution("b", ["bad"])], (True, False))

@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 import genprm
+from genprm.ablation.jobs import Jobs
+from genprm.commands.on_runs import open_run
 from genprm.judges import card
 from genprm.models import loading
 from genprm.pipeline import data, staleness
+from genprm.sources import reader
 from genprm.training import launch
 from tests.helpers import any_teacher, lines_of, sums, sums_policy, write_jsonl
 
@@ -83,6 +86,28 @@ def test_a_policy_and_a_teacher_are_asked_again_after_a_new_commit(cli, hub):
     hub(NEW)
     assert "so the teacher stage is made anew" in cli("teacher", *words).err
     assert sampled()[1] != first
+
+
+def test_a_data_set_is_read_again_after_a_new_commit(cli, small_run, monkeypatch):
+    def read(commit, count):
+        monkeypatch.setattr(staleness, "data_set_commit", {"acme/sums": commit}.get)
+        monkeypatch.setattr(reader, "hub_rows", lambda source: ((source, row) for row in sums(count)))
+        cli("data", *small_run, "data.source=acme/sums:train")
+        return len(lines_of(next(Path("run").glob("data/????????????/train.jsonl")).read_text()))
+
+    out_of_reach = None
+    assert [read(OLD, 10), read(OLD, 12), read(out_of_reach, 12), read(NEW, 12)] == [6, 6, 6, 8]
+
+
+def test_an_ablations_jobs_work_out_old_figures_again(cli, small_run, trains_here):
+    cli("run", *small_run, "sft.format=direct", "eval.baselines=[]")
+    run = open_run(["./run"], None)
+    metrics = run.eval.path / "metrics.json"
+    current = json.loads(metrics.read_text())
+    metrics.write_text(json.dumps(current | {"sets": {}}))
+    run.eval.note(code={})
+    Jobs(2).make(run, "eval")
+    assert json.loads(metrics.read_text()) == current
 
 
 def test_rows_are_graded_again_when_a_module_that_the_grader_imports_is_mended(cli, small_run):

@@ -1,6 +1,5 @@
 """Small runs of each release, as `record.py` stored them, open whole, and buy and train nothing again."""
 
-import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,7 +8,9 @@ import pytest
 
 import genprm
 from genprm.backends.client import Client
+from genprm.config.recipes import bundled
 from genprm.models import loading
+from genprm.store import migrate
 from genprm.store.folders import pairs_in
 from genprm.store.migrate import open_recipe
 from genprm.training import launch
@@ -143,4 +144,16 @@ def test_a_run_keeps_its_prompts_when_the_defaults_change(cli, unpacked, nothing
         shutil.rmtree(Path(name, stage))
     cli("run", f"./{name}")
     assert set(folders) <= set(Path(name).glob("*/*/"))
-    assert json.loads(Path(name, "kept.json").read_text())["settings"]["sft.solve_first"] is False
+
+
+@pytest.mark.parametrize("name", ["steps"])
+@pytest.mark.parametrize("named", ["distil", bundled("pipelines/distil.toml")])
+def test_a_stored_run_of_distil_goes_on_as_self_taught(unpacked, monkeypatch, name, named):
+    read, real = [], migrate.recipe_values
+    monkeypatch.setattr(migrate, "recipe_values", lambda file, plan: read.append(file) or real(file, plan))
+    Path("data/runs").mkdir(parents=True)
+    open_recipe(str(named), [], None, None)
+    Path(name).rename("data/runs/distil")
+    recipe, folder = open_recipe(str(named), [], None, None)
+    assert read == ["distil", "self-taught"]
+    assert (recipe.teacher.model, folder) == ("HuggingFaceTB/SmolLM3-3B", Path("data/runs/distil"))

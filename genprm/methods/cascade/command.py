@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from statistics import fmean
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option
 
 from genprm.api import JudgeSettings
 from genprm.backends.spec import for_one_of, parse_spec
+from genprm.commands.on_files import FormatName, Settings, reads_files, warn_of_overlap, with_steps
 from genprm.config.recipes import settle
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError
 from genprm.judges.resolve import check_judge
 from genprm.methods.cascade.judge import Band, open_part
@@ -16,6 +20,7 @@ from genprm.metrics.bootstrap import Problems, value_of
 from genprm.metrics.first_error import first_error_figures, outcome_figures
 from genprm.records import Critique, Solution
 from genprm.runtime import progress
+from genprm.sources.reader import read_solutions
 
 _EDGES = 21  # tried as ends of the band; more would only fit the noise of a few hundred rows
 
@@ -45,10 +50,21 @@ def fit_band(solutions: Sequence[Solution], small: Sequence[Critique], large: Se
     return min(good, key=lambda band: sum(map(band.doubts, small)))
 
 
-def fit_cascade(
-    solutions: list[Solution], specs: tuple[str, str], format_name: str | None, overrides: list[str], loss: float
+@reads_files
+def command(
+    reading: Reading,
+    file: Annotated[str, Argument(metavar="FILE", help="Labelled solutions to held-out training problems.")],
+    small_spec: Annotated[str, Option("--small", metavar="SPEC", help="The judge that sees every solution.")],
+    large_spec: Annotated[str, Option("--large", metavar="SPEC", help="The judge that gets its doubts.")],
+    overrides: Settings = None,
+    format_name: FormatName = None,
+    loss: Annotated[float, Option(min=0, max=1, help="How far the figure may fall below the large judge's.")] = 0.01,
 ) -> None:
-    settings = settle(JudgeSettings, {}, overrides)
+    solutions = with_steps(file, read_solutions([file], reading))
+    specs = small_spec, large_spec
+    for spec in specs:
+        warn_of_overlap(spec, solutions)
+    settings = settle(JudgeSettings, {}, overrides or [])
     parse_spec(f"cascade:{','.join(specs)},0,1")
     quality(solutions, [Critique(solution.id, "error") for solution in solutions])  # before anything is paid
     judged = []

@@ -37,7 +37,7 @@ def _labelled(data: StageFolder, filtered: StageFolder) -> Iterator[Solution]:
         yield replace(solution, first_error=corrected.get(solution.id, solution.first_error))
 
 
-class OwnCritiques(Objective):
+class SampledCritiques(Objective):
     learns_again = True
 
     def learn_again(self, data: StageFolder, filtered: StageFolder, folder: Path, maker: RowMaker) -> None:
@@ -67,9 +67,10 @@ class OwnCritiques(Objective):
         sides: Json = {}
         for solution, critique, calls in sampled:
             if critique.status == "ok":
-                own = answer_of(calls[0].reply) if self.recipe.sft.solve_first else None
+                solved = answer_of(calls[0].reply) if self.recipe.sft.solve_first else None
                 side = "chosen" if agrees(solution, critique) else "rejected"
-                sides.setdefault(side, maker.tokens_of(solution, critique, own))
+                ids, labels = maker.encoder.training_row(maker.conversation(solution, critique, solved))
+                sides.setdefault(side, {"input_ids": ids, "labels": labels})
         if len(sides) < 2 or any(len(row["input_ids"]) > maker.max_length for row in sides.values()):
             return None
         maker.learns_from(sampled[0][0])

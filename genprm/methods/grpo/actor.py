@@ -25,13 +25,13 @@ class Rollout:
     row: Json
     prompt: Ids
     ids: Ids = field(default_factory=list)
-    own: list[int] = field(default_factory=list)  # 1 for a token that the model chose, 0 for one put in for it
+    chosen: list[int] = field(default_factory=list)  # 1 for a token that the model chose, 0 for one put in for it
     reward: float | None = None
     notes: Json = field(default_factory=dict)
 
-    def add(self, ids: Sequence[int], own: bool) -> None:
+    def add(self, ids: Sequence[int], chosen: bool) -> None:
         self.ids += ids
-        self.own += [int(own)] * len(ids)
+        self.chosen += [int(chosen)] * len(ids)
 
 
 def chosen_logps(logits: torch.Tensor, ids: Sequence[int]) -> torch.Tensor:
@@ -87,7 +87,7 @@ class Actor:
             part = rollouts[start : start + 4 * self.batch]
             replies = self._write([each.prompt + each.ids for each in part], limit or self.max_tokens, stop, greedy)
             for rollout, reply in zip(part, replies, strict=True):
-                rollout.add(reply, own=True)
+                rollout.add(reply, chosen=True)
                 texts.append(self.text(reply))
                 self.tokens += len(reply)
         return texts

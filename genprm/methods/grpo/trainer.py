@@ -75,7 +75,7 @@ class _Trainer(GRPOTrainer):
 
         def roll(prompts: list[str], _: Any) -> Json:
             self._rollouts = rollouts = method.roll([method.tasks[int(number)] for number in prompts])
-            fields = {"prompt_ids": "prompt", "completion_ids": "ids", "env_mask": "own"}
+            fields = {"prompt_ids": "prompt", "completion_ids": "ids", "env_mask": "chosen"}
             return {"logprobs": None} | {key: [getattr(r, name) for r in rollouts] for key, name in fields.items()}
 
         numbers = list(range(len(method.tasks))) * -(-method.grpo.prompts // len(method.tasks))
@@ -102,10 +102,12 @@ class _Trainer(GRPOTrainer):
         logits = dict(zip(useful, found, strict=True))
         old = inputs.get("old_per_token_logps", found[0].new_zeros(inputs["completion_ids"].shape))
         logps = [
-            chosen_logps(logits[r], r.ids) if r in logits else own[: len(r.ids)]
-            for r, own in zip(rollouts, old, strict=True)
+            chosen_logps(logits[r], r.ids) if r in logits else earlier[: len(r.ids)]
+            for r, earlier in zip(rollouts, old, strict=True)
         ]
-        advantages = [method.advantages(r, given[r], own.detach()) for r, own in zip(rollouts, logps, strict=True)]
+        advantages = [
+            method.advantages(r, given[r], current.detach()) for r, current in zip(rollouts, logps, strict=True)
+        ]
         self._logps = pad_sequence(logps, batch_first=True)
         loss = super()._compute_loss(model, inputs | {"advantages": pad_sequence(advantages, batch_first=True)})
         self._logps = None

@@ -33,7 +33,7 @@ def labelled_loss(right: torch.Tensor, wrong: torch.Tensor) -> torch.Tensor:
 
 
 def last_logits(model: Any, rows: Sequence[list[int]]) -> torch.Tensor:
-    return torch.stack([own[-1] for own in head_logits(model, rows)])
+    return torch.stack([logits[-1] for logits in head_logits(model, rows)])
 
 
 def curriculum(margins: Sequence[float], shares: Sequence[float], seed: int) -> list[int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from genprm.answers.grading import Grader
 from genprm.answers.imports import grader_stamp, imported_code
 from genprm.backends.spec import Spec, open_client, parse_spec
+from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import percent
@@ -29,7 +30,7 @@ from genprm.store.folders import RUN_VERSION, StageFolder, exclusive, write_json
 from genprm.training.launch import launch
 
 _CODE = 1  # raise it when a change to the code changes what is trained
-_INNER = ("inputs", "stage", "loss", "commits", "defaults")  # of a manifest
+_INNER = ("inputs", "stage", "loss", "commits", "defaults", "output")  # of a manifest
 _METHODS = {
     "grpo": "plain:PolicyGrpo",
     "critique-grpo": "critiques:CritiqueGrpo",
@@ -56,6 +57,11 @@ def _folder(recipe: Recipe, out: Path) -> StageFolder:
     return StageFolder(out, "learn", {"code": _CODE, **inputs, **others})
 
 
+def command(words: RecipeWords = None, out: Out = None) -> None:
+    run = open_run(words, out, default="grpo")
+    train_policy(run.recipe, run.out)
+
+
 def train_policy(recipe: Recipe, out: Path) -> None:
     folder, target = _folder(recipe, out), out / "policy"
     if target.exists() and not (out / "policy.json").is_file():
@@ -72,8 +78,8 @@ def train_policy(recipe: Recipe, out: Path) -> None:
         write_json(out / "policy.json", facts | {"version": RUN_VERSION, "method": Learn.of(recipe).method})
         shutil.copytree(folder.path / "policy", target, dirs_exist_ok=True)
     rows = [
-        [way, percent(own, "before"), percent(own, "after"), percent(own, "gain", "+")]
-        for way, own in facts["accuracy"].items()
+        [way, percent(figures, "before"), percent(figures, "after"), percent(figures, "gain", "+")]
+        for way, figures in facts["accuracy"].items()
     ]
     title = f"{Learn.of(recipe).method}: right on {facts['problems']} held-out problems (percent, 95% intervals)"
     progress.table(title, ["", "before", "after", "gain"], rows)

@@ -33,8 +33,8 @@ class CritiqueGrpo(PolicyGrpo):
         groups = self.groups(super().roll(tasks))
         failed = [group for group in groups if not any(rollout.notes["success"] for rollout in group)]
         retries = self.answered([self._retry(rollout) for group in failed for rollout in group])
-        for group, own in zip(failed, self.groups(retries), strict=True):
-            best = sorted(own, key=lambda retry: -(retry.reward or 0))[: self.learn.refinements]
+        for group, of_group in zip(failed, self.groups(retries), strict=True):
+            best = sorted(of_group, key=lambda retry: -(retry.reward or 0))[: self.learn.refinements]
             for retry in best:  # it is learnt as an answer to the plain question
                 retry.prompt, retry.notes["refined"] = group[0].prompt, True
             group[len(group) - len(best) :] = best
@@ -91,12 +91,14 @@ class Sdpo(PolicyGrpo):
         )
 
     def extra_loss(self, rollouts: Sequence[Rollout], logits: Sequence[torch.Tensor | None]) -> torch.Tensor | float:
-        taught = [(r, own) for r, own in zip(rollouts, logits, strict=True) if own is not None and "hinted" in r.notes]
+        taught = [
+            (r, rated) for r, rated in zip(rollouts, logits, strict=True) if rated is not None and "hinted" in r.notes
+        ]
         if self._settings.directive or not taught:
             return 0.0
         with torch.no_grad(), use_adapter(self.actor.model, "teacher"):
             teacher = self.actor.logits([r.notes["hinted"] for r, _ in taught], [r.ids for r, _ in taught])
-        student = torch.cat([own for _, own in taught])
+        student = torch.cat([rated for _, rated in taught])
         return self._settings.weight * self_distillation(student, torch.cat(teacher), self._settings)
 
 

@@ -52,9 +52,9 @@ class Dro(PolicyGrpo):
         return "judge" in self.learn.dro.rubrics and rollout.notes["scored"].reward is None
 
     def _met(self, group: Sequence[Rollout], reference: str) -> list[tuple[bool, ...]]:
-        own, columns = group[0].row.get("extra", {}).get("rubrics") or [], []
+        of_row, columns = group[0].row.get("extra", {}).get("rubrics") or [], []
         scores = [rollout.notes["scored"] for rollout in group]
-        for rubric in [*self.learn.dro.rubrics, *([own] if isinstance(own, str) else own)]:
+        for rubric in [*self.learn.dro.rubrics, *([of_row] if isinstance(of_row, str) else of_row)]:
             if rubric == "answered":
                 columns.append([scored.answered for scored in scores])
             elif rubric == "judge":

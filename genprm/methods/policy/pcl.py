@@ -33,7 +33,7 @@ class PostCompletion(PolicyGrpo):
         opening = [say("user", "?"), say("assistant", "")]
         bridge = encoder.prompt([*opening, say("user", _ASKED)])[len(encoder.training_row(opening)[0]) :]
         for rollout in ended:
-            rollout.add(bridge, own=False)
+            rollout.add(bridge, chosen=False)
             rollout.notes["asked"] = rollout.prompt + rollout.ids
         assessments = self.actor.extend(ended, self.learn.pcl.max_tokens)
         for rollout, assessment in zip(ended, assessments, strict=True):
@@ -57,4 +57,4 @@ class PostCompletion(PolicyGrpo):
         """The sum of each example's mean cross-entropy."""
         replies = [[*self.actor.encoder.text(text), self.actor.encoder.end_id] for _, text in examples]
         logits = self.actor.logits([prompt for prompt, _ in examples], replies) if examples else []
-        return sum(-chosen_logps(own, reply).mean() for own, reply in zip(logits, replies, strict=True))
+        return sum(-chosen_logps(rated, reply).mean() for rated, reply in zip(logits, replies, strict=True))

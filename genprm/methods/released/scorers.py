@@ -48,7 +48,7 @@ class Scorer:
         if len(ids) > self.model.config.max_position_embeddings:
             return None
         hidden = self.model.model(torch.tensor([ids], device=self.model.device), use_cache=False).last_hidden_state[0]
-        return [float(self.score(hidden[own]).min()) for own in places]
+        return [float(self.score(hidden[of_step]).min()) for of_step in places]
 
     def read(self, problem: str, steps: list[str]) -> tuple[list[int], list[list[int]]]:
         """The token ids, and for each step the places that are scored."""

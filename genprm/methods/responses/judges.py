@@ -18,12 +18,11 @@ from genprm.judges.exchange import failure_of, request_for
 from genprm.methods.heads.judge import Head, sigmoid
 from genprm.methods.heads.marked import rated
 from genprm.methods.responses.formats import Comparing, Summary, letter
-from genprm.methods.responses.pairs import reordered
+from genprm.methods.responses.pairs import comparison, reordered
 from genprm.methods.responses.settings import Responses
 from genprm.methods.responses.tournament import knockout, round_robin
 from genprm.models.thinking import with_thinking
 from genprm.records import Critique, Message, Solution, StepCritique, conclude, say
-from genprm.sources.pairs import comparison
 from genprm.sources.steps import split_steps
 
 CUE_TOKENS = 12
@@ -211,7 +210,8 @@ class ProfileJudge(ResponseJudge):
         logits = await asyncio.gather(*map(self._head.logits, inputs))
         if None in logits:
             return conclude(solution, [], failure=("too_long", "a response is longer than the model's context"))
-        return ranking(solution, [sigmoid(own[0]) for own in logits if own], reply.text, reply.completion_tokens)
+        scores = [sigmoid(marks[0]) for marks in logits if marks]
+        return ranking(solution, scores, reply.text, reply.completion_tokens)
 
 
 def open_response_judge(

@@ -5,7 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from genprm.records import STEPS, Critique, Solution, digest, first_false
-from genprm.sources.pairs import comparison
+from genprm.sources.files import BadRow
+
+
+def comparison(responses: Sequence[Solution], labels: Sequence[bool] | None = None) -> Solution:
+    """A `Solution` whose steps are whole responses, and whose labels mark the best."""
+    first = responses[0]
+    extra = {name: value for name, value in first.extra.items() if name != "preferred"}
+    row = replace(first, steps=tuple(response.text for response in responses), extra=extra, task="comparison")
+    marks = tuple(labels) if labels else None
+    return replace(row, answer=None, correct=None, step_labels=marks, first_error=first_false(marks) if marks else None)
+
+
+def read_pair(sides: Sequence[Solution], preferred: Sequence[bool]) -> Solution:
+    if not all(side.text for side in sides) or sides[0].text == sides[1].text:
+        raise BadRow("its two responses must differ, and neither may be empty")
+    return comparison(sides, preferred)
 
 
 def conclusion(critique: Critique) -> str:
@@ -27,7 +42,8 @@ def comparisons(rows: Iterable[Solution], seed: int, both_orders: bool) -> list[
             pairs.append(row)
         elif row.correct is not None:
             sides[row.problem][not row.correct].append(row)
-    pairs += [comparison(pair, (True, False)) for own in sides.values() for pair in zip(*own, strict=False)]
+    for right, wrong in sides.values():
+        pairs += [comparison(pair, (True, False)) for pair in zip(right, wrong, strict=False)]
     if both_orders:
         return [row for pair in pairs for row in (pair, replace(reordered(pair, (1, 0)), id=f"{pair.id}-swapped"))]
     return [reordered(pair, (1, 0)) if int(digest(seed, pair.key), 16) % 2 else pair for pair in pairs]

@@ -35,8 +35,8 @@ class Preferring(Method):
         ]
         for rollout in silent:  # as in use, the cue is written for a judge that gave no verdict
             if rollout.ids[-1] in actor.ends:
-                del rollout.ids[-1], rollout.own[-1]
-            rollout.add(actor.encoder.text(style.cue), own=False)
+                del rollout.ids[-1], rollout.chosen[-1]
+            rollout.add(actor.encoder.text(style.cue), chosen=False)
         verdicts |= {
             r: style.cue + text for r, text in zip(silent, actor.extend(silent, CUE_TOKENS, ["\n"]), strict=True)
         }

@@ -28,7 +28,7 @@ class StepWiser(Method):
             for rollout, text in zip(writing, texts, strict=True):
                 ended = next((text.partition(end)[0] for end in stop if end in text), None)
                 if ended is not None and (call := style.call_in(ended)):
-                    rollout.add(self.actor.encoder.text(style.result(calculator.run(call[1]))), own=False)
+                    rollout.add(self.actor.encoder.text(style.result(calculator.run(call[1]))), chosen=False)
                     calling.append(rollout)
                 elif found := last_verdict("".join(style.prefill) + text):
                     rollout.notes["verdict"] = found.verdict

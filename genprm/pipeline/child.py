@@ -1,19 +1,15 @@
-"""Stages in processes of their own: one at a time, or several for runs that share a folder."""
+"""Make a stage in a child process."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections import defaultdict
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from genprm.errors import GenprmError, Stopped, explained
 from genprm.pipeline.run import Run
-from genprm.pipeline.staleness import commits, record_versions, set_aside_if_moved
 from genprm.runtime import host
-from genprm.store.folders import StageFolder
 
 
 def in_child(run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> None:
@@ -57,38 +53,3 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-class Jobs:
-    """For many threads. At most `count` stages work at once, and a folder that several runs need is made once."""
-
-    def __init__(self, count: int) -> None:
-        self._places, self._count = threading.Semaphore(count), count
-        self._guard, self._locks = threading.Lock(), defaultdict[Path, threading.Lock](threading.Lock)
-        self._faults: dict[Path, GenprmError | None] = {}
-        self.stopping = False
-
-    def make(self, run: Run, stage: str) -> None:
-        folder = getattr(run, stage)
-        with self._guard:
-            lock = self._locks[folder.path]
-        with lock:
-            set_aside_if_moved(folder, partial(commits, run, stage))
-            if folder.path not in self._faults and not folder.done:
-                with self._places:
-                    self._faults[folder.path] = self._attempt(run, folder)
-        if fault := self._faults.get(folder.path):
-            raise fault
-
-    def _attempt(self, run: Run, folder: StageFolder) -> GenprmError | None:
-        try:
-            if self.stopping:
-                raise KeyboardInterrupt
-            in_child(run, folder.stage, folder.path / "log.txt", self._count)
-            record_versions(run, folder.stage)
-        except GenprmError as error:
-            return error
-        except KeyboardInterrupt:
-            self.stopping = True
-            raise
-        return None

@@ -13,7 +13,7 @@ from genprm.training.rows import RowMaker
 SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 
 
-def own_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs) -> dict[str, str]:
+def judge_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs) -> dict[str, str]:
     """By the prompt that asks for one."""
     style, template_args = maker.style, maker.encoder.template_args
     changes = {"max_tokens": SHORT_REPLY, "template_args": template_args, "votes": 1, "dtype": recipe.sft.judging_dtype}
