@@ -1,5 +1,6 @@
 """What ships in the package. Only the base model's configuration is downloaded."""
 
+import json
 from pathlib import Path
 
 from genprm.backends.spec import parse_spec
@@ -23,3 +24,10 @@ def test_the_judge_saw_no_test_problem():
     trained = set(JudgeCard.read(Path(parse_spec("bundled:gsm8k").name)).training_problems)
     sources = [public_data(name) for name in ("gsm8k/test.jsonl", "processbench/gsm8k.json", "mr-gsm8k")]
     assert trained and trained.isdisjoint(problem_key(row.problem) for row in Reader(sources, Reading()))
+
+
+def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli):
+    texts = [public_data(f"teacher-critiques/genrm-{kind}.jsonl.gz") for kind in ("correct", "incorrect")]
+    for stage in ("data", "teacher"):
+        said = cli(stage, "distil", f"data.texts={json.dumps(texts)}", "eval.benchmarks=", "--out", "run").err
+    assert "Labels consulted: 423. Labels kept: 406." in said

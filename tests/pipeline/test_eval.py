@@ -1,0 +1,38 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from genprm.evaluation.tables import did_training_help
+from tests.helpers import lines_of
+
+
+def test_a_student_learns_the_teachers_solution_and_meets_its_base_asked_in_the_best_way(
+    cli, small_run, endpoint, trains_here
+):
+    teacher = [f"teacher.model={endpoint.spec}", "teacher.ask=whole", "teacher.solve_first=true"]
+    held_out = ["data.validation_problems=4", "eval.tune_threshold=true", "eval.baselines=untrained"]
+    said = cli("run", *small_run, *teacher, *held_out, "sft.solve_first=true").err
+    row = next(Path("run").glob("sft/*/preview.txt")).read_text()
+    assert re.search(r"⟦My sum is \d+\..*Step 1: We add.*⟦The sum [^\n]*\nVerdict: ", row, re.DOTALL)
+
+    for role, question in [("judge", "Now check each step"), ("untrained", "correct or wrong")]:
+        calls = json.dumps(lines_of(next(Path("run").glob(f"eval/*/{role}/calls-test.jsonl")).read_text())[0])
+        assert "Solve this problem" in calls and question in calls
+    assert list(json.loads(Path("run/metrics.json").read_text())["baseline_thresholds"]) == ["untrained"]
+    assert "for the untrained model" in " ".join(said.split())
+    assert "for the untrained model" in Path("run/report.html").read_text().partition("<table")[0]
+
+
+@pytest.mark.parametrize(
+    ("interval", "answer"), [([0.02, 0.2], "helped"), ([-0.02, 0.2], "made no clear"), ([-0.2, -0.01], "did harm")]
+)
+def test_training_is_held_against_the_stronger_baseline(interval, answer):
+    judges = {"judge": {"f1": 0.5}, "untrained": {"f1": 0.1}, "untrained_direct": {"f1": 0.4}}
+    gaps = {
+        "untrained": {"f1": 0.4, "f1_interval": [0.3, 0.5]},
+        "untrained_direct": {"f1": 0.1, "f1_interval": interval},
+    }
+    (line,) = did_training_help({"sets": {"test": {"judges": judges, "differences": gaps}}})
+    assert line.startswith(f"Training {answer}") and "40.0 for the untrained model" in line
