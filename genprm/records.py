@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -39,7 +40,8 @@ def digest(*parts: object) -> str:
 
 
 def problem_key(text: str) -> str:
-    """The same for two spellings of a problem that differ in case, spacing or dollar signs."""
+    """The same for two spellings of a problem that differ in case, spacing, dollar signs or how accents are stored."""
+    text = unicodedata.normalize("NFC", text)
     return digest("".join(text.casefold().replace("\\$", "").replace("$", "").split()))[:16]
 
 

@@ -24,6 +24,10 @@ _NUMBER_WORD = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:\b[A-Za-z]{2,12} ){4}")
+_SELF_RATING = re.compile(  # a last line that may be the answer, or how sure the model is of it
+    r"\n[^\w\n]{0,8}(?:probability|likelihood|score|p\(correct\))[^\d\n]{0,30}[\d.]{1,8}(?: ?%|/\d{1,3})?\W{0,8}\Z",
+    re.IGNORECASE,
+)
 _UNIT_LETTERS = "mgshlLNVWJK"
 
 
@@ -72,6 +76,9 @@ class Grader:
         same = self._same(found, plain_maths(reference))
         if same is False and re.match(r"""\s*(```json\s*)?\{\s*["']""", conclusion(text)) and not stated_answer(text):
             return None  # which field of this JSON is the answer?
+        rating = _SELF_RATING.search(text) if same is False else None
+        if rating and self._same(final_answer(text[: rating.start()]) or found, plain_maths(reference)):
+            return None
         return None if same is False and _may_be_misread(found, reference) else same
 
     def _same(self, found: str, reference: str) -> bool | None:

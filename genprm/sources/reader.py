@@ -12,8 +12,9 @@ from genprm.config.settings import Reading
 from genprm.errors import GenprmError, suggest
 from genprm.records import Json, Solution
 from genprm.runtime import progress
+from genprm.sources.cells import as_index
 from genprm.sources.chats import CHAT_COLUMNS
-from genprm.sources.columns import COLUMNS, FROM_ONE, account, moved, without
+from genprm.sources.columns import COLUMNS, FROM_ONE, account, moved, step_number, without
 from genprm.sources.fields import record_from
 from genprm.sources.files import BadRow, Rows, column_name, file_rows
 from genprm.sources.layouts import plain_rows
@@ -23,6 +24,7 @@ from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
 _NONE = "none"  # in place of a column's name: the file does not have this field
+_FROM_1 = "first_error_from_1"  # maps a column of first errors that counts steps as people do
 _ENOUGH_ERRORS = 20  # among so many, some are in the first step, and some are not
 _LOOK_AHEAD = 1000  # rows
 
@@ -64,9 +66,11 @@ class Reader:
     def __init__(self, sources: Sequence[str], reading: Reading) -> None:
         self.sources, self.reading, self.skipped = sources, reading, 0
         for name in reading.columns:
-            if name not in COLUMNS:
-                raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, COLUMNS)}")
+            if name not in (*COLUMNS, _FROM_1):
+                raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, (*COLUMNS, _FROM_1))}")
         self._mapping = {ours: column_name(theirs) for ours, theirs in reading.columns.items()}
+        if _FROM_1 in self._mapping:
+            self._mapping["first_error"] = self._mapping.pop(_FROM_1)
         self._explained: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[Solution]:
@@ -78,7 +82,7 @@ class Reader:
         ids = Tally()
         for source in self.sources:
             before = count
-            for solution in _checked_numbering(source, self._solutions_in(source), "first_error" in self._mapping):
+            for solution in _checked_numbering(source, self._solutions_in(source)):
                 name = solution.id or str(count)
                 name = _unique(name, ids) if named else name
                 count += 1
@@ -89,7 +93,7 @@ class Reader:
             progress.warn(f"Skipped {self.skipped} bad rows of {', '.join(self.sources)}; read {count}.")
 
     def _solutions_in(self, source: str) -> Iterator[tuple[Solution, str]]:
-        """Each with the column of its first error, unless a layout says how that counts."""
+        """Each with the column of its first error, unless it is known how that counts."""
         headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS])
         for place, row in source_rows(source, headers, self.reading.encoding):
             try:
@@ -103,7 +107,8 @@ class Reader:
             if (source, layout) not in self._explained:
                 self._explained.add((source, layout))
                 _explain(source, layout, solutions[0], taken, row)
-            is_known = layout or "final_answer_correct" in row or taken.get("first_error") in FROM_ONE
+            has_labels = row.get(taken.get("step_labels", ""))  # against which its first error was checked
+            is_known = layout or has_labels or "final_answer_correct" in row or "first_error" in self._mapping
             for solution in solutions:
                 yield solution, "" if is_known else taken.get("first_error", "")
 
@@ -129,6 +134,9 @@ class Reader:
             if theirs not in row:
                 raise BadRow(f"it has no column '{theirs}'. {suggest(theirs, row)[:-1]}")
         row = moved(row, **self._mapping)
+        if _FROM_1 in self.reading.columns and self._mapping["first_error"] not in FROM_ONE:  # `moved` knows those
+            number = as_index(row["first_error"], _FROM_1)
+            row["first_error"] = None if number is None else step_number(number, _FROM_1)
         replaces_steps = "solution" in self._mapping and "steps" not in self._mapping
         return without(row, "steps") if replaces_steps else row
 
@@ -162,12 +170,13 @@ def _explain(source: str, layout: str, first: Solution, taken: dict[str, str], r
     progress.note(f"{source}{f' ({layout})' if layout else ''}: {account(taken, row)}.", "dim")
 
 
-def _checked_numbering(source: str, rows: Iterator[tuple[Solution, str]], is_mapped: bool) -> Iterator[Solution]:
+def _checked_numbering(source: str, rows: Iterator[tuple[Solution, str]]) -> Iterator[Solution]:
     """Rows are held back for as long as their `label` could be the outcome."""
     held: list[Solution] = []
-    for solution, column in islice(rows, _LOOK_AHEAD):
+    named = ""
+    for solution, named in islice(rows, _LOOK_AHEAD):
         held.append(solution)
-        if is_mapped or column != "label" or solution.first_error not in (0, 1, None):
+        if named != "label" or solution.first_error not in (0, 1, None):
             break
     else:
         labels = [solution.first_error for solution in held if solution.first_error is not None]
@@ -180,9 +189,14 @@ def _checked_numbering(source: str, rows: Iterator[tuple[Solution, str]], is_map
     first_errors = Counter(solution.first_error for solution in held)
     for solution, column in rows:
         first_errors[solution.first_error if column else None] += 1
+        named = column or named
         yield solution
     if not first_errors[0] and first_errors.total() - first_errors[None] - first_errors[-1] >= _ENOUGH_ERRORS:
-        progress.warn(f"{source}: '{column}' is read as counting from 0, but is never 0. Does it count from 1?")
+        raise GenprmError(
+            f"{source}: its first errors are never 0, so they may count from 1. If they do, set columns.{_FROM_1}="
+            f"{named}. If they count from 0, set columns.first_error={named}. For eval.benchmarks, give that as "
+            "--column to `genprm convert`, and name its output."
+        )
 
 
 def graded(solution: Solution, grader: Grader) -> Solution:

@@ -87,9 +87,9 @@ def test_classes_are_balanced():
 def forks(count):
     """A right and a wrong second step after the same first, told apart by one word."""
     return [
-        {"problem": f"Task {n}", "steps": ["Begin.", f"This is {word}", "End."], "label": label}
+        {"problem": f"Task {n}", "steps": ["Begin.", f"This is {word}", "End."], "step_labels": labels}
         for n in range(count)
-        for word, label in (("fine", -1), ("broken", 1))
+        for word, labels in (("fine", [True] * 3), ("broken", [True, False, None]))
     ]
 
 
@@ -124,9 +124,9 @@ def test_a_head_learns_from_labels_and_loads_everywhere(cli, small_run, tiny, tm
         assert (found[0].status, found[1].first_error) == ("too_long", 1)
 
 
-@pytest.mark.parametrize("style", ["direct", "compact"])
-def test_stepwiser_trains_on_balanced_steps_and_measures_held_out_ones(cli, small_run, style):
-    settings = ["sft.objective=grpo", f"sft.format={style}", "grpo.warm_up=4", "grpo.steps=2", "grpo.held_out=0.3"]
+@pytest.mark.parametrize("format", ["direct", "compact"])
+def test_stepwiser_trains_on_balanced_steps_and_measures_held_out_ones(cli, small_run, format):
+    settings = ["sft.objective=grpo", f"sft.format={format}", "grpo.warm_up=4", "grpo.steps=2", "grpo.held_out=0.3"]
     cli("run", *small_run, *settings, "grpo.prompts=2", "grpo.max_tokens=3", "eval.baselines=[]")
     tasks, held = (lines_of(next(Path().glob(f"run/sft/*/{name}.jsonl")).read_text()) for name in ("tasks", "held"))
     assert 2 * sum(task["label"] for task in tasks) == len(tasks)

@@ -194,9 +194,9 @@ def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny
 def test_a_generative_student_learns_to_beat_its_untrained_self(cli, trains_here, small_run, tmp_path):
     """One word gives the wrong step away. The student must learn that, and to write its verdict out."""
     rows = [
-        {"problem": f"Task {n}", "steps": ["Begin.", f"This is {word}"], "label": label}
+        {"problem": f"Task {n}", "steps": ["Begin.", f"This is {word}"], "step_labels": [True, word == "fine"]}
         for n in range(24)
-        for word, label in (("fine", -1), ("broken", 1))
+        for word in ("fine", "broken")
     ]
     settings = [f"data.source={write_jsonl(tmp_path / 'words.jsonl', rows)}", "teacher.model=labels"]
     settings += ["filter.agreement=none", "sft.learning_rate=0.01", "sft.epochs=12", "sft.batch_size=8"]

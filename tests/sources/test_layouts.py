@@ -52,11 +52,23 @@ def test_the_second_step_is_the_first_error(read, row):
     assert (record.problem, record.first_error, record.step_labels[:2]) == ("p?", 1, (True, False))
 
 
-def test_a_column_that_counts_from_one_does_so_when_it_is_mapped(read, capfd):
+def test_a_column_that_counts_from_one_does_so_when_it_is_mapped(read):
     row = {"problem": "p", "steps": ["a", "b"], "wrong_step": 1, "at": 1}
     assert read(row, columns={"first_error": "wrong_step"})[0].first_error == 0
-    read(*[row] * 20, columns={"first_error": "at"})
-    assert "Does it count from 1?" in capfd.readouterr().err
+    for name in ("at", "wrong_step"):
+        assert read(row, columns={"first_error_from_1": name})[0].first_error == 0
+
+
+def test_first_errors_that_are_never_0_have_two_readings(read):
+    rows = [{"problem": "p", "steps": ["a", "b", "c"], "first_error": number} for number in (1, 2, -1, None) * 10]
+    with pytest.raises(
+        GenprmError, match=r"columns\.first_error_from_1=first_error\..*columns\.first_error=first_error"
+    ):
+        read(*rows)
+    for ours, errors in (("first_error", [1, 2, -1, None]), ("first_error_from_1", [0, 1, -1, None])):
+        records = read(*rows, columns={ours: "first_error"})
+        assert [record.first_error for record in records[:4]] == errors
+        assert read(*(record.to_dict() for record in records)) == records
 
 
 RIGHT, WRONG = "2 + 2 = 4\nThe answer is 4.", "2 + 2 = 5\nThe answer is 5."
@@ -319,4 +331,5 @@ def test_a_label_of_only_0_and_1_has_two_readings(read, labels):
         next(iter(Reader([write_jsonl(Path("a.jsonl"), rows)], Reading())))
     assert [row.correct for row in read(*rows, columns={"correct": "label"})] == list(map(bool, labels))
     assert [row.first_error for row in read(*rows, columns={"first_error": "label"})] == labels
-    assert [row.first_error for row in read(rows[0] | {"label": -1}, *rows)] == [-1, *labels]
+    settling = [rows[0] | {"label": label} for label in (-1, 0)]
+    assert [row.first_error for row in read(*settling, *rows)] == [-1, 0, *labels]

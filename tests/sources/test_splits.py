@@ -1,5 +1,7 @@
 import json
 import re
+from pathlib import Path
+from unicodedata import normalize
 
 from genprm.config.recipes import load_recipe
 from genprm.sources.splits import Plan
@@ -14,3 +16,11 @@ def test_every_label_that_balancing_reads_is_counted(cli, small_run, trains_here
     (card,) = tmp_path.glob("run/sft/*/judge/genprm.json")
     assert json.loads(card.read_text())["labels_consulted"] == read > 8
     assert set(re.findall(r"Labels consulted: (\d+)", shown)) == {str(read)}
+
+
+def test_a_benchmarks_problem_leaves_training_however_its_accents_are_stored():
+    rows = [{"problem": f"Zo\u00eb has {n} pens. How many?", "steps": ["Some."], "correct": True} for n in range(3)]
+    benchmark = write_jsonl(Path("benchmark.jsonl"), [rows[0] | {"problem": normalize("NFD", rows[0]["problem"])}])
+    settings = [f"data.source={write_jsonl(Path('rows.jsonl'), rows)}", "data.test_problems=0"]
+    counts = Plan(load_recipe("smoke", [*settings, f"eval.benchmarks={benchmark}"])).counts
+    assert (counts["benchmark_problems_removed"], counts["pool"]) == (1, 2)
