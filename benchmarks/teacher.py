@@ -52,8 +52,8 @@ def measure(options: Options) -> list[Row]:
     with writing_rows(rows) as write:
         for solution in solutions:
             write(solution.to_dict())
-    style = WholeFormat(Prompts())
-    prompts.write_text(json.dumps([style.ask(solution, False)[-1].text for solution in solutions]))
+    format = WholeFormat(Prompts())
+    prompts.write_text(json.dumps([format.ask(solution, False)[-1].text for solution in solutions]))
     server = subprocess.Popen([sys.executable, "-m", "benchmarks.slow_server"], stdout=subprocess.PIPE, cwd=ROOT)
     try:
         assert server.stdout

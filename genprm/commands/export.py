@@ -54,10 +54,10 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
             raise GenprmError(f"{run.teacher.path} holds no replies of a model. The request cache has any that exist.")
         yield from replies_in(calls)
         return
-    style = run.objective.student_format()
+    format = run.objective.student_format()
     for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
         if what == "chat":
-            yield {"messages": [message.to_chat() for message in style.conversation(solution, critique)]}
+            yield {"messages": [message.to_chat() for message in format.conversation(solution, critique)]}
         else:  # TRL has no unknown label, so a row ends with its last judged step
             labels, prompt = critique.verdicts, render("{{ problem }}", solution)  # with its context
             yield {"prompt": prompt, "completions": solution.steps[: len(labels)], "labels": labels}

@@ -72,30 +72,30 @@ def _teacher_requests(
     run: Run, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
 ) -> Iterator[Guess]:
     teacher = for_use(run.teacher_setup.settings, teaching)
-    style, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme == "openai"
+    format, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme == "openai"
     for solutions, stride in sets:
         all_steps = teacher.all_steps if teaching else needs_all_steps(run.recipe.eval, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
-            request = partial(request_for, style, teacher, remote, sample=sample)
+            request = partial(request_for, format, teacher, remote, sample=sample)
             seen = set()
             for solution in solutions:
                 solved = None
                 if teacher.solve_first:
-                    solving = replace(request(style.solving(solution)), words=(), stop=())
+                    solving = replace(request(format.solving(solution)), words=(), stop=())
                     reply = stored(solving)
                     solved = answer_of(reply) if reply else "x" * round(3.5 * _SOLUTION_TOKENS)
                     if solving.key not in seen:
                         seen.add(solving.key)
                         yield solving, _SOLUTION_TOKENS, stride
-                if isinstance(style, Dialogue):
-                    for asked, guess in _turns(style, teacher, request, solution, solved, all_steps, stored):
+                if isinstance(format, Dialogue):
+                    for asked, guess in _turns(format, teacher, request, solution, solved, all_steps, stored):
                         yield asked, guess, stride
-                elif isinstance(style, WholeFormat):
-                    yield request(style.ask(solution, all_steps, solved)), _STEP_TOKENS * len(solution.steps), stride
+                elif isinstance(format, WholeFormat):
+                    yield request(format.ask(solution, all_steps, solved)), _STEP_TOKENS * len(solution.steps), stride
 
 
 def _turns(
-    style: Dialogue,
+    format: Dialogue,
     teacher: Teacher,
     request: Callable[[list[Message]], Request],
     solution: Solution,
@@ -106,7 +106,7 @@ def _turns(
     """A step with no stored verdict is taken to pass, which makes for the most requests."""
     messages: list[Message] = []
     for index in range(len(solution.steps)):
-        messages += style.ask(solution, index, solved)
+        messages += format.ask(solution, index, solved)
         asked = replace(request(messages), words=SPELLINGS if teacher.logprobs else ())
         yield asked, _VERDICT_TOKENS
         reply = stored(asked)
@@ -115,9 +115,9 @@ def _turns(
         if reply and reply.odds:
             _, yes, no = reply.odds[-1]
             verdict = yes >= (teacher.threshold or 0.5) * (yes + no)
-        messages.append(style.answer(verdict))
+        messages.append(format.answer(verdict))
         if teacher.explain == "all" or (teacher.explain == "errors" and not verdict):
-            yield replace(request([*messages, style.why(solution, index, verdict)]), words=()), _REASON_TOKENS
+            yield replace(request([*messages, format.why(solution, index, verdict)]), words=()), _REASON_TOKENS
         if not verdict and not all_steps:
             return
 

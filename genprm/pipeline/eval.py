@@ -79,16 +79,16 @@ class Contestants:
             name, _, count = role.partition("=")
             settings = settings.model_copy(update={name: int(count)} if count else {})
             return judge_from(model, self.judge, make_format(card.format, card.prompts, card.tool), settings, card)
-        style = self.objective.untrained(role)
-        assert style
+        format = self.objective.untrained(role)
+        assert format
         plain: Json = {"votes": 1, "rechecks": 0, "solve_first": False, "score": None, "same_turn": False}
         if role == "untrained_direct":
             settings = settings.model_copy(update=plain)
-        elif self.settings.ask_untrained == "best" and style.judge in ("stepwise", "dialogue", "whole"):
-            limit = self.settings.max_tokens or (None if style.judge == "whole" else SHORT_REPLY)  # that one may think
+        elif self.settings.ask_untrained == "best" and format.judge in ("stepwise", "dialogue", "whole"):
+            limit = self.settings.max_tokens or (None if format.judge == "whole" else SHORT_REPLY)  # that one may think
             settings = settings.model_copy(update=plain | {"solve_first": True, "explain": "none", "max_tokens": limit})
-            style = make_format("dialogue")
-        baseline = judge_from(model, None, style, settings)
+            format = make_format("dialogue")
+        baseline = judge_from(model, None, format, settings)
         if isinstance(baseline, GenerativeJudge):
             baseline.untrained = True
         return baseline

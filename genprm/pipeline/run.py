@@ -89,11 +89,11 @@ class Run:
 
     @property
     def sft(self) -> StageFolder:
-        sft, style = self.recipe.sft, self.objective.student_format()
+        sft, format = self.recipe.sft, self.objective.student_format()
         return self._folder(
             "sft",
             sft=sft.essence() | parse_spec(sft.model).stamp(),
-            format=[style.prompts.model_dump(), style.tool],
+            format=[format.prompts.model_dump(), format.tool],
             kept=self.filter.output,
             consulted=self.data.manifest["counts"]["labels_consulted"],
             seed=self.recipe.seed,

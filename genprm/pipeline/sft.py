@@ -62,15 +62,15 @@ def show_sft(folder: StageFolder) -> None:
 
 
 def _card(objective: Objective, maker: RowMaker, consulted: int) -> JudgeCard:
-    settings, style = objective.recipe.sft, maker.style
+    settings, format = objective.recipe.sft, maker.format
     # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
-    usual = SHORT_REPLY if style.judge == "dialogue" else style.max_tokens
+    usual = SHORT_REPLY if format.judge == "dialogue" else format.max_tokens
     card = JudgeCard(
         base_model=loading.full_name(objective.student.name),
         base_commit=model_commit(objective.student.name),
-        format=style.name,
-        prompts=style.prompts,
-        tool=style.tool,
+        format=format.name,
+        prompts=format.prompts,
+        tool=format.tool,
         max_tokens=max(usual, round(1.5 * maker.longest_reply)),
         solve_first=settings.solve_first,
         template_args=maker.encoder.template_args,
@@ -84,12 +84,12 @@ def _card(objective: Objective, maker: RowMaker, consulted: int) -> JudgeCard:
 
 def _write_rows(objective: Objective, filtered: StageFolder, folder: Path) -> RowMaker:
     """Turn the kept critiques into token ids, here in the parent, so that a fault shows before a model loads."""
-    recipe, settings, style = objective.recipe, objective.recipe.sft, objective.student_format()
+    recipe, settings, format = objective.recipe, objective.recipe.sft, objective.student_format()
     kept = partial(pairs_in, filtered.path / "kept.jsonl")
     encoder = objective.encoder(objective.student.name)
-    if recipe.eval.logprobs and style.judge in ("stepwise", "whole"):
+    if recipe.eval.logprobs and format.judge in ("stepwise", "whole"):
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
-    maker = objective.maker(encoder, style, settings.max_length)
+    maker = objective.maker(encoder, format, settings.max_length)
     if settings.solve_first:
         maker.judge_solutions = judge_solutions(recipe, objective.student, maker, kept())
     for name, rows in objective.rows(kept, maker):

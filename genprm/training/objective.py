@@ -59,8 +59,8 @@ class Objective:
         return make_format(sft.format, prompts, sft.tool)
 
     def encoder(self, base: str) -> Encoder:
-        style = self.student_format()
-        thinks = style.judge not in ("stepwise", "dialogue") and not style.has_head
+        format = self.student_format()
+        thinks = format.judge not in ("stepwise", "dialogue") and not format.has_head
         return loading.load_encoder(base, self.recipe.sft.template_args).for_student(thinks)
 
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:

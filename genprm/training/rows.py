@@ -16,7 +16,7 @@ class RowMaker:
     """A row over the limit is dropped and counted. Cutting it would cut off its verdict."""
 
     encoder: Encoder
-    style: Format
+    format: Format
     max_length: int
     rows: int = 0
     too_long: int = 0
@@ -44,14 +44,14 @@ class RowMaker:
                 yield {"input_ids": ids, "labels": labels}
 
     def _rows(self, solution: Solution, critique: Critique) -> list[Row]:
-        solved = self.judge_solutions[self.style.solving(solution)[0].text] if self.judge_solutions else None
+        solved = self.judge_solutions[self.format.solving(solution)[0].text] if self.judge_solutions else None
         return self.encoder.training_rows(self.conversation(solution, critique, solved))
 
     def conversation(self, solution: Solution, critique: Critique, solved: str | None) -> list[Message]:
         """`solved` is the judge's solution, if it solves the problem first."""
-        if solved and isinstance(self.style, Dialogue | StepFormat):
-            return self.style.conversation(solution, critique, solved)
-        return self.style.conversation(solution, critique)
+        if solved and isinstance(self.format, Dialogue | StepFormat):
+            return self.format.conversation(solution, critique, solved)
+        return self.format.conversation(solution, critique)
 
     def _finding(self, critique: Critique) -> str:
         return "flagged" if critique.found_error else "passed"

@@ -15,13 +15,13 @@ SHORT_REPLY = 256  # tokens, for a brief solution or a reason
 
 def judge_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs) -> dict[str, str]:
     """By the prompt that asks for one."""
-    style, template_args = maker.style, maker.encoder.template_args
+    format, template_args = maker.format, maker.encoder.template_args
     changes = {"max_tokens": SHORT_REPLY, "template_args": template_args, "votes": 1, "dtype": recipe.sft.judging_dtype}
     changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
     settings = recipe.eval.model_copy(update=changes)
     problems, taught = {}, {}
     for row, critique in kept:
-        prompt = style.solving(row)[0].text
+        prompt = format.solving(row)[0].text
         problems[prompt] = row
         if critique.judge_solution:
             taught[prompt] = critique.judge_solution
@@ -31,7 +31,7 @@ def judge_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs)
 
     async def solve(solution: Solution) -> str:
         try:
-            return await Exchange(client, style, settings).solve(solution)
+            return await Exchange(client, format, settings).solve(solution)
         except Failed as failed:
             raise GenprmError(
                 f"sft.solve_first: {student.name} gave no solution to '{solution.id}' in {SHORT_REPLY} tokens "

@@ -61,13 +61,13 @@ def test_a_correction_lets_no_bad_words_of_the_teacher_through(fault):
     [("compact", "calculator"), ("compact", "none"), ("genprm", "none"), ("dialogue", "none"), ("thinkprm", "none")],
 )
 def test_each_format_that_gives_reasons_trains_on_the_persons(name, tool):
-    row, style = solution(), make_format(name, Prompts(), tool)
+    row, format = solution(), make_format(name, Prompts(), tool)
     (pair,), _ = corrected([(row, critique(row, -1))], [correction(row)])
-    turn = style.conversation(*pair)[-1].text
+    turn = format.conversation(*pair)[-1].text
     assert REASON.replace("\n", " ") in turn.replace("\n", " ")
     if tool == "calculator":  # where a line's end, or the word "Check", hands over to the tool
         found = last_verdict(turn)
-        assert "\n" not in turn and style.call_in(turn) is None
+        assert "\n" not in turn and format.call_in(turn) is None
         assert found.verdict is False and "in metres" in rationale_around(turn, found)
 
 

@@ -44,7 +44,7 @@ def test_a_knockout_takes_one_match_fewer_than_its_field(count):
 
 
 @pytest.mark.parametrize(
-    ("style", "text", "reward"),
+    ("format", "text", "reward"),
     [
         ("rrm", "\\boxed{Response B}, no: \\boxed{Response A}", 1),
         ("rrm", "\\boxed{Response B}", -1),
@@ -58,14 +58,14 @@ def test_a_knockout_takes_one_match_fewer_than_its_field(count):
         ("grm", "\\boxed{8, 3, 1}", -1),
     ],
 )
-def test_rewards(style, text, reward):
-    assert verdict_reward(make_format(style), PAIR, text) == reward
+def test_rewards(format, text, reward):
+    assert verdict_reward(make_format(format), PAIR, text) == reward
 
 
 @given(st.sampled_from(["rrm", "rm-r1", "grm"]), st.booleans())
 def test_what_a_format_writes_reads_back(name, first):
-    style = make_format(name)
-    scores = style.scores(style.written(ranking(PAIR, [first, not first])), 2)
+    format = make_format(name)
+    scores = format.scores(format.written(ranking(PAIR, [first, not first])), 2)
     assert (scores[0] > scores[1]) is first
 
 

@@ -47,8 +47,8 @@ def test_a_new_run_asks_step_by_step_after_solving_and_the_student_sees_no_such_
     assert sum(len(body["messages"]) == 1 for body in endpoint.bodies) == 36
     assert len(endpoint.bodies) <= planned == 36 * 5
     assert json.loads(cli("teacher", *taught, "--dry-run").out)["teacher"]["requests"] == 0
-    for style in ("compact", "genprm", "thinkprm", "dialogue"):
-        chats = Path(cli("export", *taught, f"sft.format={style}").out.strip()).read_text()
+    for format in ("compact", "genprm", "thinkprm", "dialogue"):
+        chats = Path(cli("export", *taught, f"sft.format={format}").out.strip()).read_text()
         assert "one too large" in chats and "My sum" not in chats
 
 

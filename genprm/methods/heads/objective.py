@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 class MarkedRows(RowMaker):
-    style: Marked
+    format: Marked
 
     def _rows(self, solution: Solution, critique: Critique) -> list[Row]:
-        row = marked_row(*self.encoder.marked(self.style.conversation(solution, critique)), critique.verdicts)
+        row = marked_row(*self.encoder.marked(self.format.conversation(solution, critique)), critique.verdicts)
         return [(row["input_ids"], row["labels"])]
 
     def pair(self, pair: Pair, lookahead: bool = False) -> Json | None:
-        right, wrong = (self.encoder.marked(self.style.ask(side))[0] for side in pair)
+        right, wrong = (self.encoder.marked(self.format.ask(side))[0] for side in pair)
         if not self._fits(max(len(right), len(wrong)), *pair):
             return None
         self.trained_tokens += 2

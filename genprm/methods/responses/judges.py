@@ -40,9 +40,9 @@ def is_right(row: Solution, critique: Critique) -> bool:
     return critique.status == "ok" and tuple(critique.verdicts) == row.step_labels
 
 
-def meta_input(style: Comparing, row: Solution, text: str) -> list[Message]:
+def meta_input(format: Comparing, row: Solution, text: str) -> list[Message]:
     """What the meta reward model rates: a critique, after what its judge was shown."""
-    return rated(style.ask(row)[-1].text, text)
+    return rated(format.ask(row)[-1].text, text)
 
 
 def profile_input(row: Solution, summary: str, response: str) -> list[Message]:
@@ -71,9 +71,9 @@ class ComparingJudge(ResponseJudge):
     client: Client
 
     def __init__(
-        self, client: Client, style: Comparing, settings: Judging, method: Responses, meta: Head | None = None
+        self, client: Client, format: Comparing, settings: Judging, method: Responses, meta: Head | None = None
     ) -> None:
-        self.client, self._format, self._method, self._head = client, style, method, meta
+        self.client, self._format, self._method, self._head = client, format, method, meta
         self._settings = settings.model_copy(update={"logprobs": False})
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
@@ -122,17 +122,17 @@ class ComparingJudge(ResponseJudge):
         return ranking(row, scores, next(said, ""), tokens)
 
     async def _once(self, row: Solution, sample: int, hint: Sequence[Message] = ()) -> Critique:
-        style, remote = self._format, self.client.backend.remote
-        request = request_for(style, self._settings, remote, [*style.ask(row), *hint], sample)
+        format, remote = self._format, self.client.backend.remote
+        request = request_for(format, self._settings, remote, [*format.ask(row), *hint], sample)
         reply = await self.client.complete(request)
         text, tokens, failure = reply.text, reply.completion_tokens, failure_of(reply)
-        scores = None if failure else style.scores(text, len(row.steps))
+        scores = None if failure else format.scores(text, len(row.steps))
         forced = scores is None and not remote and reply.finish in ("stop", "length")
         if forced:
-            begun = say("assistant", text, style.cue)
+            begun = say("assistant", text, format.cue)
             reply = await self.client.complete(Request((*request.messages, begun), CUE_TOKENS, stop=("\n",)))
             text, tokens = begun.text + reply.text, tokens + reply.completion_tokens
-            scores = style.scores(style.cue + reply.text, len(row.steps))
+            scores = format.scores(format.cue + reply.text, len(row.steps))
         text = with_thinking(reply.reasoning, text) if reply.reasoning else text
         if scores is None:
             failure = failure or ("unparsed", "the reply holds no verdict")
@@ -145,8 +145,8 @@ class ComparingJudge(ResponseJudge):
 class CoachedTeacher(ComparingJudge):
     """For training data only, since it reads the labels: a teacher that misses is told the answer, and tries again."""
 
-    def __init__(self, client: Client, style: Comparing, settings: Judging, method: Responses, samples: int) -> None:
-        super().__init__(client, style, settings, method)
+    def __init__(self, client: Client, format: Comparing, settings: Judging, method: Responses, samples: int) -> None:
+        super().__init__(client, format, settings, method)
         self._samples = samples
         self._rows: dict[str, tuple[asyncio.Future[list[Critique]], int]] = {}  # and how many samples have asked
 
@@ -196,8 +196,8 @@ class ProfileJudge(ResponseJudge):
     client: Client
     _head: Head
 
-    def __init__(self, client: Client, style: Summary, settings: Judging, head: Head) -> None:
-        self.client, self._format, self._head = client, style, head
+    def __init__(self, client: Client, format: Summary, settings: Judging, head: Head) -> None:
+        self.client, self._format, self._head = client, format, head
         self._settings = settings.model_copy(update={"logprobs": False})
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
@@ -215,13 +215,13 @@ class ProfileJudge(ResponseJudge):
 
 
 def open_response_judge(
-    model: Spec, adapter: Path | None, style: Comparing | Summary, settings: Judging, card: JudgeCard | None
+    model: Spec, adapter: Path | None, format: Comparing | Summary, settings: Judging, card: JudgeCard | None
 ) -> Judge:
     scorer = adapter / "scorer" if adapter and (adapter / "scorer").is_dir() else None
     client = open_client(model, settings, adapter)
-    if isinstance(style, Summary):
+    if isinstance(format, Summary):
         if not scorer:
             raise GenprmError(f"The judge in {adapter} lacks scorer/. Copy the whole folder, or run sft again.")
-        return ProfileJudge(client, style, settings, Head(model.name, scorer, settings))
+        return ProfileJudge(client, format, settings, Head(model.name, scorer, settings))
     meta = Head(model.name, scorer, settings) if scorer and settings.votes > 1 else None
-    return ComparingJudge(client, style, settings, Responses.model_validate((card and card.responses) or {}), meta)
+    return ComparingJudge(client, format, settings, Responses.model_validate((card and card.responses) or {}), meta)

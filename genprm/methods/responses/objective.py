@@ -42,10 +42,10 @@ class Rewarded(Distilled, WithGrpo):
         return f"genprm.methods.responses.training:{name}"
 
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
-        assert isinstance(maker.style, Comparing | Summary)
+        assert isinstance(maker.format, Comparing | Summary)
         # With the labels for a teacher there is nothing to distil.
         yield "rows", maker([] if self.recipe.teacher.model == "labels" else self.warm_up(kept()))
-        yield "tasks", (row.to_dict() for row, _ in kept() if maker.prompt(row, maker.style.ask(row)))
+        yield "tasks", (row.to_dict() for row, _ in kept() if maker.prompt(row, maker.format.ask(row)))
 
     def card(self) -> Json:
         return super().card() | {"max_tokens": Grpo.of(self.recipe).max_tokens}

@@ -83,11 +83,11 @@ class _ComparingTeacher(TeacherSetup):
         if not spec.is_model or trained_folder(spec):
             judge = super().open(teaching)
             return EachResponse(judge) if judge.task == STEPS else judge
-        style, client = self.format, open_client(spec, teacher)
-        assert isinstance(style, Comparing)
+        format, client = self.format, open_client(spec, teacher)
+        assert isinstance(format, Comparing)
         if teaching:
-            return CoachedTeacher(client, style, teacher, Responses.of(self.recipe), teacher.samples)
-        return ComparingJudge(client, style, teacher, Responses.of(self.recipe))
+            return CoachedTeacher(client, format, teacher, Responses.of(self.recipe), teacher.samples)
+        return ComparingJudge(client, format, teacher, Responses.of(self.recipe))
 
 
 class _PickFunnel(Funnel):

@@ -13,35 +13,35 @@ from genprm.methods.responses.settings import Responses
 from genprm.records import Json, Solution
 
 
-def verdict_reward(style: Comparing, row: Solution, text: str) -> float:
+def verdict_reward(format: Comparing, row: Solution, text: str) -> float:
     """+1 if the best response stands strictly above the others, else -1: also for a tie, or for no verdict."""
-    scores = style.scores(text, len(row.steps))
+    scores = format.scores(text, len(row.steps))
     return 1.0 if scores and is_right(row, ranking(row, scores)) else -1.0
 
 
 class Preferring(Method):
     @property
-    def style(self) -> Comparing:
-        style = method_format(self.recipe, self.recipe.sft.prompts)
-        assert isinstance(style, Comparing)
-        return style
+    def format(self) -> Comparing:
+        format = method_format(self.recipe, self.recipe.sft.prompts)
+        assert isinstance(format, Comparing)
+        return format
 
     def roll(self, tasks: Sequence[Json]) -> list[Rollout]:
-        actor, style, rows = self.actor, self.style, list(map(Solution.from_dict, tasks))
-        rollouts = [Rollout(row.to_dict(), actor.encoder.prompt(style.ask(row))) for row in rows]
+        actor, format, rows = self.actor, self.format, list(map(Solution.from_dict, tasks))
+        rollouts = [Rollout(row.to_dict(), actor.encoder.prompt(format.ask(row))) for row in rows]
         verdicts = dict(zip(rollouts, actor.extend(rollouts), strict=True))
         silent = [
-            r for r in rollouts if r.ids[-1] not in actor.ends or not style.scores(verdicts[r], len(r.row["steps"]))
+            r for r in rollouts if r.ids[-1] not in actor.ends or not format.scores(verdicts[r], len(r.row["steps"]))
         ]
         for rollout in silent:  # as in use, the cue is written for a judge that gave no verdict
             if rollout.ids[-1] in actor.ends:
                 del rollout.ids[-1], rollout.chosen[-1]
-            rollout.add(actor.encoder.text(style.cue), chosen=False)
+            rollout.add(actor.encoder.text(format.cue), chosen=False)
         verdicts |= {
-            r: style.cue + text for r, text in zip(silent, actor.extend(silent, CUE_TOKENS, ["\n"]), strict=True)
+            r: format.cue + text for r, text in zip(silent, actor.extend(silent, CUE_TOKENS, ["\n"]), strict=True)
         }
         for rollout, row in zip(rollouts, rows, strict=True):
-            rollout.reward = verdict_reward(style, row, verdicts[rollout])
+            rollout.reward = verdict_reward(format, row, verdicts[rollout])
         return rollouts
 
 
@@ -52,7 +52,7 @@ class Grm(Preferring):
         if not count:
             return
         rollouts = self.roll([self.tasks[-1 - number // 2 % len(self.tasks)] for number in range(count)])
-        inputs = (meta_input(self.style, Solution.from_dict(r.row), self.actor.text(r.ids)) for r in rollouts)
+        inputs = (meta_input(self.format, Solution.from_dict(r.row), self.actor.text(r.ids)) for r in rollouts)
         examples = [
             (self.actor.encoder.marked(text)[0], r.reward == 1) for text, r in zip(inputs, rollouts, strict=True)
         ]
@@ -70,9 +70,9 @@ class Plus(Method):
         self._optimizer = torch.optim.AdamW(weights, self.recipe.sft.learning_rate, weight_decay=0)
 
     def roll(self, tasks: Sequence[Json]) -> list[Rollout]:
-        style, encoder = Summary(self.recipe.sft.prompts), self.actor.encoder
+        format, encoder = Summary(self.recipe.sft.prompts), self.actor.encoder
         rows = list(map(Solution.from_dict, tasks))
-        rollouts = [Rollout(row.to_dict(), encoder.prompt(style.ask(row))) for row in rows]
+        rollouts = [Rollout(row.to_dict(), encoder.prompt(format.ask(row))) for row in rows]
         work = list(zip(rollouts, rows, self.actor.extend(rollouts), strict=True))
         size = self.recipe.sft.micro_batch_size
         for start in range(0, len(work), size):

@@ -14,14 +14,14 @@ from genprm.training.objective import Kept, RowFiles
 from genprm.training.rows import RowMaker
 
 
-def step_prompts(kept: Pairs, style: StepFormat) -> Iterator[tuple[Solution, list[Message], bool]]:
+def step_prompts(kept: Pairs, format: StepFormat) -> Iterator[tuple[Solution, list[Message], bool]]:
     """Each step as the judge meets it, after the teacher's turns on the steps before, with its label."""
     for solution, critique in kept:
         messages: list[Message] = []
         for index, (row, verdict) in enumerate(prefixes(solution, critique)):
-            messages += style.ask(solution, index)
-            yield row, [*messages, *[say("assistant", *style.prefill)] * bool(style.prefill)], verdict
-            messages.append(say("assistant", *style.turn(critique.steps[index])))
+            messages += format.ask(solution, index)
+            yield row, [*messages, *[say("assistant", *format.prefill)] * bool(format.prefill)], verdict
+            messages.append(say("assistant", *format.turn(critique.steps[index])))
 
 
 def balanced(labels: Sequence[bool], seed: int) -> list[int]:
@@ -44,15 +44,15 @@ class StepRewards(WithGrpo):
         yield "held", self._tasks((pair for pair in kept() if problem_key(pair[0].problem) in held), maker, False)
 
     def _tasks(self, pairs: Pairs, maker: RowMaker, counted: bool) -> Iterator[Json]:
-        assert isinstance(maker.style, StepFormat)
-        steps = list(step_prompts(pairs, maker.style))
+        assert isinstance(maker.format, StepFormat)
+        steps = list(step_prompts(pairs, maker.format))
         chosen = [steps[n] for n in balanced([label for _, _, label in steps], self.recipe.seed)]
         if counted and not chosen:
             raise GenprmError("GRPO needs both right and wrong steps. Keep more critiques, or lower grpo.held_out.")
         for row, messages, label in chosen:
             ids = maker.prompt(row, messages, counted)
             if ids:
-                yield {"prompt": ids, "label": label, "tool": maker.style.tool, "problem": problem_key(row.problem)}
+                yield {"prompt": ids, "label": label, "tool": maker.format.tool, "problem": problem_key(row.problem)}
 
     def facts(self, manifest: Json) -> Json:
         return {f"agreement_{name}": value for name, value in manifest.get("agreement", {}).items()}

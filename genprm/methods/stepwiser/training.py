@@ -19,18 +19,18 @@ class StepWiser(Method):
 
     def roll(self, tasks: Sequence[Json], greedy: bool = False) -> list[Rollout]:
         sft = self.recipe.sft
-        style = make_format(sft.format, self.recipe.prompts_for(sft.format, sft.prompts), tasks[0]["tool"])
-        assert isinstance(style, StepFormat)
+        format = make_format(sft.format, self.recipe.prompts_for(sft.format, sft.prompts), tasks[0]["tool"])
+        assert isinstance(format, StepFormat)
         rollouts = writing = [Rollout(task, task["prompt"], reward=0.0) for task in tasks]
-        limit, stop = style.max_tokens if style.prefill else 0, style.stop if style.tool != "none" else ()
-        for _ in range(style.max_calls + 1):
+        limit, stop = format.max_tokens if format.prefill else 0, format.stop if format.tool != "none" else ()
+        for _ in range(format.max_calls + 1):
             texts, calling = self.actor.extend(writing, limit, stop, greedy), []
             for rollout, text in zip(writing, texts, strict=True):
                 ended = next((text.partition(end)[0] for end in stop if end in text), None)
-                if ended is not None and (call := style.call_in(ended)):
-                    rollout.add(self.actor.encoder.text(style.result(calculator.run(call[1]))), chosen=False)
+                if ended is not None and (call := format.call_in(ended)):
+                    rollout.add(self.actor.encoder.text(format.result(calculator.run(call[1]))), chosen=False)
                     calling.append(rollout)
-                elif found := last_verdict("".join(style.prefill) + text):
+                elif found := last_verdict("".join(format.prefill) + text):
                     rollout.notes["verdict"] = found.verdict
                     rollout.reward = float(found.verdict == rollout.row["label"])
             if not (writing := calling):
