@@ -1,7 +1,9 @@
 """Start the training processes: one, or one for each GPU. Their memory is certainly freed when they end."""
 
 import dataclasses
+import json
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -10,6 +12,7 @@ from pathlib import Path
 from genprm.config.settings import Sft
 from genprm.errors import GenprmError, Stopped, first_line, missing_extra, suggest
 from genprm.models import loading
+from genprm.models.revisions import model_commit
 from genprm.runtime import progress
 from genprm.store.folders import write_json
 from genprm.training.objective import Objective
@@ -59,7 +62,11 @@ def write_job(folder: Path, base: str, objective: Objective, place: str = "judge
     recipe, kind = objective.recipe, type(objective)
     plan = batch_plan(recipe.sft.batch_size, recipe.sft.micro_batch_size, devices)
     job = {"base": loading.full_name(base), "recipe": recipe.model_dump(), "place": place, "plan": plan}
-    write_json(folder / "job.json", job | {"objective": f"{kind.__module__}:{kind.__name__}"})
+    path, commit = folder / "job.json", model_commit(base)
+    if commit and path.exists() and json.loads(path.read_text()).get("commit", commit) != commit:
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        progress.note(f"{base} has changed since its training was interrupted, so that starts again.")
+    write_json(path, job | {"objective": f"{kind.__module__}:{kind.__name__}", "commit": commit})
     return plan[0]
 
 

@@ -10,11 +10,13 @@ import pytest
 import genprm
 from genprm.ablation.jobs import Jobs
 from genprm.commands.on_runs import open_run
+from genprm.config.recipes import FullRecipe
 from genprm.judges import card
 from genprm.models import loading
 from genprm.pipeline import data, staleness
 from genprm.sources import reader
 from genprm.training import launch
+from genprm.training.objective import Objective
 from tests.helpers import any_teacher, lines_of, sums, sums_policy, write_jsonl
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -69,6 +71,17 @@ def test_a_judge_keeps_its_bases_commit_and_sft_follows_the_hub(cli, small_run, 
     assert score_of("run") != pytest.approx(score)
     (earlier,) = Path("run").glob("sft/*.1/judge")
     assert score_of(earlier) == pytest.approx(score)
+
+
+def test_an_interrupted_training_does_not_go_on_with_other_weights(hub):
+    def resumes():
+        launch.write_job(Path("sft"), "acme/small", Objective(FullRecipe()))
+        return Path("sft/checkpoints/rows").exists()
+
+    Path("sft/checkpoints/rows").mkdir(parents=True)
+    assert resumes() and resumes()
+    hub(NEW)
+    assert not resumes()
 
 
 def test_a_policy_and_a_teacher_are_asked_again_after_a_new_commit(cli, hub):
