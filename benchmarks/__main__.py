@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--run", type=Path, default=Path("data/runs/quickstart"), help="a finished quickstart run")
     parser.add_argument("--rows", help="solutions to judge, such as MR-GSM8K (default: the run's held-out ones)")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of each workload, for a quick look")
-    parser.add_argument("--cascade", help="a SPEC from `genprm cascade`, whose large judge is the distil teacher")
+    parser.add_argument("--cascade", help="a SPEC from `genprm cascade`, whose large judge is the self-taught teacher")
     given = parser.parse_args()
     for name in given.names:
         if name not in NAMES:
