@@ -14,7 +14,7 @@ from genprm.backends.base import GIVEN, Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
 from genprm.config.recipes import bundled
-from genprm.config.settings import Engine
+from genprm.config.settings import Engine, Eval
 from genprm.errors import GenprmError, missing_extra, suggest
 from genprm.models import loading
 from genprm.runtime import progress
@@ -67,6 +67,11 @@ def _plain_url(url: str) -> str:
 def for_one_of(name: str, names: Iterable[str], engine: keys.E) -> keys.E:
     """The settings for one of several models that share them."""
     return keys.with_its_key(parse_spec(name).url, (parse_spec(each).url for each in names), engine)
+
+
+def for_another(name: str, settings: Eval) -> Eval:
+    """`eval`'s settings for a judge that the recipe does not list, beside a policy. A baseline's key is not its key."""
+    return for_one_of(name, [name, *settings.rivals], settings).sharing_a_gpu()
 
 
 def check_model(spec: Spec, engine: Engine) -> None:

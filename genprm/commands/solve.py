@@ -12,7 +12,7 @@ from typer import Option
 
 from genprm.answers.extract import final_answer
 from genprm.answers.grading import Grader
-from genprm.backends.spec import check_model, open_client, parse_spec
+from genprm.backends.spec import check_model, for_another, open_client, parse_spec
 from genprm.commands.on_files import warn_of_overlap
 from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError
@@ -58,7 +58,9 @@ def command(
     judge_spec = judge_spec or str(run.out)
     warn_of_overlap(judge_spec, problems)
     with ExitStack() as stack:
-        judge = stack.enter_context(open_judge(judge_spec, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool))
+        judge = stack.enter_context(
+            open_judge(judge_spec, for_another(judge_spec, recipe.eval), tool=recipe.teacher.tool)
+        )
         if set(settings.methods) != {"best_of_n"}:
             judge.require_steps("Every method but best_of_n")
         grader = stack.enter_context(Grader(recipe.data.grader))

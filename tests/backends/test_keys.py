@@ -2,8 +2,8 @@ import pytest
 
 import genprm
 from genprm.backends.keys import key_for
-from genprm.backends.spec import for_one_of
-from genprm.config.settings import Engine
+from genprm.backends.spec import for_another, for_one_of
+from genprm.config.settings import Engine, Eval
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +48,10 @@ def test_of_models_that_share_their_settings_one_host_gets_the_named_key():
     assert [for_one_of(name, names, named).api_key_env for name in names] == [None, None, "OTHER_KEY"]
     with pytest.raises(genprm.GenprmError, match=r"both https://one\.invalid and https://two\.invalid"):
         for_one_of(names[2], [*names, "openai:d@https://two.invalid/v1"], named)
+
+
+def test_a_baselines_key_does_not_go_to_the_judge_of_a_search():
+    settings = Eval(baselines="openai:rival@https://rival.example/v1", api_key_env="RIVAL_KEY")
+    assert for_another("openai:mine@http://127.0.0.1:1/v1", settings).api_key_env is None
+    with pytest.raises(genprm.GenprmError, match="would go to both"):
+        for_another("openai:mine@https://mine.example/v1", settings)

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 import genprm
 from genprm.backends.base import Completion
 from genprm.formats import make_format
-from genprm.methods.responses.judges import ranking
+from genprm.methods.responses.judges import EachResponse, ranking
 from genprm.methods.responses.metrics import MeasuredPicks
 from genprm.methods.responses.pairs import comparison, comparisons
 from genprm.methods.responses.tournament import elo_ratings, knockout
 from genprm.methods.responses.training import verdict_reward
+from genprm.records import Solution
 from genprm.runtime import loop
 from tests.helpers import lines_of, solution, write_jsonl
 
@@ -152,3 +153,11 @@ def test_a_pick_that_was_forced_says_so(tiny, monkeypatch):
     monkeypatch.setattr("genprm.backends.engine.backend.TransformersBackend.complete", complete)
     with genprm.load_judge(tiny(), format="rrm") as judge:
         assert judge.critique("Which?", ["one", "two"]).detail == "the pick was forced: the reply was cut off"
+
+
+def test_a_judge_of_steps_is_shown_each_responses_context(endpoint):
+    endpoint.answer = lambda body: "Step 1: It fits.\nVerdict: correct"
+    pair = Solution("a", "Which is it?", ("One.", "Two."), context={"manual": "Count in words."})
+    with genprm.load_judge(endpoint.spec, format="thinkprm") as judge:
+        loop.wait(EachResponse(judge).assess(pair, False))
+    assert ["Count in words." in body["messages"][0]["content"] for body in endpoint.bodies] == [True, True]

@@ -157,3 +157,10 @@ def test_a_stored_run_of_distil_goes_on_as_self_taught(unpacked, monkeypatch, na
     recipe, folder = open_recipe(str(named), [], None, None)
     assert read == ["distil", "self-taught"]
     assert (recipe.teacher.model, folder) == ("HuggingFaceTB/SmolLM3-3B", Path("data/runs/distil"))
+
+
+@pytest.mark.parametrize("name", ["steps"])
+@pytest.mark.parametrize("recipe", ["agents", "logic"])
+def test_a_stored_run_keeps_the_teacher_that_its_recipe_had(unpacked, name, recipe):
+    assert open_recipe(recipe, [], None, Path(name))[0].teacher.model.startswith("HuggingFaceTB/")
+    assert open_recipe(recipe, ["teacher.model=calculator"], None, Path(name))[0].teacher.model == "calculator"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from genprm.answers.grading import Grader
+from genprm.backends.spec import for_another
 from genprm.judges.resolve import open_judge
 from genprm.judges.scoring import Scorer
 from genprm.methods.grpo.actor import Ids, Rollout
@@ -21,7 +22,7 @@ class PolicyGrpo(Method):
 
     def before(self) -> None:
         recipe = self.recipe
-        judge = open_judge(self.learn.judge, recipe.eval.sharing_a_gpu(), tool=recipe.teacher.tool)
+        judge = open_judge(self.learn.judge, for_another(self.learn.judge, recipe.eval), tool=recipe.teacher.tool)
         judge.require_steps("train-policy")
         grader, reasons = Grader(recipe.data.grader).__enter__(), self.learn.method != "grpo"
         self.scorer = Scorer(judge, grader, self.learn.outcome_weight, recipe.data.splitter, reasons)

@@ -179,7 +179,8 @@ class EachResponse(ResponseJudge):
         return self._inner.engines
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        singles = (Solution(solution.id, solution.problem, split_steps(text)) for text in solution.steps)
+        shared = Solution(solution.id, solution.problem, context=solution.context)
+        singles = (replace(shared, steps=split_steps(text)) for text in solution.steps)
         each = await asyncio.gather(*(self._inner.assess(single, False, sample) for single in singles))
         tokens = sum(critique.tokens for critique in each)
         if failed := next((critique for critique in each if critique.status != "ok"), None):
