@@ -17,7 +17,7 @@ PRICES = ["price_input=10", "price_output=20"]  # the scripted usage makes each 
 def judge(cli, endpoint, tmp_path):
     def run(rows, *settings, code=0, spec=None):
         source = write_jsonl(tmp_path / "rows.jsonl", sums(rows))
-        return cli("judge", source, "--judge", spec or endpoint.spec, *settings, code=code)
+        return cli("judge", source, "--judge", spec or endpoint.spec, "--format", "thinkprm", *settings, code=code)
 
     return run
 

@@ -86,9 +86,9 @@ def test_thinkprm_scores_a_solution_by_its_closing_question(endpoint):
     endpoint.answer = continuing(answer)
     settings = load_recipe("thinkprm-paper").eval
     for votes, wanted in ((1, 0.9), (2, 0.7)):
-        critique = genprm.load_judge(endpoint.spec, score=settings.score, votes=votes, seed=votes).critique(
-            "p", sums(2)[1]["steps"]
-        )
+        critique = genprm.load_judge(
+            endpoint.spec, format="thinkprm", score=settings.score, votes=votes, seed=votes
+        ).critique("p", sums(2)[1]["steps"])
         assert (critique.first_error, critique.score) == (0, pytest.approx(wanted))
 
 

@@ -86,7 +86,7 @@ import json, os, sys, warnings
 import genprm
 from genprm.runtime import host
 before = dict(os.environ)
-with genprm.load_judge(sys.argv[1]) as judge:
+with genprm.load_judge(sys.argv[1], format="thinkprm") as judge:
     judge.critique("What is 1 plus 7?", ["1 + 7 = 8"])
 with host.starting_children():
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
