@@ -7,8 +7,6 @@ from genprm.backends.base import Completion, Finish, Request
 from genprm.backends.verdicts import spellings, weigh
 from genprm.models.tokens import Encoder
 
-_IN_THE_RUNNING = 0.001  # a rarer spelling is left out, as it would be from an endpoint's top choices
-
 
 def too_long(prompt: Sequence[int], context: int) -> Completion:
     return Completion("", "too_long", detail=f"the prompt has {len(prompt)} tokens; the model takes {context}")
@@ -24,20 +22,20 @@ def verdict_pair(request: Request, pairs: Sequence[tuple[int, int]], token: int)
 
 @lru_cache(maxsize=32)
 def verdict_tokens(encoder: Encoder, pair: tuple[int, int]) -> dict[int, str]:
-    """The pair, and the token that starts each other spelling of its verdicts, with their texts."""
+    """The pair, and the token that starts each other spelling of its verdicts, with their texts.
+
+    A trained judge learnt one spelling, and its threshold was fitted on that, so it has the pair alone.
+    """
     yes, no = spellings((encoder.decode(pair[:1]), encoder.decode(pair[1:])))
     forms = (space + form for word in yes + no for form in (word, word.title(), word.upper()) for space in (" ", ""))
-    return {token: encoder.decode([token]) for token in (*pair, *(encoder.text(form)[0] for form in forms))}
+    others = () if encoder.trained else (encoder.text(form)[0] for form in forms)
+    return {token: encoder.decode([token]) for token in (*pair, *others)}
 
 
 def odds_of(encoder: Encoder, pair: tuple[int, int], written: int, chances: Sequence[float]) -> tuple[float, float]:
     """P(yes) and P(no), from the probabilities of `verdict_tokens`."""
     texts = verdict_tokens(encoder, pair)
-    rivals = [
-        (text, chance)
-        for (token, text), chance in zip(texts.items(), chances, strict=True)
-        if token in pair or chance >= _IN_THE_RUNNING
-    ]
+    rivals = zip(texts.values(), chances, strict=True)
     return weigh((texts[pair[0]], texts[pair[1]]), texts.get(written, ""), rivals)
 
 

@@ -24,7 +24,7 @@ Row = tuple[list[int], list[int]]  # ids and labels
 class Encoder:
     def __init__(self, tokenizer: Any, template_args: Json | None = None, trained: bool = False) -> None:
         """A `trained` model whose arguments lack ASKS learnt each of its replies after the generation prompt."""
-        self.tokenizer, self.template_args = tokenizer, template_args or {}
+        self.tokenizer, self.template_args, self.trained = tokenizer, template_args or {}, trained
         variables = dict(self.template_args)
         asks = variables.pop(ASKS, None)
         self._template = Template(tokenizer, variables)

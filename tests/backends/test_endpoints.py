@@ -134,10 +134,10 @@ def test_concurrency_and_rate_are_bounded(judge, endpoint):
 
 
 def test_the_spending_cap_stops_under_the_cap_and_resumes(judge, endpoint):
-    assert "max_cost" in judge(20, *PRICES, "max_cost=0.011", code=2).err
+    assert "max_cost" in judge(20, *PRICES, "max_cost=0.021", code=2).err
     paid = len(endpoint.bodies)
-    assert 3 <= paid <= 5
-    judge(20, *PRICES, "max_cost=0.011", code=2)
+    assert 5 <= paid <= 10  # about $0.01 is held back for the last prompt, by its bytes
+    judge(20, *PRICES, "max_cost=0.021", code=2)
     assert len(endpoint.bodies) == paid
     assert "$0.0400" in judge(20, *PRICES, "max_cost=1").err
     assert len(endpoint.bodies) == 20

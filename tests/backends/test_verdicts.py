@@ -31,7 +31,6 @@ def test_an_endpoints_every_spelling_counts(endpoint, chances, score):
     [
         ("dialogue", {"Correct": 0.6, "Incorrect": 0.3, " wrong": 0.1}, 0.6),
         ("direct", {" correct": 0.5, " Correct": 0.1, " wrong": 0.3, " incorrect": 0.1}, 0.6),
-        ("direct", {" correct": 0.7, " incorrect": 0.2995, " wrong": 0.0005}, 0.7 / 0.9995),  # as a trained judge's
     ],
 )
 def test_a_local_models_every_spelling_counts(tiny, tmp_path, form, chances, score):

@@ -174,6 +174,8 @@ def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny
         f"policy.model=openai:policy@{endpoint.url}",
         "filter.min_kept=2",
     ]
+    if name == "distil":
+        settings += ["data.validation_source=", "data.validation_problems=2", "eval.baselines=teacher"]
     settings += [f"sft.model={tiny('qwen3', name in ('thinkprm', 'genprm'))}", "sft.epochs=1", "eval.max_tokens=4"]
     settings += [
         "eval.benchmarks="
