@@ -183,7 +183,7 @@ def test_the_layers_below_the_adapter_run_in_the_first_epoch_only(prepare, tiny,
 
     def watched(self):
         model = new_model(self)
-        model.get_base_model().base_model.layers[0].register_forward_hook(lambda *_: calls.append(1))
+        model.get_base_model().base_model.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1))
         return model
 
     monkeypatch.setattr(job.Job, "new_model", watched)
