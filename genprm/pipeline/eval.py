@@ -88,6 +88,8 @@ class Contestants:
             limit = self.settings.max_tokens or (None if format.judge == "whole" else SHORT_REPLY)  # that one may think
             settings = settings.model_copy(update=plain | {"solve_first": True, "explain": "none", "max_tokens": limit})
             format = make_format("dialogue")
+        if role in self.with_a_fit:
+            settings = settings.model_copy(update={"threshold": threshold})
         baseline = judge_from(model, None, format, settings)
         if isinstance(baseline, GenerativeJudge):
             baseline.untrained = True

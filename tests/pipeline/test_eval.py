@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from genprm.evaluation.tables import did_training_help
+from genprm.pipeline import eval as evaluation
 from tests.helpers import lines_of
 
 
@@ -36,3 +37,12 @@ def test_training_is_held_against_the_stronger_baseline(interval, answer):
     }
     (line,) = did_training_help({"sets": {"test": {"judges": judges, "differences": gaps}}})
     assert line.startswith(f"Training {answer}") and "40.0 for the untrained model" in line
+
+
+def test_a_baseline_judges_at_the_threshold_that_was_fitted_for_it(cli, small_run, trains_here, monkeypatch):
+    fits = {"judge": 1e-9, "untrained_direct": 1 - 1e-9}
+    monkeypatch.setattr(evaluation, "_threshold", lambda contestants, data, role="judge": (fits[role], None))
+    held_out = ["data.validation_problems=4", "eval.tune_threshold=true", "eval.baselines=untrained_direct"]
+    cli("run", *small_run, *held_out, "sft.format=direct")
+    judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
+    assert (judges["judge"]["clean_accuracy"], judges["untrained_direct"]["clean_accuracy"]) == (1, 0)
