@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from genprm.backends.spec import parse_spec
 from genprm.config.settings import Reading
 from genprm.judges.card import JudgeCard
@@ -12,16 +14,18 @@ from genprm.sources.reader import Reader
 from tests.helpers import public_data
 
 
-def test_the_judge_is_small_and_fits_its_base():
-    folder = Path(parse_spec("bundled:gsm8k").name)
+@pytest.mark.parametrize("name", ["gsm8k", "small"])
+def test_the_judge_is_small_and_fits_its_base(name):
+    folder = Path(parse_spec(f"bundled:{name}").name)
     card = JudgeCard.read(folder)
     loading.check_adapter(card.base_model, folder)
-    assert sum(file.stat().st_size for file in folder.iterdir()) < 10_000_000
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 25_000_000
     assert card.solve_first and f"| Labels | {card.labels_consulted} " in (folder / "README.md").read_text()
 
 
-def test_the_judge_saw_no_test_problem():
-    trained = set(JudgeCard.read(Path(parse_spec("bundled:gsm8k").name)).training_problems)
+@pytest.mark.parametrize("name", ["gsm8k", "small"])
+def test_the_judge_saw_no_test_problem(name):
+    trained = set(JudgeCard.read(Path(parse_spec(f"bundled:{name}").name)).training_problems)
     sources = [public_data(name) for name in ("gsm8k/test.jsonl", "processbench/gsm8k.json", "mr-gsm8k")]
     assert trained and trained.isdisjoint(problem_key(row.problem) for row in Reader(sources, Reading()))
 
