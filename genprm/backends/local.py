@@ -7,6 +7,8 @@ from genprm.backends.base import Completion, Finish, Request
 from genprm.backends.verdicts import spellings, weigh
 from genprm.models.tokens import Encoder
 
+_IN_THE_RUNNING = 0.001  # a rarer spelling is left out, as it would be from an endpoint's top choices
+
 
 def too_long(prompt: Sequence[int], context: int) -> Completion:
     return Completion("", "too_long", detail=f"the prompt has {len(prompt)} tokens; the model takes {context}")
@@ -35,7 +37,11 @@ def verdict_tokens(encoder: Encoder, pair: tuple[int, int]) -> dict[int, str]:
 def odds_of(encoder: Encoder, pair: tuple[int, int], written: int, chances: Sequence[float]) -> tuple[float, float]:
     """P(yes) and P(no), from the probabilities of `verdict_tokens`."""
     texts = verdict_tokens(encoder, pair)
-    rivals = zip(texts.values(), chances, strict=True)
+    rivals = [
+        (text, chance)
+        for (token, text), chance in zip(texts.items(), chances, strict=True)
+        if token in pair or chance >= _IN_THE_RUNNING
+    ]
     return weigh((texts[pair[0]], texts[pair[1]]), texts.get(written, ""), rivals)
 
 
