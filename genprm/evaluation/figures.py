@@ -6,6 +6,9 @@ from genprm.registry import guest_figures
 
 MAIN = {
     **guest_figures(),
+    "faulty_caught": "Faulty solutions caught",
+    "good_rejected": "Good solutions rejected",
+    "lead_over_no_judge": "Caught minus rejected",
     "step_macro_f1": "Macro F1, steps",
     "f1": "First-error F1",
     "error_accuracy": "Errors located",
@@ -16,7 +19,7 @@ MAIN = {
     "best_of_n": "Best-of-N",
     "weighted_vote": "Weighted vote",
     "false_positive_rate": "Wrong steps passed",
-    "solution_false_positive_rate": "Faulty solutions passed",
+    "true_positive_rate": "Right steps passed",
 }
 DETAILS = {
     "thinkprm_binary_f1": "Binary F1 (ThinkPRM's)",
@@ -38,7 +41,7 @@ HEADLINES = (*guest_figures(), "prmscore", "step_macro_f1", "f1", "outcome_accur
 
 def check_metric(setting: str, name: str | None) -> None:
     """The figures of a split or a category are named by the data, so they cannot be checked ahead."""
-    known = [*MAIN, *DETAILS, *YARDSTICKS, "true_positive_rate", "solution_true_positive_rate"]
+    known = [*MAIN, *DETAILS, *YARDSTICKS, "solution_false_positive_rate", "solution_true_positive_rate"]
     if name and name not in known and not name.startswith(("f1_", "prmscore_")):
         raise GenprmError(f"{setting}: there is no figure '{name}'. {suggest(name, known)}")
 
@@ -53,4 +56,4 @@ def headline_metric(summary: Json, wanted: str | None) -> str:
 
 def direction(name: str) -> int:
     """-1 for a figure of which less is better, and else 1."""
-    return -1 if name.endswith(("false_positive_rate", "calibration_error")) else 1
+    return -1 if name.endswith(("false_positive_rate", "calibration_error", "good_rejected")) else 1

@@ -14,7 +14,7 @@ from genprm.registry import guest_figures
 
 MANY_FAILURES = 0.02
 _COMPARED = ["f1", "f1_mean_of_splits", "prmscore", "outcome_accuracy", "best_of_n", "false_positive_rate", "auroc"]
-_COMPARED += ["step_macro_f1", *list(guest_figures())[:1]]
+_COMPARED += ["faulty_caught", "good_rejected", "lead_over_no_judge", "step_macro_f1", *list(guest_figures())[:1]]
 
 
 class Measured:
@@ -37,6 +37,8 @@ class Measured:
             "problems": problems.count,
             "with_first_error": sum(solution.first_error is not None for solution in solutions),
             "with_outcome": sum(solution.correct is not None for solution in solutions),
+            "faulty": sum(passes.is_sound(solution) is False for solution in solutions),
+            "good": sum(passes.is_sound(solution) is True for solution in solutions),
             "scored_steps": len(steps.row),
             "failed": failures.total(),
             "failures": dict(failures),
@@ -58,6 +60,7 @@ class Measured:
         figures = first_error_figures(problems, solutions, critiques)
         figures |= prmbench_figures(problems, solutions, critiques)
         figures |= outcome_figures(problems, solutions, critiques)
+        figures |= passes.catch_figures(problems, solutions, critiques)
         figures |= passes.pass_figures(problems, passes.scored_steps(solutions, critiques), "")
         figures |= passes.pass_figures(problems, passes.scored_solutions(solutions, critiques), "solution_")
         return figures | picks, curve

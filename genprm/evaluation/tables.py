@@ -2,7 +2,6 @@
 
 from genprm.evaluation.figures import DETAILS, HEADLINES, MAIN, YARDSTICKS
 from genprm.records import Json
-from genprm.runtime import progress
 
 AT_HALF = "threshold=0.5"  # the role of the judge without its fitted threshold
 UNTRAINED = ("untrained", "untrained_direct")  # the roles of its base model
@@ -34,6 +33,8 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
     rows.append(["Tokens a solution", *(f"{each['tokens_per_solution']:.0f}" for each in judges.values())])
     yardsticks = [f"{label} {100 * judge[key]:.1f}" for key, label in YARDSTICKS.items() if judge.get(key) is not None]
     notes = [f"With no judge: {', '.join(yardsticks)}."] if yardsticks else []
+    if 0 < judge["with_first_error"] < judge["n"]:
+        notes.append(f"The figures on first errors rest on the {judge['with_first_error']} solutions with step labels.")
     for other, gaps in result["differences"].items():
         listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in MAIN if gaps.get(key) is not None]
         flag = " Over 2% of one side's critiques failed, and count as wrong." if gaps["many_failures"] else ""
@@ -74,9 +75,3 @@ def headline(metrics: Json) -> list[str]:
             f"{fit['level']} in the validation split; the rates reached on test data are in the tables."
         )
     return lines
-
-
-def show_metrics(metrics: Json) -> None:
-    for name, result in metrics["sets"].items():
-        progress.table(**set_table(name, result))
-    progress.note("\n" + "\n".join([*did_training_help(metrics), *headline(metrics)]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genprm.metrics.bootstrap import Array, Draws, Figure, Problems, mean_of
+from genprm.metrics.bootstrap import Array, Draws, Figure, Problems, difference, mean_of
 from genprm.metrics.first_error import f1_of
 from genprm.records import Critique, Json, Solution
 
@@ -29,6 +29,18 @@ def _scored(items: list[tuple[int, bool, bool, float]]) -> Scored:
 def is_sound(solution: Solution) -> bool | None:
     """By its step labels if it has them, since a right answer may still hold an error; else by its outcome."""
     return solution.correct if solution.first_error is None else solution.first_error < 0
+
+
+def catch_figures(
+    problems: Problems, solutions: Sequence[Solution], critiques: Sequence[Critique]
+) -> dict[str, Figure]:
+    """A failure neither catches nor passes. Whatever ignores the solution expects a lead of 0, on any mix of rows."""
+    faulty, good = ([is_sound(solution) is sound for solution in solutions] for sound in (False, True))
+    if not any(faulty + good):
+        return {}
+    caught = problems.share([critique.found_error is True for critique in critiques], faulty)
+    rejected = problems.share([critique.found_error is not False for critique in critiques], good)
+    return {"faulty_caught": caught, "good_rejected": rejected, "lead_over_no_judge": difference(caught, rejected)}
 
 
 def scored_steps(solutions: Sequence[Solution], critiques: Sequence[Critique]) -> Scored:

@@ -9,7 +9,7 @@ contents, so a stage that is done is skipped, and a changed setting destroys not
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from genprm.evaluation.tables import show_metrics
+from genprm.evaluation.usable import show_metrics
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead, check_outcomes
 from genprm.pipeline.child import in_child

@@ -111,11 +111,9 @@ def test_intervals_resample_problems_and_differences_are_paired():
     assert measure(3).summary()["outcome_accuracy_interval"] == pytest.approx(
         once.summary()["outcome_accuracy_interval"]
     )
-    assert once.minus(measure(1)) == {
-        "outcome_accuracy": 0,
-        "outcome_accuracy_interval": pytest.approx([-0.036, 0.036], abs=0.005),  # they may differ once in 28
-        "many_failures": False,
-    }
+    gaps = once.minus(measure(1))
+    assert (gaps["outcome_accuracy"], gaps["many_failures"]) == (0, False)
+    assert gaps["outcome_accuracy_interval"] == pytest.approx([-0.036, 0.036], abs=0.005)  # they may differ once in 28
 
 
 def test_score_takes_any_tools_predictions(cli, tmp_path):
