@@ -69,6 +69,7 @@ class Judging(Generation):
     threshold: Share | None = setting(None, "a step that scores less is wrong; unset, the judge's or 0.5")
     rechecks: Size = setting(0, "times that a `thinkprm` judge is told to look again")
     solve_first: bool | None = setting(None, "solve the problem before judging")
+    check_sums: bool | None = setting(None, "a calculator mends the sums in its solution and `compact` derivations")
     follow_up: bool | None = setting(None, "ask once more when a reply holds no verdict")
     explain: Literal["none", "errors", "all"] | None = setting(None, "which verdicts get a reason")
     score: Literal["lowest", "closing"] | None = setting(None, "a solution's: its lowest step's, or ThinkPRM's")

@@ -5,7 +5,7 @@ import re
 _BREAK = re.compile(r"(?<=[.!?])(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bMrs\.)\s+(?=[A-Z*])|\n+")
 
 
-def closing_part(text: str, most_words: int = 40) -> str:
+def closing_part(text: str, most_words: int = 64) -> str:
     """The last sentence that says something, which "So it holds." does not, after as many earlier ones as fit."""
     sentences = _BREAK.split(text)
     telling = [number for number, sentence in enumerate(sentences) if len(sentence.split()) > 4]

@@ -32,9 +32,11 @@ Write one section a step, in order, in this form:
 Step 1: what the step should come to, derived from the problem's own facts; then what the step has
 Verdict: correct or incorrect
 
-Derive first and compare last, in one short line of plain text, such as "Pens in all: 6 boxes * 17 = 102; the step has \
-23." Do so for right steps too. Where a step only restates or plans, a few words on whether it fits the problem will \
-do. Each line must stand alone, for a reader who sees just the problem and the steps.
+Derive first and compare last, for right steps too, in one short sentence of plain text: the fact that the step needs, \
+then the quantity that the step is about with its sum, then what the step has. For example: "Each of the 6 boxes holds \
+17 pens, so Ann has 6 * 17 = 102 pens; the step has 23." Build on the results of earlier right steps, and keep each \
+sum small. A step that finds two things gets two sentences. Where a step only restates or plans, say briefly what the \
+problem gives or asks, and whether the step fits. Write for a reader who sees just the problem and the steps.
 
 {% if tool == "python" %}
 To test a step, write a ```python block inside <verify></verify> before its verdict, and stop there. \

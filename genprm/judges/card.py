@@ -30,6 +30,7 @@ class JudgeCard(BaseModel):
     responses: Json | None = None  # the settings of a guest that compares responses
     max_tokens: int
     solve_first: bool = unwritten(False)
+    check_sums: bool = unwritten(False)
     template_args: Json = unwritten({})
     dtype: Literal["auto", "fastest"] = unwritten("auto")
     labels_consulted: int
@@ -53,6 +54,7 @@ class JudgeCard(BaseModel):
         trained = {
             "max_tokens": settings.max_tokens or self.max_tokens,
             "solve_first": self.solve_first if settings.solve_first is None else settings.solve_first,
+            "check_sums": self.check_sums if settings.check_sums is None else settings.check_sums,
             "template_args": self.template_args | settings.template_args,
             "dtype": self.dtype if settings.dtype == "auto" else settings.dtype,
         }

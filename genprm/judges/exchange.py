@@ -9,6 +9,7 @@ from genprm.backends.client import Client
 from genprm.config.settings import Judging
 from genprm.errors import Stopped
 from genprm.formats.base import WORDS, Format
+from genprm.judges.sums import with_right_sums
 from genprm.models.thinking import closes_unopened, split_thinking, still_thinking, without_thinking
 from genprm.models.tokens import ASKS
 from genprm.records import Message, Solution, Status, say
@@ -92,18 +93,24 @@ class Exchange:
     def request(self, messages: Sequence[Message]) -> Request:
         return request_for(self.format, self.settings, self.client.backend.remote, messages, self.sample)
 
-    async def send(self, messages: Sequence[Message], **changes: Any) -> Completion:
+    async def complete(self, request: Request, derives: bool) -> Completion:
+        """A reply that `derives` has the judge's sums, and does not discuss a solution's."""
+        if derives and self.settings.check_sums:
+            return await with_right_sums(self.client, request)
+        return await self.client.complete(request)
+
+    async def send(self, messages: Sequence[Message], derives: bool = False, **changes: Any) -> Completion:
         """The reply may be cut off."""
-        reply = await self.client.complete(self._plain_request(messages, **changes))
+        reply = await self.complete(self._plain_request(messages, **changes), derives)
         self.tokens += reply.completion_tokens
         failure = failure_of(reply)
         if failure and reply.finish != "length":
             raise Failed(*failure)
         return reply
 
-    async def answered(self, messages: Sequence[Message]) -> Completion:
+    async def answered(self, messages: Sequence[Message], derives: bool = False) -> Completion:
         """The reply may be cut off, but only after its thinking."""
-        reply = await self.send(messages)
+        reply = await self.send(messages, derives)
         if reply.finish != "length":
             return self._whole(reply)
         if not answer_of(reply) or await self._only_thought(messages, reply):
@@ -119,7 +126,7 @@ class Exchange:
 
     async def solve(self, solution: Solution) -> str:
         """The model's own solution. The request holds the problem alone, so all its solutions share one reply."""
-        solved = answer_of(await self.answered(self.format.solving(solution)))
+        solved = answer_of(await self.answered(self.format.solving(solution), derives=True))
         if not solved:
             raise Failed("unparsed", "asked to solve the problem first, it wrote nothing")
         return solved

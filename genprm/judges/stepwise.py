@@ -24,7 +24,7 @@ class StepJudge(TurnJudge[StepFormat]):
         while True:
             begun = [say("assistant", *parts)] if parts else []
             request = exchange.request([*messages, *begun])
-            reply = await self._complete(request)
+            reply = await self._complete(exchange, request)
             exchange.tokens += reply.completion_tokens
             if (failure := failure_of(reply)) and not (format.prefill and reply.finish == "length"):
                 raise Failed(*failure)
@@ -56,9 +56,9 @@ class StepJudge(TurnJudge[StepFormat]):
         step = self._scored(found.verdict, probability, rationale)
         return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
 
-    async def _complete(self, request: Request) -> Completion:
+    async def _complete(self, exchange: Exchange, request: Request) -> Completion:
         """Some templates trim the line end off a reply that a server is to continue. The model then writes it again."""
-        reply = await self.client.complete(request)
+        reply = await exchange.complete(request, derives=(self._format.name, self._format.tool) == ("compact", "none"))
         begun = request.messages[-1].role == "assistant"
         if not (self.client.backend.remote and begun and "\n" in request.stop and reply.finish == "stop") or reply.text:
             return reply

@@ -86,7 +86,7 @@ class WholeJudge(GenerativeJudge[WholeFormat]):
         except Failed as failed:
             return conclude(solution, [], failure=(failed.status, failed.detail), tokens=exchange.tokens)
         critique, _ = await self._review(exchange, solution, all_steps, self._format.ask(solution, all_steps, solved))
-        return replace(critique, judge_solution=solved or "")
+        return critique
 
     async def _review(
         self, exchange: Exchange, solution: Solution, all_steps: bool, messages: list[Message]

@@ -73,6 +73,7 @@ def _card(objective: Objective, maker: RowMaker, consulted: int) -> JudgeCard:
         tool=format.tool,
         max_tokens=max(usual, round(1.5 * maker.longest_reply)),
         solve_first=settings.solve_first,
+        check_sums=(settings.objective, format.name, format.tool) == ("generative", "compact", "none"),
         template_args=maker.encoder.template_args,
         dtype=settings.judging_dtype,
         labels_consulted=consulted,

@@ -62,7 +62,6 @@ class Question(BaseModel):
 @dataclass(frozen=True)
 class Answer(Critique):
     judge: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
-    judge_solution: Annotated[str, Field(exclude_if=lambda text: not text)] = ""
     step_texts: tuple[str, ...] = ()
 
 

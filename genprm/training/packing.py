@@ -1,5 +1,6 @@
 """How a batch goes through the model: whole, in parts of like length, or packed into one row with no padding."""
 
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,25 @@ def by_length(batch: Json, step: int) -> Iterator[Pass]:
         rows = {name: pad(batch[name][part, :width], (0, -width % step), value=fill) for name, fill in PADDING.items()}
         yield whole(rows)
         left = left[len(part) :]
+
+
+def in_pairs(rows: list[Json], seed: int) -> list[Json]:
+    """A random order in which rows with the same first prompt come two by two, and so share a pack."""
+    chance = random.Random(seed)
+    single: dict[tuple[int, ...], Json] = {}
+    pairs = []
+    for row in chance.sample(rows, len(rows)):
+        reply = next(place for place, label in enumerate(row["labels"]) if label != IGNORE)
+        prompt = tuple(row["input_ids"][:reply])
+        if prompt in single:
+            pairs.append([single.pop(prompt), row])
+        else:
+            single[prompt] = row
+    rest = list(single.values())
+    while len(rest) > 1:
+        pairs.append([rest.pop(), rest.pop()])
+    chance.shuffle(pairs)
+    return [row for pair in pairs for row in pair] + rest
 
 
 def packed(batch: Json) -> Pass:

@@ -1,4 +1,7 @@
-"""What a student that solves first learns to write: the teacher's solution to each problem, or else its own."""
+"""A student that solves first learns its base model's solutions, right or wrong.
+
+A teacher's are too terse for it: OLMo-2-1B solved half as many held-out problems once it had learnt to write so.
+"""
 
 from genprm.backends.base import Spec
 from genprm.backends.spec import open_client
@@ -17,17 +20,9 @@ def judge_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs)
     """By the prompt that asks for one."""
     format, template_args = maker.format, maker.encoder.template_args
     changes = {"max_tokens": SHORT_REPLY, "template_args": template_args, "votes": 1, "dtype": recipe.sft.judging_dtype}
-    changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed"))  # eval's sampling is not in sft's fingerprint
+    changes |= dict.fromkeys(("temperature", "top_p", "top_k", "seed", "check_sums"))  # not in sft's fingerprint
     settings = recipe.eval.model_copy(update=changes)
-    problems, taught = {}, {}
-    for row, critique in kept:
-        prompt = format.solving(row)[0].text
-        problems[prompt] = row
-        if critique.judge_solution:
-            taught[prompt] = critique.judge_solution
-    problems = {prompt: row for prompt, row in problems.items() if prompt not in taught}
-    if not problems:
-        return taught
+    problems = {format.solving(row)[0].text: row for row, _ in kept}
 
     async def solve(solution: Solution) -> str:
         try:
@@ -40,4 +35,4 @@ def judge_solutions(recipe: Recipe, student: Spec, maker: RowMaker, kept: Pairs)
 
     with open_client(student, settings) as client, progress.track("The student's own solutions", len(problems)) as tick:
         done = loop.in_order(solve, problems.values(), client.backend.concurrency, tick)
-        return taught | dict(zip(problems, (solved for _, solved in done), strict=True))
+        return dict(zip(problems, (solved for _, solved in done), strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft.helpers import disable_input_dtype_casting
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
@@ -99,21 +99,21 @@ class JudgeTrainer(SummingTrainer):
     def summed_loss(self, model: Any, part: packing.Pass) -> torch.Tensor:
         targets = part.rows["labels"][:, 1:]
         trained = targets != IGNORE
-        places = part.places[:, :-1][trained]
+        places, lines = part.places[:, :-1][trained].unique(return_inverse=True)  # packed rows share some places
         head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, hidden: hidden[0].flatten(0, 1)[places][None]):
-            logits = self.logits(model, part)
-        if self.verdict_weight == 1:
-            return cross_entropy(logits.float(), targets[trained], reduction="sum")
+            losses = -self.logits(model, part).float().log_softmax(-1)[lines, targets[trained]]
         # A verdict word that ends a turn is the verdict; anywhere else it is part of a reason.
         ends_turn = pad(targets[:, 1:] == self.end_id, (0, 1))
         is_verdict = torch.isin(targets, targets.new_tensor(self.verdicts)) & ends_turn
-        weights = torch.where(is_verdict[trained], self.verdict_weight, 1.0)
-        return (weights * cross_entropy(logits.float(), targets[trained], reduction="none")).sum()
+        return (torch.where(is_verdict[trained], self.verdict_weight, 1.0) * losses).sum()
 
 
 def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
-    arguments = job.arguments("rows", job.settings.trainer)
+    order = {}
+    if job.settings.solve_first:  # a problem and its solution are a third of a row, and a pack holds them once
+        rows, order = packing.in_pairs(rows, job.recipe.seed), {"train_sampling_strategy": "sequential"}
+    arguments = job.arguments("rows", order | job.settings.trainer)
     trainer = JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows))
     if job.settings.verdict_weight != 1:
         encoder = loading.load_encoder(job.base, job.settings.template_args)

@@ -73,7 +73,6 @@ def test_it_solves_once_a_problem_without_seeing_a_solution(endpoint, format):
     assert len(solving["messages"]) == 1 and PROBLEM in last_turn(solving) and "3 + 7" not in last_turn(solving)
     assert all(body["messages"][1] == {"role": "assistant", "content": "My sum is 10."} for body in others)
     assert "My sum" not in str([(each.steps, each.feedback, each.reasoning) for each in found])
-    assert found[0].judge_solution == ("My sum is 10." if format == "thinkprm" else "")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +179,7 @@ def test_a_local_model_gives_its_verdict_in_one_token_unless_it_means_to_say_mor
 
 
 def test_a_compact_target_keeps_its_sentence_whole():
-    sentence = "Mr. Lee counts " + "one more apple and " * 12 + "stops."
+    sentence = "Mr. Lee counts " + "one more apple and " * 18 + "stops."
     row = solution(steps=1)
     target = make_format("compact").conversation(row, critique(row, 0, f"We look. {sentence} So no."))[-1].text
     assert target == f"{sentence}\nVerdict: incorrect"

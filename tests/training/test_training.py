@@ -207,3 +207,12 @@ def test_int8_learns_what_float32_does(prepare, settings):
     worker.train(rounded)
     gains = [losses(folder)[0] - losses(folder)[-1] for folder in (exact, rounded)]
     assert gains[1] == pytest.approx(gains[0], rel=0.1)
+
+
+def test_rows_of_one_problem_share_a_pass():
+    problems = [0, 0, 1, 2, 2, 3, 3, 3, 4, 5, 5]
+    rows = [{"input_ids": [problem, 9, number], "labels": [-100, 9, number]} for number, problem in enumerate(problems)]
+    ordered = packing.in_pairs(rows, seed=0)
+    assert sorted(ordered, key=lambda row: row["input_ids"][2]) == rows != ordered
+    passes = zip(ordered[::2], ordered[1::2], strict=False)
+    assert sum(first["input_ids"][0] == second["input_ids"][0] for first, second in passes) == 4
