@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from genprm.backends.base import Backend, Completion, Request, Spec, Transient
@@ -11,10 +12,11 @@ from genprm.backends.faults import REFUSED, TOO_LONG, without_keys
 from genprm.config.recipes import bundled
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Waiting
-from genprm.records import Json, digest
+from genprm.records import Json, digest, say
 from genprm.runtime import progress
 from genprm.store.folders import replacing, write_rows
 
+_REPEATED = "a second reply to one request"
 _NAMED = 5  # faulty lines of a kind; the rest are only counted
 
 
@@ -38,12 +40,14 @@ class FilesBackend(Backend):
         self._faults: dict[str, list[str]] = defaultdict(list)  # places, by what is wrong there
         self._replies: dict[str, Completion] = {}
         self._open: dict[str, Json] = {}
+        self._started = False
 
     def identity(self) -> Json:
         folder = self._name if self._ships else str(self.folder.resolve())
         return {"engine": "files", "folder": folder, "extra": self.engine.extra_body}
 
     async def start(self) -> None:
+        self._started = True
         for path in sorted(self.folder.glob("*.jsonl")):
             if path.name != "requests.jsonl":
                 for number, line in enumerate(_in_utf8(path.read_bytes()).splitlines(), 1):
@@ -78,12 +82,15 @@ class FilesBackend(Backend):
             self._faults["cut off, refused or too long, which is never scored"].append(place)
         earlier = self._replies.get(name)
         if earlier and (earlier.finish == "stop" or reply.finish != "stop"):
-            self._faults["a second reply to one request"].append(place)
+            self._faults[_REPEATED].append(place)
         else:
             self._replies[name] = reply
 
     async def close(self) -> None:
         if not self._ships:
+            if self.answered and not self._started:  # every reply was stored, and the files may have new faults
+                await self.start()
+            self._name_unread_repeats()
             self._write_requests()
         for fault, places in self._faults.items():
             more = f"; and {len(places) - _NAMED} more" if len(places) > _NAMED else ""
@@ -101,6 +108,17 @@ class FilesBackend(Backend):
                 f"  vllm run-batch -i {requests} -o {replies} --model MODEL\n"
                 f"or a provider's batch page, put its replies in that folder, and run the same command again.{model}"
             )
+
+    def _name_unread_repeats(self) -> None:
+        """A request whose reply is stored does not come here, so its lines are left over."""
+        for name, lines in self._lines.items():
+            places = []
+            for place, row in lines:
+                with suppress(Transient):
+                    if _reply_in(row, Request((say("user", "any"),))).storable:
+                        places.append(f"{place} ({name})")
+            if len(places) > 1:
+                self._faults[_REPEATED] += places[1:]
 
     def _write_requests(self) -> None:
         """`asked.txt` lists every request ever written here, to tell an earlier round's replies from strangers."""

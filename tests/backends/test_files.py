@@ -82,6 +82,18 @@ def test_bad_lines_are_named_and_only_what_failed_is_asked_again(cli, asked):
     assert len(kept()) == 18
 
 
+@pytest.mark.parametrize("missing", [0, 1])
+def test_a_repeat_of_a_stored_reply_is_named(cli, missing):
+    words = ["judge", write_jsonl(Path("rows.jsonl"), sums(3)), "--judge", "files:box"]
+    cli(*words, code=3)
+    requests = waiting()
+    write_jsonl(Path("box/a.jsonl"), map(answered, requests[missing:]))
+    assert "second reply" not in cli(*words, code=3 * missing).err
+    write_jsonl(Path("box/b.jsonl"), map(answered, [requests[2], *requests[:missing]]))
+    said = cli(*words).err
+    assert f"second reply to one request, on 1 of the lines: b.jsonl, line 1 ({requests[2]['custom_id']})" in said
+
+
 @pytest.mark.parametrize("command", ["judge", "compare"])
 def test_such_a_model_can_be_measured(cli, command):
     rows = write_jsonl(Path("rows.jsonl"), sums(4))
