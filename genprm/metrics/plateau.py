@@ -1,4 +1,4 @@
-"""A threshold from the middle of those that do about equally well. The very best one sits on the luck of a few rows."""
+"""A threshold from among those that do about equally well. The very best one sits on the luck of a few rows."""
 
 from collections.abc import Sequence
 
@@ -31,8 +31,9 @@ def fit_plateau(solutions: Sequence[Solution], critiques: Sequence[Critique]) ->
     """From critiques of every step. None unless some faulty and some sound solutions have scores that differ.
 
     The figure is first-error F1; where only the outcome is known, any flagged step finds the error. The plateau is the
-    run of thresholds around the best that stay within one standard error of it. Its middle is taken by rank, since
-    scores crowd near 1.
+    run of thresholds around the best that stay within one standard error of it. If 0.5 is on it, these rows give no
+    reason to move. Otherwise its middle is taken by value: ranks and log-odds both lead into the crowd of scores near
+    1, whose order does not hold on other data.
     """
     sides: dict[bool | None, list[tuple[float, float]]] = {True: [], False: [], None: []}
     for solution, critique in zip(solutions, critiques, strict=True):
@@ -43,7 +44,8 @@ def fit_plateau(solutions: Sequence[Solution], critiques: Sequence[Critique]) ->
         return None
     ends = np.unique([*sound.flat, *faulty.flat])
     ends = ends[np.isfinite(ends)]
-    cuts = ((ends[1:] + ends[:-1]) / 2)[:: len(ends) // _MOST_CUTS + 1]
+    ends = ends[:: len(ends) // _MOST_CUTS + 1]
+    cuts = ends[1:]  # each stands for the thresholds above the end before it
     passed, found = _hit_rates(sound, cuts), _hit_rates(faulty, cuts)
     f1 = 2 * passed * found / np.maximum(passed + found, 1e-300)
     if not f1.any():
@@ -54,8 +56,9 @@ def fit_plateau(solutions: Sequence[Solution], critiques: Sequence[Critique]) ->
         low -= 1
     while high + 1 < len(cuts) and f1[high + 1] >= floor:
         high += 1
-    facts = {"level": "solutions", "scored": len(sound) + len(faulty), "plateau": [float(cuts[low]), float(cuts[high])]}
-    return float(cuts[(low + high) // 2]), facts
+    start, end = float(ends[low]), float(cuts[high])
+    facts = {"level": "solutions", "scored": len(sound) + len(faulty), "plateau": [start, end]}
+    return (0.5 if start < 0.5 <= end else (start + end) / 2), facts
 
 
 def _standard_error(passed: float, sound: int, found: float, faulty: int) -> float:

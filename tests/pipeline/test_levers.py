@@ -153,6 +153,14 @@ def test_the_threshold_is_the_middle_of_the_plateau_and_not_its_luckiest_point()
     assert fit["plateau"][0] < 0.305 and fit["plateau"][1] > 0.6 and 0.41 < threshold < 0.6
 
 
+@pytest.mark.parametrize(("wrong", "wanted"), [(0.09, 0.5), (0.6, 0.8)])
+def test_scores_that_crowd_near_one_do_not_draw_the_threshold_there(wrong, wanted):
+    faulty, sound = [*np.linspace(wrong - 0.05, wrong, 11), 0.9995], [*np.linspace(0.999, 0.9999, 100)]
+    rows = [solution(n, 1, correct=n >= 12) for n in range(112)]
+    threshold, fit = fit_plateau(rows, [scored(row, [s]) for row, s in zip(rows, faulty + sound, strict=True)])
+    assert fit["plateau"][1] > 0.999 and threshold == pytest.approx(wanted, abs=0.01)
+
+
 def test_a_plateau_needs_both_kinds_and_scores_that_differ():
     rows = [solution(n, 1, correct=bool(n)) for n in range(2)]
     assert fit_plateau(rows, [scored(row, [0.9]) for row in rows]) is None
@@ -178,14 +186,20 @@ def test_the_plateau_is_of_the_f1_that_evaluation_reports(labelled):
         assert max(value for cut, value in tried.items() if low - 0.1 < cut < high + 0.1) == max(tried.values())
 
 
-def test_a_fitted_threshold_is_stored_and_reported_beside_one_half(cli, small_run):
+def test_a_fitted_threshold_is_stored_and_reported_beside_one_half(cli, small_run, monkeypatch):
     settings = ["sft.objective=discriminative", "data.validation_problems=8", "eval.baselines=[]", "filter.min_kept=2"]
     cli("run", *small_run, *settings)
     plain = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]
+    monkeypatch.setattr("genprm.evaluation.threshold.fit_plateau", lambda *rows: (0.995, fit_plateau(*rows)[1]))
     assert "do about as well there" in cli("run", *small_run, *settings, "eval.tune_threshold=plateau").err
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert json.loads(Path("run/judge/genprm.json").read_text())["threshold"] == metrics["threshold"] != 0.5
     assert metrics["sets"]["test"]["judges"]["threshold=0.5"] == plain
+
+    monkeypatch.setattr("genprm.evaluation.threshold.fit_plateau", fit_plateau)  # as after an upgrade
+    monkeypatch.setattr("genprm.pipeline.staleness._package_code", lambda stage: "newer")
+    cli("run", "run")
+    assert json.loads(Path("run/metrics.json").read_text()) == metrics
 
 
 @pytest.mark.parametrize(("labels", "wanted"), [({"label": [-1, 0]}, 0.75), ({"correct": [True, False]}, 0.5)])
