@@ -14,7 +14,7 @@ from genprm.answers.imports import imported_code
 from genprm.backends.spec import parse_spec
 from genprm.judges.card import judge_folder
 from genprm.models.loading import file_hash
-from genprm.models.revisions import data_set_commit, model_commit
+from genprm.models.revisions import data_set_commit, model_commit, same_model
 from genprm.pipeline.run import Run
 from genprm.records import Json, digest
 from genprm.runtime import progress
@@ -59,9 +59,10 @@ def set_aside_if_moved(folder: StageFolder, commits_now: Callable[[], Json]) -> 
     if not folder.exists:
         return
     recorded = folder.manifest.get("commits", {})
-    moved = [name for name, commit in commits_now().items() if recorded.get(name, commit) != commit]
-    if moved:
-        _set_aside(folder, folder.path, f"{moved[0]} has changed")
+    for name, commit in commits_now().items():
+        if recorded.get(name, commit) != commit and not same_model(name, recorded[name], commit):
+            _set_aside(folder, folder.path, f"{name} has changed")
+            return
 
 
 def check_code(run: Run, stage: str, make: Callable[[Run, str], None]) -> None:

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,7 @@ from genprm.judges import card
 from genprm.models import loading
 from genprm.pipeline import data, staleness
 from genprm.sources import reader
+from genprm.store.folders import StageFolder
 from genprm.training import launch
 from genprm.training.objective import Objective
 from tests.helpers import any_teacher, lines_of, sums, sums_policy, write_jsonl
@@ -71,6 +73,22 @@ def test_a_judge_keeps_its_bases_commit_and_sft_follows_the_hub(cli, small_run, 
     assert score_of("run") != pytest.approx(score)
     (earlier,) = Path("run").glob("sft/*.1/judge")
     assert score_of(earlier) == pytest.approx(score)
+
+
+@pytest.mark.parametrize(
+    ("edited", "stays"), [("README.md", True), ("model.safetensors", False), ("merges.txt", False)]
+)
+def test_a_commit_that_edits_only_documents_makes_nothing_anew(hub, monkeypatch, edited, stays):
+    def model_info(name, revision, **_):
+        blobs = dict.fromkeys(["README.md", "config.json", "model.safetensors"], "same") | {edited: revision}
+        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=file, blob_id=blobs[file]) for file in blobs])
+
+    monkeypatch.setattr("huggingface_hub.model_info", model_info)
+    folder = StageFolder(Path("run"), "eval", {})
+    folder.finish(commits=staleness.hub_commits(["acme/small"]))
+    hub(NEW)
+    staleness.set_aside_if_moved(folder, lambda: staleness.hub_commits(["acme/small"]))
+    assert folder.exists == stays
 
 
 def test_an_interrupted_training_does_not_go_on_with_other_weights(hub):
