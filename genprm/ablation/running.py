@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 
@@ -19,12 +19,14 @@ from genprm.pipeline.run import Run, run_of
 from genprm.pipeline.stages import make_stages
 from genprm.records import Json
 from genprm.runtime import progress
+from genprm.store.folders import solutions_in
 
 Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
 
 
 def run_cells(run: Run, cells: list[Cell]) -> Generator[tuple[Outcome, Run | None]]:
     """Each cell's outcome, with its run unless it failed."""
+    _count_stored(run, cells)
     cells = _of_equal_size(run, cells) if run.recipe.ablate.equal_kept else cells
     with ExitStack() as stack:
         if run.recipe.ablate.jobs > 1:
@@ -41,6 +43,14 @@ def run_cells(run: Run, cells: list[Cell]) -> Generator[tuple[Outcome, Run | Non
                     raise
                 progress.note(f"The cell failed: {first_line(error)}", "red")
                 yield Outcome(cell, first_line(error)), None
+
+
+def _count_stored(run: Run, cells: list[Cell]) -> None:
+    """The grid has one `teacher.max_cost`, so cells that an earlier command has paid for count too."""
+    for each in (run_of(recipe, run.out) for cell in cells for _, recipe in cell.candidates):
+        with suppress(GenprmError):  # it fails again, and is reported, in its turn
+            if each.recipe.teacher.max_cost and each.data.exists:
+                each.teacher_setup.count_stored(solutions_in(each.data.set_file("train")))
 
 
 def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:

@@ -11,7 +11,6 @@ from genprm.config.settings import Engine
 from genprm.errors import Stopped
 
 ROOM = 16_384  # tokens for a reply with no max_tokens. It doubles when a reply needs more
-_REPLAY = 0.2  # seconds with no further stored reply, after which a resumed command has met them all
 
 
 class Cap:
@@ -19,7 +18,6 @@ class Cap:
         self._engine, self._bill = engine, bill
         self.spent_before = 0.0  # by an earlier stage, which may have been a command of its own
         self._queue = asyncio.Lock()
-        self._replayed = False
 
     @asynccontextmanager
     async def holding(self, request: Request) -> AsyncIterator[tuple[Request, Tokens]]:
@@ -30,7 +28,6 @@ class Cap:
             yield request, (request.most_tokens, stated or max(ROOM, bill.longest_reply))
             return
         async with self._queue:
-            await self._await_replay()
             while not (limit := self._hold(request.most_tokens, stated)):
                 await asyncio.sleep(0.01)
         tokens = request.most_tokens, limit
@@ -38,13 +35,6 @@ class Cap:
             yield replace(request, allowance=None if stated or not self._engine.price_output else limit), tokens
         finally:
             bill.ledger.hold(-bill.price(*tokens), -1)
-
-    async def _await_replay(self) -> None:
-        """Stored replies count too, and a resumed command meets them only row by row. Until then it buys nothing."""
-        while not self._replayed:
-            stored = self._bill.usage.stored
-            await asyncio.sleep(_REPLAY)
-            self._replayed = self._bill.usage.stored == stored
 
     def _hold(self, prompt: int, stated: int | None) -> int | None:
         """The reply's limit, once its cost is held. None while requests in flight may yet leave enough."""

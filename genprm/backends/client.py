@@ -4,7 +4,10 @@ import asyncio
 import math
 import time
 from collections import Counter
-from typing import Self
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Self, TypeVar
 
 from genprm.backends.base import Backend, Completion, Request, Transient, Unanswered
 from genprm.backends.bill import Bill, Tokens, Usage
@@ -18,6 +21,9 @@ from genprm.errors import GenprmError, Stopped
 from genprm.runtime import loop, progress
 from genprm.store.cache import Cache
 from genprm.store.claims import claiming
+
+T = TypeVar("T")
+_only_stored = ContextVar("only_stored", default=False)
 
 
 class Client:
@@ -59,6 +65,21 @@ class Client:
         row = self._cache.get(self._identity + request.key)
         return Completion.from_dict(row) if row else None
 
+    def count_stored(self, work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
+        """Stored replies count toward `max_cost`, wherever their rows stand. Call this before any reply is bought.
+
+        It does the work once for nothing: every request that is not stored fails.
+        """
+
+        async def rehearse(item: T) -> None:
+            _only_stored.set(True)  # for this task, and those that it starts
+            with suppress(GenprmError):  # the real work will tell of it
+                await work(item)
+
+        if self.engine.max_cost:
+            for _ in loop.in_order(rehearse, items, self.backend.concurrency):
+                pass
+
     def refuse(self, error: GenprmError) -> None:
         """From now on, a request that is not stored raises this."""
         self._halt = error
@@ -79,6 +100,8 @@ class Client:
             raise GenprmError("This judge is closed.")
         key = self._identity + request.key
         stored = None if key in self._flying else self._recall(key)
+        if not stored and _only_stored.get():
+            return Completion("", "error", detail="its reply is not stored")
         reply = stored or await self._join(key, request)
         record(Call(key, request, reply))
         return reply

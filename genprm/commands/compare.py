@@ -46,6 +46,7 @@ def command(
         solutions = _rows(run, source, rows)
         for trial in trials.values():
             check_prompts(solutions[0], {"teacher.prompts": trial.teacher_setup.format})
+            trial.teacher_setup.count_stored(solutions)
         for stale in folder.glob("calls-*.jsonl"):
             stale.unlink()
         results: list[Json] = []

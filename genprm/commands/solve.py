@@ -68,14 +68,19 @@ def command(
         if {"beam", "chunk_reset"} & set(settings.methods) and not loop.wait(client.can_prefill()):
             raise GenprmError("beam and chunk_reset need a policy that continues a reply. Set solve.methods.")
 
+        def new_attempts() -> list[Attempt]:
+            return [Attempt(row, client, judge, recipe.policy, settings, recipe.data.splitter) for row in problems]
+
         def on_all(title: str, method: Callable[[Attempt], Coroutine[Any, Any, Solution | None]]) -> Tried:
-            attempts = [Attempt(row, client, judge, recipe.policy, settings, recipe.data.splitter) for row in problems]
-            with progress.track(title, len(attempts), client.bill) as advance:
-                done = loop.in_order(method, attempts, client.backend.concurrency, advance)
+            with progress.track(title, len(problems), client.bill) as advance:
+                done = loop.in_order(method, new_attempts(), client.backend.concurrency, advance)
                 return [(attempt, solution and graded(solution, grader)) for attempt, solution in done]
 
-        results = {}
-        for name in dict.fromkeys(["greedy", *settings.methods]):
+        results, names = {}, dict.fromkeys(["greedy", *settings.methods])
+        capped = judge.client if judge.client and recipe.eval.max_cost else client  # either's rehearsal counts for both
+        for name in names:
+            capped.count_stored(getattr(Attempt, name), new_attempts())
+        for name in names:
             results[name] = on_all(name, getattr(Attempt, name))
             for attempt, solution in results[name]:
                 print(json.dumps(_line(name, attempt, solution)), flush=True)

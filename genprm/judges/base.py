@@ -93,7 +93,9 @@ class Judge(ABC):
     def stream(
         self, solutions: Iterable[Solution], all_steps: bool, on_done: OnDone = lambda: None, samples: int = 1
     ) -> Generator[Recorded]:
-        """In order, each with the calls to a model that it took."""
+        """In order, each with the calls to a model that it took. For an iterator, call `count_stored` first."""
+        if isinstance(solutions, Sequence):
+            self.count_stored(solutions, all_steps, samples)
 
         async def work(job: tuple[Solution, int]) -> Recorded:
             with recording() as calls:
@@ -103,6 +105,12 @@ class Judge(ABC):
         # An endpoint gets its next request at once, while the last reply is still being parsed.
         width = self._concurrency * (2 if self.client and self.client.backend.remote else 1)
         return (done for _, done in loop.in_order(work, jobs, width, on_done))
+
+    def count_stored(self, solutions: Iterable[Solution], all_steps: bool, samples: int = 1) -> None:
+        """Count toward `max_cost` what earlier commands have paid for these critiques."""
+        if self.client:
+            jobs = ((solution, all_steps, sample) for solution in solutions for sample in range(samples))
+            self.client.count_stored(lambda job: self.assess(*job), jobs)
 
     def assess_all(
         self, solutions: Sequence[Solution], all_steps: bool, on_done: OnDone = lambda: None

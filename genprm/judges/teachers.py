@@ -1,5 +1,6 @@
 """How a run's teacher is asked, where its recipe leaves that open."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
 from genprm.judges.given import LabelJudge, OutcomeJudge
 from genprm.judges.resolve import guest_opener, open_judge, trained_folder
-from genprm.records import Json
+from genprm.records import Json, Solution
 from genprm.sources.locate import source_stamp
 
 
@@ -54,6 +55,12 @@ class TeacherSetup:
             return OutcomeJudge()
         name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
         return open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
+
+    def count_stored(self, solutions: Iterable[Solution]) -> None:
+        """For a command whose teachers share one `max_cost`, before the first of them is asked."""
+        if self.settings.max_cost:
+            with self.open(teaching=True) as teacher:
+                teacher.count_stored(solutions, self.settings.all_steps, self.settings.samples)
 
 
 def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:

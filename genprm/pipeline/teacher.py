@@ -21,6 +21,7 @@ def make_teacher(setup: TeacherSetup, data: StageFolder, folder: StageFolder) ->
         setup.open(teaching=True) as teacher,
         progress.track("Critiques", count * settings.samples, teacher.bill) as advance,
     ):
+        teacher.count_stored(solutions_in(data.set_file("train")), settings.all_steps, settings.samples)
         first: list[Recorded] = []
         if settings.min_read and count > _TRIAL and not settings.batch_api:
             first = list(teacher.stream(islice(solutions, _TRIAL), settings.all_steps, advance, settings.samples))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -62,6 +63,29 @@ def test_an_ablation_has_one_cap(cli, taught, endpoint, trains_here):
     grid = ["data.label_count=6", "ablate.grid.teacher.temperature=[0.1,0.2,0.3]", "teacher.max_cost=8"]
     cli("ablate", *taught, *grid, "filter.min_kept=99", code=2)
     assert len(endpoint.bodies) == 8
+    cli("ablate", *taught, *grid, "filter.min_kept=99", code=2)  # the first cell is done, and still counts
+    assert len(endpoint.bodies) == 8
+
+
+@pytest.mark.parametrize("command", ["judge", "teacher"])
+def test_rows_that_failed_are_not_bought_before_the_stored_ones_behind_them_count(
+    cli, judge, taught, endpoint, command
+):
+    def run(*settings, code=0):
+        if command == "judge":
+            return judge(24, "retries=0", "concurrency=1", *settings, code=code)
+        cli("data", *taught)
+        return cli("teacher", *taught, "teacher.concurrency=1", *(f"teacher.{each}" for each in settings), code=code)
+
+    def first_rows_fail(body):
+        return (500, {}, {}) if re.search(r"is [1-6] plus", str(body)) else sums_teacher(body)
+
+    endpoint.answer = first_rows_fail
+    run()
+    assert len(endpoint.bodies) == 24  # of which 18 were billed
+    endpoint.answer = sums_teacher
+    assert "Stopped at $20.0" in run("max_cost=20", code=2).err
+    assert len(endpoint.bodies) == 26
 
 
 def test_twins_cost_the_same_in_a_resumed_run_as_in_a_clean_one(cli, taught, endpoint, tmp_path):

@@ -16,6 +16,7 @@ from genprm.methods.rollouts.settings import Labels
 from genprm.records import Json, Solution, say
 from genprm.runtime import loop
 from genprm.sampling.policy import policy_request
+from genprm.store.folders import solutions_in
 
 _ROLLOUT_TOKENS = 150  # a guess: half a solution
 
@@ -40,7 +41,8 @@ class Rollouts(Pass):
         with checked_client(self.model, self.engine) as client, Grader(recipe.data.grader) as grader:
             if not loop.wait(client.can_prefill()):
                 raise GenprmError("Rollouts need a policy that continues a reply: a local one, or vLLM's server.")
-            labeller = Labeller(client, grader, recipe.policy, Labels.of(recipe))
+            rehearsal, labeller = (Labeller(client, grader, recipe.policy, Labels.of(recipe)) for _ in range(2))
+            client.count_stored(rehearsal, solutions_in(folder / facts["sets"]["train"]["file"]))
             rewrite_set(folder, facts["sets"]["train"], "Step labels", client, labeller)
         facts["passes"]["labels"] = dict(labeller.counts, usage=asdict(client.usage))
         facts["notes"] += _notes(labeller.counts, facts["counts"]["labels_consulted"])

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from genprm.backends.base import Request
@@ -16,6 +17,7 @@ from genprm.methods.passes import Pass, rewrite_set
 from genprm.methods.stepwiser.settings import Chunks
 from genprm.models.thinking import split_thinking
 from genprm.records import Json, Solution, say
+from genprm.store.folders import solutions_in
 
 
 def chunks_in(reply: str, text: str) -> tuple[str, ...] | None:
@@ -76,6 +78,8 @@ class Chunking(Pass):
             return changed or solution
 
         with checked_client(self.model, self.engine) as client:
+            for written in facts["sets"].values():
+                client.count_stored(partial(regrouped, client, self.engine), solutions_in(folder / written["file"]))
             for name, written in facts["sets"].items():
                 rewrite_set(folder, written, f"Chunks ({name})", client, chunk)
         facts["passes"]["chunks"] = dict(counts, usage=asdict(client.usage))
