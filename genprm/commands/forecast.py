@@ -23,7 +23,6 @@ from genprm.pipeline.run import Run
 from genprm.records import Message, Solution
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request
-from genprm.sources.splits import Plan
 from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
@@ -135,7 +134,7 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
         sizes = {name: each["solutions"] for name, each in run.data.manifest["sets"].items()}
         sets = {name: _spread(solutions_in(run.data.set_file(name)), size, most) for name, size in sizes.items()}
     else:
-        plan, remote = Plan(recipe), parse_spec(recipe.policy.model).scheme == "openai"
+        plan, remote = run.plan(), parse_spec(recipe.policy.model).scheme == "openai"
         sizes = {"train": plan.counts["chosen"]} | {name: len(each) for name, each in plan.sets.items()}
         step = "x" * round(3.5 * min(_SOLUTION_TOKENS, recipe.policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
         splits = {key: _spread(each, sizes[key], most) for key, each in {"train": plan.train(), **plan.sets}.items()}

@@ -1,7 +1,7 @@
-"""A person's verdicts, which take the place of the teacher's. The report saves them as a file."""
+"""A person's verdicts, which replace the teacher's, or label a held-out solution. The report saves them as a file."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from genprm.store.folders import solutions_in
 
 
 @dataclass(frozen=True)
-class _Correction:
+class Correction:
     place: str
     id: str
     key: str  # of the solution's content, if the file gives it
@@ -29,7 +29,7 @@ class Corrections:
 
     def __init__(self, files: Sequence[Path], settings: Filter) -> None:
         self._settings = settings
-        self._by_key: dict[str, _Correction] = {}
+        self._by_key: dict[str, Correction] = {}
         self._numbers: dict[str, list[int]] = defaultdict(list)  # of the critiques that each has replaced
         self._unused: list[str] = []
         for path in files:
@@ -45,12 +45,16 @@ class Corrections:
                 else:
                     self._unused.append(_unmatched(correction))
 
-    def applied(self, number: int, solution: Solution, critique: Critique) -> Critique:
+    def of(self, solution: Solution) -> Correction | None:
         correction = self._by_key.get(solution.key) if self._by_key else None
+        if correction and not -1 <= correction.first_error < len(solution.steps):
+            raise GenprmError(f"{correction.place}: '{solution.id}' has {len(solution.steps)} steps, counted from 0.")
+        return correction
+
+    def applied(self, number: int, solution: Solution, critique: Critique) -> Critique:
+        correction = self.of(solution)
         if correction is None:
             return critique
-        if not -1 <= correction.first_error < len(solution.steps):
-            raise GenprmError(f"{correction.place}: '{solution.id}' has {len(solution.steps)} steps, counted from 0.")
         self._numbers[solution.key].append(number)
         # No filter will see this critique. So the teacher's words stay only if they would pass, and fit the verdict.
         usable = not any(test(solution, critique, self._settings) for test in (code_agreement, no_reference))
@@ -64,35 +68,40 @@ class Corrections:
             steps.append(step)
         return replace(conclude(solution, steps), detail=CORRECTED)
 
-    def summary(self, drops: Drops) -> Json:
-        """How many reach the student, and a sentence on each that does not."""
-        lost = []
-        for key, correction in self._by_key.items():
+    def summary(self, drops: Drops, held_out: Collection[str] = ()) -> Json:
+        """How many reach the student, and a sentence on each that reaches neither it nor a held-out solution."""
+        lost, for_training = [], {key: each for key, each in self._by_key.items() if key not in held_out}
+        for key, correction in for_training.items():
             fates = [drops[number] for number in self._numbers[key]]
             if not fates:
                 lost.append(_unmatched(correction))
             elif all(fates):
                 lost.append(f"{correction.place}: this correction is dropped ({fates[0]}).")
-        return {"used": len(self._by_key) - len(lost), "unused": self._unused + lost}
+        return {"used": len(for_training) - len(lost), "unused": self._unused + lost}
 
 
-def _unmatched(correction: _Correction) -> str:
-    return f"{correction.place}: this correction matches no training solution, and is not used."
+def _unmatched(correction: Correction) -> str:
+    return f"{correction.place}: this correction matches no training solution, nor a held-out one, and is not used."
 
 
 def _keys_by_id(path: Path, ids: set[str]) -> dict[str, set[str]]:
-    """The solutions that a file's author can have meant: those that the run had when the file was written."""
+    """The solutions that a file's author can have meant: those that the run had when the file was written.
+
+    Another file may number the test rows from 0 too, so training rows come first.
+    """
     manifests = list(path.parent.glob("data/*/manifest.json")) if ids else []
     earlier = [manifest for manifest in manifests if manifest.stat().st_mtime_ns <= path.stat().st_mtime_ns]
     keys: dict[str, set[str]] = defaultdict(set)
-    for manifest in earlier or manifests:
-        for solution in solutions_in(manifest.with_name("train.jsonl")):
-            if solution.id in ids:
-                keys[solution.id].add(solution.key)
+    for name in ("train.jsonl", "test.jsonl", "validation.jsonl"):
+        wanted = ids - keys.keys()
+        for file in (manifest.with_name(name) for manifest in earlier or manifests):
+            for solution in solutions_in(file) if wanted and file.is_file() else ():
+                if solution.id in wanted:
+                    keys[solution.id].add(solution.key)
     return keys
 
 
-def _read(path: Path) -> Iterator[_Correction]:
+def _read(path: Path) -> Iterator[Correction]:
     for place, row in source_rows(str(path), ("id",)):
         try:
             if isinstance(row, BadRow):
@@ -101,6 +110,6 @@ def _read(path: Path) -> Iterator[_Correction]:
             if is_blank(row.get("id")) or first_error is None:
                 raise BadRow("a correction needs an id and a first_error, which counts from 0 and is -1 for none")
             key, reason = (as_text(row.get(name) or "", name) for name in ("key", "reason"))
-            yield _Correction(place, as_text(row["id"], "id"), key, first_error, reason)
+            yield Correction(place, as_text(row["id"], "id"), key, first_error, reason)
         except BadRow as fault:
             raise GenprmError(f"{place}: {fault}.") from None

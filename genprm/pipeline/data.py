@@ -20,19 +20,20 @@ from genprm.sources.reader import graded
 from genprm.sources.splits import Plan, Slot, labels_consulted, piloted
 from genprm.store.folders import StageFolder, solutions_in, write_solutions
 
-_LEFT_OUT = ("benchmark_problems_removed", "marked_not_for_training", "skipped_bad_rows", "samples_with_no_solution")
+_LEFT_OUT = ["benchmark_problems_removed", "marked_not_for_training", "skipped_bad_rows", "samples_with_no_solution"]
+_LEFT_OUT += ["held_out_rows_gone_from_the_source"]
 
 
-def make_data(recipe: Recipe, formats: dict[str, Format], pilot: int | None, folder: StageFolder) -> None:
+def make_data(plan: Plan, formats: dict[str, Format], pilot: int | None, folder: StageFolder) -> None:
     """`formats` are tried on a row of each set, so that a faulty template shows before the policy is paid."""
-    facts = write_sets(recipe, formats, pilot, folder)
-    refine(recipe, folder.path, facts)
+    facts = write_sets(plan, formats, pilot, folder)
+    refine(plan.recipe, folder.path, facts)
     finish_data(folder, facts)
 
 
-def write_sets(recipe: Recipe, formats: dict[str, Format], pilot: int | None, folder: StageFolder) -> Json:
+def write_sets(plan: Plan, formats: dict[str, Format], pilot: int | None, folder: StageFolder) -> Json:
     """Returns the facts for the manifest."""
-    plan = Plan(recipe)
+    recipe = plan.recipe
     held_out = {name: slots for name, slots in plan.sets.items() if slots}
     splits: dict[str, Iterable[Slot]] = {"train": plan.train(), **held_out}
     planned = sizes = {"train": plan.counts["chosen"]} | {name: len(slots) for name, slots in held_out.items()}
@@ -57,7 +58,7 @@ def write_sets(recipe: Recipe, formats: dict[str, Format], pilot: int | None, fo
             sets[name] = {"file": file, "planned": planned[name]} | counts
     counts = dict(plan.counts, labels_consulted=sets["train"]["solutions"])
     usage = asdict(client.usage) if client else None
-    return {"sets": sets, "counts": counts, "usage": usage, "passes": {}, "notes": []}
+    return {"sets": sets, "counts": counts, "held_out": plan.held_out, "usage": usage, "passes": {}, "notes": []}
 
 
 def refine(recipe: Recipe, folder: Path, facts: Json) -> None:

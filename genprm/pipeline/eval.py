@@ -18,7 +18,7 @@ from genprm.judges.generative import GenerativeJudge
 from genprm.judges.resolve import judge_from, open_judge
 from genprm.judges.teachers import TeacherSetup
 from genprm.metrics.prmbench import is_prmbench
-from genprm.records import Json, Solution
+from genprm.records import Json, Solution, labels_to
 from genprm.report.calls import write_judged
 from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, StageFolder, pairs_in, read_versioned, solutions_in, write_json
@@ -98,20 +98,22 @@ class Contestants:
 
 def make_eval(contestants: Contestants, measure: type[Measured], data: StageFolder, folder: StageFolder) -> None:
     settings, usage = contestants.settings, {}
-    sets = {name: list(solutions_in(data.set_file(name))) for name in _set_names(settings, data)}
+    sets = {name: labelled(data.set_file(name), folder) for name in set_names(settings, data)}
     threshold, fit = _threshold(contestants, data)
     fitted = {role: _threshold(contestants, data, role)[0] for role in contestants.with_a_fit}
     # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
     for role in sorted(contestants.roles, key=lambda role: role != AT_HALF or threshold < 0.5):
         with contestants.open(role, fitted.get(role, threshold)) as judge:
             for name, solutions in sets.items():
-                title, path = f"Judging {short_name(name)} ({role})", _judged(settings, role, name, data, folder)
-                judged = _judge_all(judge, title, solutions, needs_all_steps(settings, solutions))
+                title, path = f"Judging {short_name(name)} ({role})", judged_file(settings, role, name, data, folder)
+                judged = judge_all(judge, title, solutions, needs_all_steps(settings, solutions))
                 write_judged(path, path.with_name(f"calls-{path.name}"), judged)
         usage[role] = asdict(judge.usage)
     card = JudgeCard.read(contestants.judge)
     facts: Json = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
     facts |= {"threshold": threshold, "threshold_fit": fit} | ({"baseline_thresholds": fitted} if fitted else {})
+    checked = folder.inputs.get("checked", {})
+    facts["checked"] = {name: sum(row.key in checked for row in rows) for name, rows in sets.items()}
     write_metrics(contestants, measure, data, folder, facts)
     failed = sum(each["failed"] for each in usage.values())
     folder.finish(seconds=progress.seconds_tracked(), usage=usage, failed_requests=failed)
@@ -122,10 +124,10 @@ def write_metrics(
 ) -> None:
     """From the stored critiques alone, so it opens no judge."""
     settings, results = contestants.settings, {}
-    for name in _set_names(settings, data):
+    for name in set_names(settings, data):
         measured = {}
         for role in contestants.roles:
-            solutions, critiques = zip(*pairs_in(_judged(settings, role, name, data, folder)), strict=True)
+            solutions, critiques = zip(*pairs_in(judged_file(settings, role, name, data, folder)), strict=True)
             measured[role] = measure(solutions, critiques, settings.aggregate)
         compared = [role for role in measured if role in (*settings.baselines, AT_HALF)]
         results[name] = {
@@ -140,6 +142,16 @@ def make_threshold(contestants: Contestants, data: StageFolder, folder: StageFol
     folder.finish(threshold=_threshold(contestants, data)[0])
 
 
+def labelled(path: Path, evaluation: StageFolder) -> list[Solution]:
+    """A held-out set, with a person's corrections as step labels."""
+    solutions = list(solutions_in(path))
+    for number, solution in enumerate(solutions):
+        if (first_error := evaluation.inputs.get("checked", {}).get(solution.key)) is not None:
+            labels = labels_to(first_error, len(solution.steps))
+            solutions[number] = replace(solution, first_error=first_error, step_labels=labels)
+    return solutions
+
+
 def metrics_in(folder: StageFolder) -> Json:
     return read_versioned(folder.path / "metrics.json")
 
@@ -148,12 +160,12 @@ def needs_all_steps(settings: Eval, solutions: Sequence[Solution]) -> bool:
     return settings.aggregate != "min" or any(is_prmbench(row) or row.rated_step is not None for row in solutions)
 
 
-def _judged(settings: Eval, role: str, set_name: str, data: StageFolder, folder: StageFolder) -> Path:
+def judged_file(settings: Eval, role: str, set_name: str, data: StageFolder, folder: StageFolder) -> Path:
     place = f"rival-{settings.rivals.index(role) + 1}" if role in settings.rivals else role
     return folder.path / place / data.set_file(set_name).name
 
 
-def _judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Recorded]:
+def judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps: bool) -> list[Recorded]:
     with progress.track(title, len(solutions), judge.bill) as advance:
         return judge.assess_all(solutions, all_steps, advance)
 
@@ -164,7 +176,7 @@ def _threshold(contestants: Contestants, data: StageFolder, role: str = "judge")
         return settings.threshold or 0.5, None
     solutions = list(solutions_in(data.set_file("validation")))
     with contestants.open(role, 0.5) as judge:
-        judged = _judge_all(judge, f"Fitting the threshold ({role})", solutions, all_steps=True)
+        judged = judge_all(judge, f"Fitting the threshold ({role})", solutions, all_steps=True)
     try:
         return choose_threshold(solutions, [critique for _, critique, _ in judged], settings)
     except GenprmError:
@@ -173,7 +185,7 @@ def _threshold(contestants: Contestants, data: StageFolder, role: str = "judge")
         return 0.5, None  # an untrained model may be too weak for any threshold to meet the target
 
 
-def _set_names(settings: Eval, data: StageFolder) -> list[str]:
+def set_names(settings: Eval, data: StageFolder) -> list[str]:
     known = [name for name in data.manifest["sets"] if name != "train"]
     for name in settings.sets:
         if name not in known:

@@ -1,7 +1,7 @@
 """filter: put a person's corrections in, and keep each critique or name the reason for dropping it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from genprm.config.settings import Filter
@@ -27,7 +27,9 @@ class Sieve:
         return drops, funnel.summary(drops)
 
 
-def make_filter(sieve: Sieve, corrections: Corrections, teacher: StageFolder, folder: StageFolder) -> None:
+def make_filter(
+    sieve: Sieve, corrections: Corrections, held_out: Collection[str], teacher: StageFolder, folder: StageFolder
+) -> None:
     critiques, rewritten = teacher.path / "critiques.jsonl", {}
 
     def corrected() -> Iterator[tuple[Solution, Critique]]:
@@ -51,7 +53,7 @@ def make_filter(sieve: Sieve, corrections: Corrections, teacher: StageFolder, fo
                 rejected.write(f'{{"reason": "{drop}", {line[1:]}')
             else:
                 kept.write(line)
-    folder.finish(funnel=funnel, corrections=corrections.summary(drops))
+    folder.finish(funnel=funnel, corrections=corrections.summary(drops, held_out))
 
 
 def show_filter(settings: Filter, data: StageFolder, teacher: StageFolder, folder: StageFolder) -> None:

@@ -24,7 +24,9 @@ from genprm.pipeline.sft import make_sft
 from genprm.pipeline.teacher import make_teacher
 from genprm.records import Json, digest
 from genprm.sources.locate import source_stamp
-from genprm.store.folders import StageFolder
+from genprm.sources.splits import Plan
+from genprm.store.folders import StageFolder, solutions_in
+from genprm.store.history import held_out_before
 from genprm.training.objective import Objective, objective_of
 
 # Raising a number renames a folder in every stored run. `staleness` notices new readers, filters and metrics.
@@ -41,14 +43,19 @@ class Run:
 
     measure = Measured
 
+    def plan(self) -> Plan:
+        return Plan(self.recipe, held_out_before(self._home, self.data), self.updates)
+
     def make_data(self) -> None:
-        make_data(self.recipe, self.formats, self.pilot, self.data)
+        make_data(self.plan(), self.formats, self.pilot, self.data)
 
     def make_teacher(self) -> None:
         make_teacher(self.teacher_setup, self.data, self.teacher)
 
     def make_filter(self) -> None:
-        make_filter(self.sieve, Corrections(self.corrections, self.recipe.filter), self.teacher, self.filter)
+        make_filter(
+            self.sieve, Corrections(self.corrections, self.recipe.filter), self.checked, self.teacher, self.filter
+        )
 
     def make_sft(self) -> None:
         make_sft(self.objective, self.data, self.filter, self.sft)
@@ -73,7 +80,7 @@ class Run:
             files=[*map(source_stamp, self.recipe.sources), *grader_stamp(data.grader)],
             seed=self.recipe.seed,
             pilot=self.pilot,
-            **self.where_set("data"),
+            **self.where_set("data", updates=[file_hash(path) for path in self.updates]),
         )
 
     @property
@@ -113,8 +120,18 @@ class Run:
             judge=[self.sft.output, self.sft.path.name],
             teacher=self.teacher_setup.stamp if "teacher" in settings.baselines else None,
             sets=self.data.output,
-            **_present(rivals=[parse_spec(name).stamp() for name in settings.rivals]),
+            **_present(rivals=[parse_spec(name).stamp() for name in settings.rivals], checked=self.checked),
         )
+
+    @cached_property
+    def checked(self) -> dict[str, int]:
+        """The first error that a person found in a held-out solution, by its key."""
+        if not self.corrections:
+            return {}
+        names = [name for name in self.data.manifest["sets"] if name != "train"]
+        rows = (row for name in names for row in solutions_in(self.data.set_file(name)))
+        corrections = Corrections(self.corrections, self.recipe.filter)
+        return {row.key: found.first_error for row in rows if (found := corrections.of(row))}
 
     @property
     def before(self) -> "dict[str, tuple[Run, Sequence[str]]]":
@@ -131,6 +148,16 @@ class Run:
         """Oldest first. A browser numbers the second download, as in "corrections (1).jsonl"."""
         files = [*self.out.glob("corrections*.jsonl"), *self.out.glob("corrections*.csv")]
         return sorted(files, key=lambda path: (path.stat().st_mtime_ns, path.name))
+
+    @property
+    def updates(self) -> list[Path]:
+        """The rows that each `genprm update` has added, oldest first."""
+        return sorted(self._home.glob("updates/[0-9][0-9][0-9][0-9].jsonl"))
+
+    @property
+    def _home(self) -> Path:
+        """A pilot lies in its run's folder, and takes that run's rows."""
+        return self.out.parent if self.pilot else self.out
 
     @cached_property
     def teacher_setup(self) -> TeacherSetup:

@@ -20,7 +20,7 @@ from genprm.pipeline.report import write_report
 from genprm.pipeline.run import Run
 from genprm.pipeline.sft import show_sft
 from genprm.pipeline.staleness import check_code, commits, record_versions, set_aside_if_moved
-from genprm.report.publishing import publish
+from genprm.report.publishing import adapter_in, publish
 from genprm.runtime import progress
 from genprm.store.folders import exclusive
 from genprm.store.history import remember
@@ -28,13 +28,13 @@ from genprm.store.history import remember
 
 def run_stages(run: Run, stages: Sequence[str]) -> None:
     """Make the stages, print what each found, and keep the report and `judge/` up to date."""
-    if stages[0] == "sft" and run.corrections and run.teacher.done:
+    if stages[0] in ("sft", "eval") and run.corrections and run.teacher.done:
         stages = ["teacher", *stages]  # whose filters take the corrections in
     getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
     with exclusive(run.out):
         for stage in _with_filter(STAGES[: STAGES.index(stages[0])]):
             check_code(run, stage, _make)
-        make_stages(run, stages, partial(_show, run), remembered=True)
+        make_stages(run, stages, partial(_present, run), remembered=True)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")
 
@@ -89,29 +89,38 @@ def _make(run: Run, stage: str, is_last: bool = False) -> None:
         in_child(run, stage)  # to free the GPU for the next; training has its own processes anyway
 
 
-def _show(run: Run, stage: str) -> None:
+def _present(run: Run, stage: str) -> None:
     remember(run.out, run.recipe)
+    if stage in ("sft", "eval"):
+        _publish(run)
+    show_stage(run, stage)
+    if stage not in ("data", "teacher"):
+        write_report(run, unless_current=True)
+
+
+def show_stage(run: Run, stage: str) -> None:
     if stage == "data":
         show_data(run.data)
     elif stage == "filter":
         show_filter(run.recipe.filter, run.data, run.teacher, run.filter)
     elif stage == "sft":
-        _publish(run)
         show_sft(run.sft)
     elif stage == "eval":
-        _publish(run)
         show_metrics(metrics_in(run.eval))
     failed = getattr(run, stage).manifest.get("failed_requests")
     if failed:
         what = {"data": "policy requests failed", "teacher": "teacher requests failed"}
         counted = what.get(stage, "requests failed, and count as wrong")
         progress.warn(f"{failed} {counted}. Run the stage again to send only those.")
-    if stage not in ("data", "teacher"):
-        write_report(run, unless_current=True)
 
 
 def _publish(run: Run) -> None:
     """Where the recipe fits a threshold, no judge is published before it has its own."""
+    if (run.out / "updates").is_dir() and adapter_in(run.out / "judge") not in (None, run.sft.output["adapter"]):
+        progress.warn(
+            f"{run.out / 'judge'} stays as it is. `genprm update {run.out}` replaces it, if this one is not worse."
+        )
+        return
     metrics = metrics_in(run.eval) if run.eval.exists else None
     threshold = metrics["threshold"] if metrics else run.recipe.eval.threshold
     if not metrics and run.recipe.eval.fits_threshold:

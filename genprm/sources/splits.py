@@ -1,16 +1,19 @@
-"""Which rows go into which split. It is settled from the sources alone, before any model is called."""
+"""Which rows go into which split. It is settled before any model is called, and what a run has held out stays so."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 
 from genprm.answers.grading import Grader
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.records import Json, Solution, digest, problem_key
 from genprm.sources.reader import Reader, graded
+from genprm.store.folders import solutions_in
+from genprm.store.history import HeldOut
 from genprm.store.scratch import Ranking, Tally
 
 _OF_THE_TRAINING_FILE: Json = {"columns": {}, "encoding": None}  # settings that a benchmark does not share
@@ -67,14 +70,29 @@ def unsolved(row: Solution) -> Solution:
     return replace(row, steps=(), **unknown)
 
 
-class Plan:
-    """Held-out sets are kept in memory. The training pool is streamed, so it may be large."""
+def _as_held(rows: list[Solution], keys: list[str]) -> list[Solution]:
+    """Without the rows that came later. If none is left, the same rows are now read in another way."""
+    left, held = Counter(keys), []
+    for row in rows:
+        left[row.key] -= 1
+        if left[row.key] >= 0:
+            held.append(row)
+    return held or rows
 
-    def __init__(self, recipe: Recipe) -> None:
+
+class Plan:
+    """Held-out sets are kept in memory. The training pool is streamed, so it may be large.
+
+    `earlier` is what the run has held out so far, latest first. The rows in `updates` are trained on, with no draw.
+    """
+
+    def __init__(self, recipe: Recipe, earlier: Sequence[HeldOut] = (), updates: Sequence[Path] = ()) -> None:
         self.recipe, data = recipe, recipe.data
         self.counts: Counter[str] = Counter()
         self.samples = False  # whether the policy is needed
-        self._pool = Reader(data.source, data)
+        self.pool = Reader(data.source, data)
+        self._earlier = earlier
+        self.held_out: HeldOut = {}
         self.sets: dict[str, list[Slot]] = {}
         self._benchmark: set[str] = set()
         for source in recipe.eval.benchmarks:
@@ -88,14 +106,42 @@ class Plan:
             name = f"./{source}" if source in ("train", "test", "validation") else source
             self.sets[name] = [Slot(row) for row in rows]
         self._held: set[str] = set()
-        test = self._hold_out(data.test_source, data.test_problems, set() if data.test_source else self._benchmark)
+        taken = set() if data.test_source else self._benchmark
+        test = self._hold_out("test", data.test_source, data.test_problems, taken)
         taken = self._benchmark | self._held
-        validation = self._hold_out(data.validation_source, data.validation_problems, taken, data.balance)
+        validation = self._hold_out("validation", data.validation_source, data.validation_problems, taken, data.balance)
         self.sets = {"test": test, "validation": validation} | self.sets
         self._choose_labels()
-        self.counts["skipped_bad_rows"] = self._pool.skipped
+        self.counts["skipped_bad_rows"] = self.pool.skipped
+        self._added = self._additions(updates) if updates else []
+        self.counts.update(pool=len(self._added), chosen=len(self._added))
 
     def train(self) -> Iterator[Slot]:
+        return chain(self._chosen(), self._added)
+
+    def holds_out(self, row: Solution) -> bool:
+        """Whether training on it would give away a held-out or benchmark problem."""
+        return any(key in self._held or key in self._benchmark for key in keys_of(row))
+
+    def _additions(self, updates: Sequence[Path]) -> list[Slot]:
+        """Each row once, under an id that no other has. A week's logs may number their rows from 0 again."""
+        keys, ids, added = set(), set(), []
+        for slot in chain(self._chosen(), *self.sets.values()):
+            keys.add(slot.row.key)
+            ids.add(slot.row.id)
+        for row in chain.from_iterable(map(solutions_in, updates)):
+            if row.key in keys or self.holds_out(row):
+                continue
+            name, repeat = row.id, 1
+            while name in ids:
+                repeat += 1
+                name = f"{row.id}#{repeat}"
+            keys.add(row.key)
+            ids.add(name)
+            added += self._slots(replace(row, id=name), self.recipe.policy.samples)
+        return added
+
+    def _chosen(self) -> Iterator[Slot]:
         marked = zip(self._candidates(Counter(), True), self._marks, strict=True)
         return (slot for slot, is_chosen in marked if is_chosen)
 
@@ -106,18 +152,25 @@ class Plan:
         problem = unsolved(row)
         return [Slot(problem, sample) for sample in range(samples)]
 
-    def _hold_out(self, sources: list[str], count: int, taken: set[str], balance: bool = False) -> list[Slot]:
-        """The first `count` problems of an order that does not depend on the seed, so that seeds share a test set."""
+    def _hold_out(
+        self, name: str, sources: list[str], count: int, taken: set[str], balance: bool = False
+    ) -> list[Slot]:
+        """The first `count` problems: those held out before, then by hash, so that seeds share a test set."""
         if not count:
             return []
         data = self.recipe.data
-        reader = Reader(sources, data) if sources else self._pool
-        problems: dict[str, list[Solution]] = defaultdict(list)  # the first of the order, and at least one more
-        last = "~"  # sorts after every key
-        for row in reader:
+        before = [held[name] for held in self._earlier if held.get(name) and not sources]
+        ages = {key: age for age, held in reversed(list(enumerate(before))) for key in held}
+        missing = {key for keys in before[0].values() for key in keys} if before else set()
+        problems: dict[tuple[int, str], list[Solution]] = defaultdict(list)  # the first, and at least one more
+        last = len(before), "~"  # sorts after every place
+        for row in Reader(sources, data) if sources else self.pool:
             key = problem_key(row.problem)
-            if key <= last and taken.isdisjoint(keys_of(row)):
-                problems[key].append(row)
+            place = ages.get(key, len(before)), key
+            if key in ages:
+                missing.discard(row.key)
+            if place <= last and taken.isdisjoint(keys_of(row)):
+                problems[place].append(row)
                 if len(problems) > count + 1:
                     del problems[max(problems)]
                     last = max(problems)
@@ -129,8 +182,11 @@ class Plan:
                 "Lower data.test_problems or data.validation_problems, or name a data.test_source."
             )
         slots: dict[str, list[Slot]] = defaultdict(list)
-        for key in sorted(problems)[:count]:
-            for row in problems[key]:
+        self.counts["held_out_rows_gone_from_the_source"] += len(missing)
+        for age, key in sorted(problems)[:count]:
+            rows = _as_held(problems[age, key], before[age][key] if key in ages else [])
+            self.held_out.setdefault(name, {})[key] = [row.key for row in rows]
+            for row in rows:
                 self._held |= keys_of(row)
                 slots[key] += self._slots(row, data.test_samples)
         # Drawn by hash, since files are often sorted by outcome.
@@ -155,7 +211,7 @@ class Plan:
     def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
         sampled = Tally()
         leaked: set[str] = set()
-        for row in self._pool.rows(named):
+        for row in self.pool.rows(named):
             key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
             keys = keys_of(row) if row.original_problem else {key}
             if keys & self._benchmark:

@@ -1,7 +1,12 @@
 import json
+from pathlib import Path
 
+import pytest
+
+from genprm.commands.on_runs import open_run
 from genprm.config.recipes import load_recipe
 from genprm.sources.splits import Plan
+from genprm.store.folders import solutions_in
 from tests.helpers import chat_reply, lines_of, sums, write_jsonl
 
 
@@ -80,3 +85,33 @@ def test_one_question_about_several_documents_is_sampled_for_each(cli, tmp_path)
         "data", f"data.source={source}", "data.test_source=", "data.test_problems=0", "policy.samples=1", "--dry-run"
     )
     assert json.loads(plan.out)["policy"]["requests"] == 2
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("balance", ["data.balance=true", "data.balance=false"])
+def test_new_data_never_changes_what_is_held_out(cli, small_run, balance, recorded):
+    def attempts(problems, tries):
+        return [
+            {"id": f"{n}-{k}", "problem": f"p{n}", "steps": [f"s{k}"], "correct": k % 2}
+            for n in problems
+            for k in tries
+        ]
+
+    def sets(*settings):
+        cli("data", "./run", *settings)
+        data = open_run(["./run"], None).data
+        return {name: list(solutions_in(data.set_file(name))) for name in ("test", "validation")}
+
+    write_jsonl(Path("sums.jsonl"), attempts(range(12), range(2)))
+    cli("data", *small_run, "data.validation_problems=3", balance)
+    first = sets()
+    if not recorded:  # as in a run of an earlier release
+        (path,) = Path("run").glob("data/*/manifest.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"held_out": {}}))
+    write_jsonl(Path("more.jsonl"), attempts(range(60), range(1, 4)))
+    assert sets("data.source=[sums.jsonl,more.jsonl]") == first
+    larger = sets("data.validation_problems=6")
+    assert larger["test"] == first["test"] and set(larger["validation"]) > set(first["validation"])
+    write_jsonl(Path("other.jsonl"), attempts(range(100, 112), range(2)))
+    assert "Held out rows gone from the source: " in cli("data", "./run", "data.source=other.jsonl").err
+    assert sets("data.source=[more.jsonl,sums.jsonl]")["test"][0].key == first["test"][0].key

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from genprm.commands.on_runs import open_run
 from genprm.evaluation.tables import did_training_help
 from genprm.pipeline import eval as evaluation
-from tests.helpers import lines_of
+from genprm.store.folders import pairs_in
+from tests.helpers import lines_of, sums, write_jsonl
 
 
 def test_a_student_learns_the_teachers_solution_and_meets_its_base_asked_in_the_best_way(
@@ -46,3 +48,18 @@ def test_a_baseline_judges_at_the_threshold_that_was_fitted_for_it(cli, small_ru
     cli("run", *small_run, *held_out, "sft.format=direct")
     judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
     assert (judges["judge"]["clean_accuracy"], judges["untrained_direct"]["clean_accuracy"]) == (1, 0)
+
+
+def test_a_correction_of_a_test_row_is_its_label_and_trains_nothing(cli, small_run, trains_here):
+    write_jsonl(
+        Path("sums.jsonl"), [{name: row[name] for name in ("id", "problem", "steps", "answer")} for row in sums(24)]
+    )
+    cli("run", *small_run, "sft.format=direct", "eval.baselines=[]")
+    row = lines_of(next(Path("run").glob("data/*/test.jsonl")).read_text())[2]
+    Path("run/corrections.csv").write_text(f"id,first_error\n{row['id']},1\n")
+    assert "this correction" not in cli("eval", "run").err
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert metrics["checked"] == {"test": 1} and metrics["sets"]["test"]["judges"]["judge"]["with_first_error"] == 1
+    judged = [each for each, _ in pairs_in(open_run(["run"], None).eval.path / "judge/test.jsonl")]
+    assert [each.step_labels for each in judged] == [None, None, (True, False), None]
+    assert len(list(Path("run/sft").iterdir())) == 1

@@ -34,7 +34,7 @@ class ComparisonRun(Run):
     measure = MeasuredPicks
 
     def make_data(self) -> None:
-        facts = write_sets(self.recipe, self.formats, self.pilot, self.data)
+        facts = write_sets(self.plan(), self.formats, self.pilot, self.data)
         refine(self.recipe, self.data.path, facts)
         for name, written in facts["sets"].items():
             path = self.data.path / written["file"]
