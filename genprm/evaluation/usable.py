@@ -31,7 +31,7 @@ def _rate(figures: Json, name: str, kind: str) -> str:
     return f"{round(share * count)} of {count} {kind} solutions: {share:.0%} (95% interval {low:.0%} to {high:.0%})."
 
 
-def _answer(name: str, figures: Json) -> Json:
+def _answer(name: str, figures: Json, checked: int) -> Json:
     usable, verdict = _verdict(figures)
     rates, notes = [], []
     if figures["faulty"]:
@@ -48,17 +48,20 @@ def _answer(name: str, figures: Json) -> Json:
         notes.append(
             f"It gave no verdict on {figures['failed']} of {figures['n']}, which are neither caught nor passed."
         )
+    if checked:
+        notes.append(f"A person has checked {checked} of these {figures['n']} rows.")
     by_outcome = figures["faulty"] + figures["good"] - figures["with_first_error"]
     if by_outcome:
-        notes.append(f"{by_outcome} of these rows have no step labels, and count as faulty or good by their outcome.")
+        notes.append(f"Rows with no step labels, {by_outcome} here, count as faulty or good by their outcome.")
     question = f"Can I use this judge? (measured on {short_name(name)})"
-    return {"set": name, "question": question, "usable": usable, "verdict": verdict, "rates": rates, "notes": notes}
+    return {"question": question, "usable": usable, "verdict": verdict, "rates": rates, "notes": notes}
 
 
 def can_i_use_it(metrics: Json) -> list[Json]:
     """An answer for each set in which solutions are known to be faulty or good."""
     judges = {name: result["judges"]["judge"] for name, result in metrics["sets"].items()}
-    return [_answer(name, figures) for name, figures in judges.items() if LEAD in figures]
+    checked = metrics.get("checked", {})
+    return [_answer(name, figures, checked.get(name, 0)) for name, figures in judges.items() if LEAD in figures]
 
 
 def update_table(update: Json) -> Json:
@@ -70,14 +73,11 @@ def update_table(update: Json) -> Json:
         if gaps.get(key) is not None
     ]
     rows.append(["Failed critiques", str(old["failed"]), str(new["failed"]), f"{new['failed'] - old['failed']:+}"])
-    low, high = gaps[f"{update['metric']}_interval"]
-    standing = "better" if low > 0 else "worse" if high < 0 else "neither clearly better nor clearly worse"
-    fate = "It replaced the old one." if update["promoted"] else "The old one was kept."
     return {
         "title": f"The last update, on the same {new['n']} {update['set']} solutions (percent, 95% intervals)",
         "header": ["", "old", "new", "new minus old"],
         "rows": rows,
-        "notes": [f"By '{MAIN.get(update['metric'], update['metric'])}', the new judge is {standing}. {fate}"],
+        "notes": [update["decision"]],
     }
 
 

@@ -2,36 +2,72 @@
 
 from collections.abc import Iterator
 from heapq import merge
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from genprm.errors import GenprmError
 from genprm.evaluation.tables import short_name
+from genprm.filtering.corrections import Corrections
 from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run
-from genprm.records import Critique, Json, Solution, digest
+from genprm.records import Critique, Json, Solution, conclude, digest
 from genprm.report.calls import calls_of, key_of_row
-from genprm.report.cards import Entry
-from genprm.report.page import TRAINING, render_page
+from genprm.report.cards import Entry, Group
+from genprm.report.page import MAX_SHOWN, TRAINING, render_page
 from genprm.sources.splits import labels_consulted
-from genprm.store.folders import read_rows, read_versioned, replacing
+from genprm.store.folders import pair_row, read_rows, read_versioned, replacing, solutions_in
 
 _WITH_CALLS = 1000  # critiques of a group; their prompts would make the page several times as large
 
 
-def _entries(rows: Iterator[Json], calls_path: Path) -> Iterator[Entry]:
-    first = list(islice(rows, _WITH_CALLS))
-    keys = list(map(key_of_row, first))
-    calls = calls_of(calls_path, set(keys))
-    for row, key in zip_longest(chain(first, rows), keys):
+def _entries(rows: Iterator[Json], corrections: Corrections | None, calls_path: Path | None = None) -> list[Entry]:
+    """One more than the page shows, if there are more."""
+    first, entries = list(islice(rows, MAX_SHOWN + 1)), []
+    keys = list(map(key_of_row, first[:_WITH_CALLS]))
+    calls = calls_of(calls_path, set(keys)) if calls_path else {}
+    for row, key in zip_longest(first, keys):
         solution, critique = Solution.from_dict(row["solution"]), Critique.from_dict(row["critique"])
-        yield Entry(solution, critique, row.get("reason"), calls.get(key, []))
+        correction = corrections.of(solution) if corrections else None
+        entries.append(Entry(solution, critique, row.get("reason"), calls.get(key, []), correction))
+    return entries
 
 
 def _mixed(kept: Path, rejected: Path) -> Iterator[Json]:
     """In alternation, so that a page which cannot hold all of them shows both."""
     numbered = merge(enumerate(read_rows(kept)), enumerate(read_rows(rejected)), key=lambda item: item[0])
     return (row for _, row in numbered)
+
+
+def _groups(run: Run, metrics: Json | None, corrections: Corrections) -> Iterator[Group]:
+    held_out = [] if run.recipe.data.pairs else ["test", "validation"]  # the sets that a person can check
+    for name, result in metrics["sets"].items() if metrics else ():
+        for role in ("judge", "teacher"):
+            if role in result["judges"]:
+                path, correctable = run.eval.path / role / run.data.set_file(name).name, name in held_out
+                calls = path.with_name(f"calls-{path.name}")
+                entries = _entries(read_rows(path), corrections if correctable else None, calls)
+                yield Group(f"The {role} on {short_name(name)}", entries, role, correctable, held_out=True)
+    rows = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
+    training = _entries(rows, corrections, run.teacher.path / "calls.jsonl")
+    yield Group(TRAINING, training, "teacher", correctable=True)
+    if (run.out / "scored.jsonl").is_file():
+        shown = {entry.solution.key for entry in training}
+        rows = read_rows(run.out / "scored.jsonl")
+        latest = {key: row for row in rows if (key := Solution.from_dict(row["solution"]).key) in shown}
+        yield Group("The judge on new logs", _entries(iter(latest.values()), corrections), "judge", correctable=True)
+    if not metrics and held_out and "test" in run.data.manifest["sets"]:
+        waiting = ("incomplete", "eval has not run")
+        rows = (pair_row(row, conclude(row, [], failure=waiting)) for row in solutions_in(run.data.set_file("test")))
+        yield Group("The test rows", _entries(rows, corrections), correctable=True, held_out=True)
+
+
+def _last_update(run: Run, adapter: str | None) -> Json | None:
+    """While this run's judge is one of the two that it compared."""
+    path = run.out / "update.json"
+    update = read_versioned(path) if path.is_file() else None
+    if not update or adapter not in update["adapters"].values():
+        return None
+    return update | {"served": adapter == update["adapters"]["new" if update["promoted"] else "old"]}
 
 
 def write_report(run: Run, unless_current: bool = False) -> Path:
@@ -43,23 +79,14 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
     grid = run.out / "ablation.json"
     ablation = read_versioned(grid) if grid.is_file() else {"sources": []}
     curves = ablation["curves"] if run.sources in ablation["sources"] else []
-    stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder], curves)
+    update = _last_update(run, sft.manifest["output"]["adapter"] if sft else None)
+    stamp = digest([folder.manifest for folder in (run.filter, sft, evaluation) if folder], curves, update)
     if unless_current and target.is_file():
         with target.open("rb") as file:
             if stamp.encode() in file.read(400):
                 return target
-    groups, metrics, funnel = {}, None, run.filter.manifest["funnel"]
-    if evaluation:
-        metrics = metrics_in(evaluation)
-        for name, result in metrics["sets"].items():
-            file_name = run.data.manifest["sets"][name]["file"]
-            for role in ("judge", "teacher"):
-                if role in result["judges"]:
-                    rows = read_rows(evaluation.path / role / file_name)
-                    calls = evaluation.path / role / f"calls-{file_name}"
-                    groups[f"The {role} on {short_name(name)}"] = _entries(rows, calls)
-    rows = _mixed(run.filter.path / "kept.jsonl", run.filter.path / "rejected.jsonl")
-    groups[TRAINING] = _entries(rows, run.teacher.path / "calls.jsonl")
+    metrics, funnel = metrics_in(evaluation) if evaluation else None, run.filter.manifest["funnel"]
+    corrections = Corrections(run.corrections, run.recipe.filter)
     facts = {
         "Teacher": run.recipe.teacher.model,
         "Student": run.recipe.sft.model,
@@ -67,7 +94,21 @@ def write_report(run: Run, unless_current: bool = False) -> Path:
         "Labels consulted": str(labels_consulted(run.data.manifest["counts"])),
         "Labels kept": str(metrics["labels_kept"] if metrics else funnel["labels_kept"]),
     }
-    loss = sft.manifest["loss"] if sft else []
-    with replacing(target) as page:
-        page.write(render_page(run.out.resolve().name, stamp, facts, funnel, loss, metrics, groups, curves))
+    if "test" in run.data.manifest["sets"] and not run.recipe.data.pairs:
+        checked = [corrections.of(solution) is not None for solution in solutions_in(run.data.set_file("test"))]
+        facts["Test rows checked by a person"] = f"{sum(checked)} of {len(checked)}"
+    page = render_page(
+        run.out.resolve().name,
+        stamp,
+        facts,
+        funnel,
+        sft.manifest["loss"] if sft else [],
+        metrics,
+        list(_groups(run, metrics, corrections)),
+        curves,
+        update,
+        next_command="update" if (run.out / "update.json").is_file() else "run",
+    )
+    with replacing(target) as draft:
+        draft.write(page)
     return target

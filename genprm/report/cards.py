@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from genprm.backends.transcript import readable
+from genprm.filtering.corrections import Correction
 from genprm.formats.base import shown
 from genprm.metrics.passes import is_sound
-from genprm.records import CORRECTED, Critique, Json, Solution
+from genprm.records import Critique, Json, Solution
 from genprm.report.maths import Formulas
 from genprm.report.terminal import conclusion, is_unchecked
 
@@ -16,11 +17,20 @@ class Entry(NamedTuple):
     critique: Critique
     drop: str | None = None  # why a filter dropped it
     calls: Sequence[Json] = ()  # the requests and replies behind it
+    correction: Correction | None = None  # a person's, which the run uses
+
+
+class Group(NamedTuple):
+    name: str
+    entries: Sequence[Entry]
+    speaker: str = ""  # whose critiques they are
+    correctable: bool = False
+    held_out: bool = False
 
 
 def card(entry: Entry, formulas: Formulas) -> Json:
-    solution, critique, drop, calls = entry
-    sound, flagged, corrected = is_sound(solution), critique.found_error, critique.detail == CORRECTED
+    solution, critique, drop, calls, correction = entry
+    sound, flagged = is_sound(solution), critique.found_error
     kinds = {
         "passed": flagged is False,
         "flagged": flagged is True,
@@ -29,19 +39,19 @@ def card(entry: Entry, formulas: Formulas) -> Json:
         "false_alarm": flagged is True and sound is True,
         "wrong_step": flagged and solution.first_error not in (None, -1, critique.first_error),
         "rejected": drop,
+        "checked": correction,
     }
     outcome = {True: "final answer right", False: "final answer wrong", None: ""}[solution.correct]
-    facts = [outcome, solution.answer and f"reference {solution.answer}", corrected and CORRECTED]
+    facts = [outcome, solution.answer and f"reference {solution.answer}", correction and "checked by a person"]
     facts.append(drop and f"rejected: {drop.replace('_', ' ')}")
     labels = solution.step_labels or [None] * len(solution.steps)
-    reason = "".join(step.rationale for step in critique.steps if step.score_source == "person")
     return {
         "id": solution.id,
         "key": solution.key,
         "context": list(solution.context.items()),
         "kinds": [kind for kind, holds in kinds.items() if holds],
         "conclusion": conclusion(solution, critique),
-        "correction": corrected and {"first_error": critique.first_error, "reason": reason},
+        "correction": correction and {"first_error": correction.first_error, "reason": correction.reason},
         "facts": list(filter(None, facts)),
         "problem": formulas.pieces(solution.problem),
         "reasoning": formulas.pieces(critique.reasoning),

@@ -1,9 +1,9 @@
 // The report's critique browser.
-const { groups, contexts, trees } = JSON.parse(byId("data").textContent);
+const { groups, queue, training, contexts, trees } = JSON.parse(byId("data").textContent);
 const PAGE = 25;
 const KINDS = {
-  all: "All", flagged: "Flagged", passed: "Passed", false_pass: "False passes", false_alarm: "False alarms",
-  wrong_step: "Wrong step", failed: "Not judged", rejected: "Rejects",
+  all: "All", disputed: "Disputed", held_out: "Held out", flagged: "Flagged", passed: "Passed", false_pass: "False passes",
+  false_alarm: "False alarms", wrong_step: "Wrong step", failed: "Not judged", rejected: "Rejects", checked: "Checked",
 };
 const chosen = { group: 0, kind: "all", query: "", ...history.state };
 const plain = (words) => words.toLowerCase().replaceAll("_", " ");
@@ -20,6 +20,8 @@ function showMore() {
   const shown = byId("cards").childElementCount;
   for (const card of matches.slice(shown, shown + PAGE)) {
     const view = byId("cards").appendChild(cardView(card, contexts));
+    view.tabIndex = -1;
+    if (card.opinions) view.prepend(element("div", "opinions", ...card.opinions.map((said) => element("span", "", said))));
     if (groups[chosen.group].correctable) view.append(correctionView(card));
   }
   byId("more").hidden = shown + PAGE >= matches.length;
@@ -33,6 +35,7 @@ function refresh() {
   const ofKind = (name) => found.filter((card) => name === "all" || card.kinds.includes(name));
   byId("group").selectedIndex = chosen.group;
   byId("search").value = chosen.query;
+  byId("keys").hidden = !group.correctable;
   for (const button of byId("kinds").children) {
     const count = ofKind(button.value).length;
     button.textContent = `${KINDS[button.value]} ${count}`;
@@ -56,18 +59,26 @@ function choose(changes) {
 
 Object.assign(formulas, trees);
 correctedCards().forEach(forgetDraftIfUsed);
+groups.push(queueGroup(queue));
 if (!groups[chosen.group]) chosen.group = 0;
 for (const group of groups) byId("group").append(new Option(group.name));
 for (const kind of Object.keys(KINDS)) {
   byId("kinds").append(Object.assign(element("button", ""), { value: kind, onclick: () => choose({ kind }) }));
 }
 for (const link of document.querySelectorAll("#funnel a")) {
-  const group = groups.findIndex((each) => each.correctable);
+  const group = groups.findIndex((each) => each.name === training);
   link.onclick = () => choose({ group, kind: "rejected", query: `rejected: ${link.textContent}` });
 }
 for (const button of document.querySelectorAll("figure button")) button.onclick = () => saveChart(button.parentNode);
 byId("group").onchange = (event) => choose({ group: event.target.selectedIndex, kind: "all" });
 byId("search").oninput = (event) => choose({ query: event.target.value });
+byId("review").onclick = (event) => {
+  event.preventDefault();
+  choose({ group: groups.length - 1, kind: "all", query: "" });
+  byId("critiques").scrollIntoView();
+  goToFirstUnchecked();
+};
+document.onkeydown = onKey;
 byId("more").onclick = showMore;
 byId("save").onclick = saveCorrections;
 window.onhashchange = () => history.replaceState(chosen, "");

@@ -2,8 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
@@ -11,15 +10,18 @@ from jinja2 import Environment, StrictUndefined
 from genprm.evaluation.figures import headline_metric
 from genprm.evaluation.funnel import audit_sentence, funnel_table, precision_table
 from genprm.evaluation.tables import did_training_help, headline, set_table, short_name
+from genprm.evaluation.usable import can_i_use_it, update_table
 from genprm.records import Json
-from genprm.report.cards import Entry, card
+from genprm.report.cards import Group, card
 from genprm.report.charts import line_chart
 from genprm.report.findings import ablation_tables
 from genprm.report.maths import Formulas
+from genprm.report.review import review_queue
 
 MAX_SHOWN = 10_000  # critiques of each group
-TRAINING = "The teacher on the training set"  # the group that a person can correct
+TRAINING = "The teacher on the training set"
 _HERE = Path(__file__).parent
+_SCRIPTS = ("cards.js", "saving.js", "review.js", "page.js")
 
 
 def _ablation_charts(curve: Json) -> Iterator[Json]:
@@ -81,25 +83,32 @@ def render_page(
     funnel: Json,
     loss: Sequence[Sequence[float]],
     metrics: Json | None,
-    groups: Mapping[str, Iterable[Entry]],
+    groups: Sequence[Group],
     ablation: Sequence[Json] = (),
+    update: Json | None = None,
+    next_command: str = "run",
 ) -> str:
     formulas, browsed = Formulas(), []
     contexts: dict[str, int] = {}
-    for name, entries in groups.items():
-        cards = [card(entry, formulas) for entry in islice(entries, MAX_SHOWN + 1)]
+    shown = [group._replace(entries=group.entries[:MAX_SHOWN]) for group in groups]
+    for group in groups:
+        cards = [card(entry, formulas) for entry in group.entries[:MAX_SHOWN]]
         for each in cards:  # a policy that all rows share stands in the page once
             each["context"] = [[label, contexts.setdefault(text, len(contexts))] for label, text in each["context"]]
-        cut = len(cards) > MAX_SHOWN
-        browsed.append({"name": name, "cards": cards[:MAX_SHOWN], "cut": cut, "correctable": name == TRAINING})
-    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("cards.js", "saving.js", "page.js"))
+        cut = len(group.entries) > MAX_SHOWN
+        browsed.append({"name": group.name, "cards": cards, "cut": cut, "correctable": group.correctable})
+    data = {"groups": browsed, "queue": review_queue(shown), "training": TRAINING}
+    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return jinja.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
         title=title,
         stamp=stamp,
         facts=facts,
-        answers=did_training_help(metrics) if metrics else [],
+        answers=can_i_use_it(metrics) if metrics else [],
+        update=update and update | update_table(update),
+        next_command=next_command,
+        training_helped=did_training_help(metrics) if metrics else [],
         headline=headline(metrics) if metrics else [],
         tables=[
             *ablation_tables(ablation),
@@ -109,7 +118,7 @@ def render_page(
         audit=audit_sentence(funnel),
         precision=precision_table(funnel.get("precision", [])),
         charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics or {}, loss)],
-        data={"groups": browsed, "trees": formulas.trees, "contexts": list(contexts)},
+        data=data | {"trees": formulas.trees, "contexts": list(contexts)},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

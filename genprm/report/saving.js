@@ -18,7 +18,8 @@ function download(name, type, content) {
 
 function forgetDraftIfUsed(card) {
   const { first_error, reason } = correctionOf(card);
-  if (first_error === card.correction.first_error && reason.trim() === card.correction.reason?.trim()) delete drafts[draftName(card)];
+  const used = card.correction;
+  if (first_error === used?.first_error && reason.trim() === used.reason.trim()) delete drafts[draftName(card)];
 }
 
 function correctionOf(card) {
@@ -32,12 +33,16 @@ function correctedCards() {
 }
 
 function correctionView(card) {
-  const choice = element("select", "", new Option("Correct this verdict…", ""), new Option("No step is wrong", -1));
-  card.steps.forEach((_, index) => choice.append(new Option(`Step ${index + 1} is the first wrong one`, index)));
+  const choice = element("select", "", new Option("Your verdict…", ""), new Option("No step is wrong", -1));
+  card.steps.forEach((step, index) => {
+    const start = [step.text].flat().join("").slice(0, 50); // on a long card, the step itself is out of view
+    choice.append(new Option(`Step ${index + 1} is the first wrong one: ${start}`, index));
+  });
   choice.options[0].disabled = Boolean(card.correction); // it is in a file, which this page cannot take back
   choice.ariaLabel = "Your verdict";
   const reason = element("input", "");
-  reason.placeholder = "What is wrong with it? A judge that gives reasons learns this.";
+  reason.placeholder = "What is wrong with it? On a training row, a judge that gives reasons learns this.";
+  reason.ariaLabel = "Your reason";
   choice.onchange = reason.oninput = () => {
     const correction = { first_error: Number(choice.value), reason: choice.value === "-1" ? "" : reason.value };
     if (choice.value === "") delete drafts[draftName(card)];
@@ -48,10 +53,11 @@ function correctionView(card) {
 }
 
 function showCorrections() {
-  for (const { card, children: [choice, reason] } of document.querySelectorAll(".correction")) {
+  for (const { card, parentNode, children: [choice, reason] } of document.querySelectorAll(".correction")) {
     const correction = correctionOf(card);
     choice.value = correction ? correction.first_error : "";
-    reason.hidden = !(correction.first_error >= 0);
+    parentNode.querySelectorAll(".step").forEach((step, index) => step.classList.toggle("blamed", index === correction?.first_error));
+    reason.hidden = !(correction?.first_error >= 0);
     if (!reason.hidden) reason.value = correction.reason;
   }
   const cards = correctedCards();

@@ -62,12 +62,12 @@ def test_a_coin_is_seldom_called_usable():
 
 def test_an_update_is_shown_old_beside_new():
     old, new = measured([FLAG] * 20, [PASS] * 20), measured([FLAG] * 20, [FLAG] * 19 + [FAIL])
-    update = {"old": old.summary(), "new": new.summary(), "difference": new.minus(old), "promoted": False}
-    table = update_table(update | {"set": "test", "metric": "lead_over_no_judge"})
+    update = {"old": old.summary(), "new": new.summary(), "difference": new.minus(old)}
+    table = update_table(update | {"set": "test", "decision": "The old one stays."})
     cells = {row[0]: [cell.split()[0] for cell in row[1:]] for row in table["rows"]}
     assert cells["Caught minus rejected"] == ["100.0", "0.0", "-100.0"] and cells["Failed critiques"] == [
         "0",
         "1",
         "+1",
     ]
-    assert "the new judge is worse. The old one was kept." in table["notes"][0]
+    assert table["notes"] == ["The old one stays."]

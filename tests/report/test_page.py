@@ -4,9 +4,9 @@ import pytest
 
 from genprm.evaluation.funnel import Funnel
 from genprm.evaluation.summary import Measured
-from genprm.report.cards import Entry
+from genprm.report.cards import Entry, Group
 from genprm.report.page import TRAINING, render_page
-from tests.helpers import HOSTILE, browser_page, critique, solution
+from tests.helpers import HOSTILE, browser_page, critique, lines_of, solution
 
 PHONE, DESK = {"width": 375, "height": 720}, {"width": 1280, "height": 720}
 
@@ -22,15 +22,16 @@ def browser():
 def show(browser, tmp_path):
     page, faults = browser
 
-    def open_page(entries, name="test", size=DESK):
+    def open_page(entries, name="test", size=DESK, groups=None, update=None):
         entries, funnel = [Entry(*entry) for entry in entries], Funnel()
         pairs = list(funnel.watch(entry[:2] for entry in entries))
         figures = Measured(*zip(*pairs[:50], strict=True)).summary()
         judges = dict.fromkeys(("judge", "untrained", "untrained_direct", "teacher"), figures)
         metrics = {"labels_consulted": 1, "labels_kept": 1, "threshold": 0.8}
         metrics["sets"] = {name: {"judges": judges, "differences": {}}}
-        summary, groups = funnel.summary(entry.drop for entry in entries), {name: entries, TRAINING: entries[:60]}
-        html = render_page(name, "", {"Teacher": name}, summary, [[1, 0.9], [2, 0.1]], metrics, groups)
+        summary, loss = funnel.summary(entry.drop for entry in entries), [[1, 0.9], [2, 0.1]]
+        groups = groups or [Group(name, entries), Group(TRAINING, entries[:60], "teacher", correctable=True)]
+        html = render_page(name, "", {"Teacher": name}, summary, loss, metrics, groups, update=update)
         (tmp_path / "report.html").write_text(html)
         page.set_viewport_size(size)
         page.goto((tmp_path / "report.html").as_uri())
@@ -148,3 +149,60 @@ def test_no_table_needs_sideways_scrolling(show, size):
     assert page.eval_on_selector_all("html, .scroll", "(all) => all.every((e) => e.scrollWidth <= e.clientWidth)")
     header = page.locator("#funnel th[scope=col]").all_inner_texts()
     assert [name.split(",")[0] for name in header[1:7]] == ["right"] * 2 + ["wrong"] * 2 + ["ungraded"] * 2
+
+
+def test_the_page_opens_with_whether_the_judge_is_usable_and_in_use(show):
+    rows = [solution(n, correct=n % 2 == 0) for n in range(20)]
+    old, new = (Measured(rows, [critique(row, -(row.correct and kind)) for row in rows]) for kind in (True, False))
+    update = {"old": old.summary(), "new": new.summary(), "difference": new.minus(old), "set": "test"}
+    update |= {"decision": "The old one stays.", "served": False}
+    page = show([(row, critique(row, 0)) for row in rows], size=PHONE, update=update)
+    notice, answer = page.locator(".answer").all()
+    assert "not in use" in notice.inner_text() and answer.bounding_box()["y"] < 300
+    assert all(words in answer.inner_text() for words in ("useless", "catches 10 of 10", "rejects 10 of 10"))
+    assert "The old one stays." in page.inner_text("#results")
+    cells = page.locator(".update tr", has_text="Good solutions rejected").locator("td").all_inner_texts()
+    assert [cell.split()[0] for cell in cells] == ["0.0", "100.0", "+100.0"]
+
+
+def to_review():
+    """Rows by name, each with its outcome and the first errors that the judge and the teacher give."""
+    test = {"agreed": (True, -1, -1), "failed": (True, None, -1), "steps": (False, 0, 1), "alarm": (True, 1, -1)}
+    train = {f"plain{n}": (True, -1, -1) for n in range(30)} | {"missed": (False, -1, -1), "judged": (True, 2, -1)}
+    for held_out, rows in ((True, test), (False, train)):
+        for place, speaker in ((1, "judge"), (2, "teacher")):
+            solutions = [solution(name, correct=said[0]) for name, said in rows.items()]
+            entries = [Entry(row, critique(row, rows[row.id][place])) for row in solutions]
+            yield Group(f"{speaker} {held_out}", entries, speaker, correctable=True, held_out=held_out)
+
+
+@pytest.mark.parametrize("size", [PHONE, DESK])
+def test_the_queue_is_reviewed_by_keyboard_alone(show, size):
+    page = show(mixed(), size=size, groups=list(to_review()))
+
+    def press(*keys):
+        """The card that then has the focus, which must be in full view."""
+        for key in keys:
+            page.keyboard.press(key)
+        card, bar = page.locator("article:focus-within"), page.locator(".controls").bounding_box()
+        assert max(0, bar["y"] + bar["height"]) - 1 <= card.bounding_box()["y"] < size["height"] - 150
+        return card.locator(".problem").inner_text().removeprefix("problem ")
+
+    assert press(*["Tab"] * 4, "Enter") == "alarm"
+    opinions = page.locator(".opinions").first.locator("span").all_inner_texts()
+    assert opinions == ["Judge: first error in step 2", "Teacher: no error found", "Outcome: good"]
+    assert page.inner_text("button[value=disputed]") == "Disputed 4"
+    assert press("r") == "missed"
+    assert press("w") == "missed" and page.locator(".blamed").count() == 0  # nobody named a step, so none is guessed
+    press(*["ArrowDown"] * 3, "Tab")
+    page.keyboard.type("wrong spans")  # the keys are letters here
+    assert press("Enter") == "judged"
+    assert press("w", "n") == "steps"
+    assert [press("n"), press("n"), press("Control+b", "p")] == ["agreed", "failed", "agreed"]
+    assert press(*["n"] * 25) == "plain23"  # on the second page
+    page.reload()
+    assert press("n") == "steps"
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    saved = {row["id"]: (row["first_error"], row["reason"]) for row in lines_of(download.value.path().read_text())}
+    assert saved == {"alarm": (-1, ""), "missed": (1, "wrong spans"), "judged": (2, "")}

@@ -1,4 +1,4 @@
-"""Correcting the teacher in a run's report, in Chromium."""
+"""Correcting and checking rows in a run's report, in Chromium."""
 
 import json
 from pathlib import Path
@@ -106,3 +106,30 @@ def test_a_verdict_corrected_in_a_browser_is_trained_on(cli, small_run, trains_h
     assert [turn["content"] for turn in taught[1::2]] == ["correct", "wrong", "The unit is missing."]
     stepwise = lines_of(Path(cli("export", "run", "--what", "stepwise").out.strip()).read_text())
     assert len(stepwise) == 20 and all(HOSTILE in row["prompt"] and "plus 7?" in row["prompt"] for row in stepwise)
+
+
+def test_a_test_row_is_checked_through_a_reload_back_and_a_second_round(cli, small_run, trains_here):
+    assert "Can I use this judge?" in cli("run", *small_run, "sft.format=direct", "eval.baselines=").err
+    test = lines_of(next(Path("run").glob("data/*/test.jsonl")).read_text())
+    first, second = test[0]["id"], test[1]["id"]
+    with browser_page() as (page, faults):
+        page.goto(Path("run/report.html").resolve().as_uri())
+        assert "0 of 4" in page.inner_text("header")
+        correct(cards_of(page, first), 1, "No unit.")
+        page.reload()
+        page.goto("about:blank")
+        page.go_back()
+        assert shown(page.locator("article")) == ("1", "No unit.") and save(page) == {first: (1, "No unit.")}
+        said = cli("run", "run").err
+        assert "A person has checked 1 of these 4 rows." in said and "matches no" not in said
+        page.reload()
+        assert "1 of 4" in page.inner_text("header") and not page.is_visible("#save")
+        assert "labelled wrong" in page.locator(".step").nth(1).inner_text()
+        page.click("#review")
+        assert cards_of(page, first).count() == 0
+        correct(cards_of(page, second), -1)
+        assert save(page) == {first: (1, "No unit."), second: (-1, "")}
+        cli("run", "run")
+        page.reload()
+        assert "2 of 4" in page.inner_text("header") and faults == []
+    assert len(list(Path("run/sft").iterdir())) == 1
