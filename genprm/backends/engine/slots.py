@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-from genprm.backends.engine import blocks
+from genprm.backends.engine import blocks, pages
 from genprm.models import torch_hooks
-from genprm.models.attention import has_plain_attention, short_context
+from genprm.models.attention import bears_rounding, has_plain_attention, short_context
 
 _CACHE_NAMES = ("cache", "cache_params", "past_key_values")  # by family and release. A wrong one is ignored in silence
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
+_FEW = 4  # tokens; for more, widening a paged cache once costs less than reading it for each
 _SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
 
 
@@ -78,7 +79,9 @@ class PackedSlots(SeparateSlots):
         self._heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         self._group = config.num_attention_heads // self._heads
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * model.dtype.itemsize)
+        self._paged = large and self._group == 1 and bears_rounding(model)
+        self._dtype, self._page = (pages.DTYPE, pages.PAGE) if self._paged else (model.dtype, 1)
+        self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * self._dtype.itemsize)
         self._maps: dict[int, mmap.mmap] = {}
         self._pools = [self._zeros(layer, 0) for layer in range(config.num_hidden_layers)]  # these outlive a layout
         self._layers = [pool.view(2, 0, self._heads, 0, self._width) for pool in self._pools]
@@ -92,20 +95,20 @@ class PackedSlots(SeparateSlots):
     def _zeros(self, layer: int, tokens: int) -> torch.Tensor:
         size = 2 * tokens * self._heads * self._width
         if self.model.device.type == "cpu" and size:  # the system supplies each page only when it is first written
-            self._maps[layer] = mmap.mmap(-1, size * self.model.dtype.itemsize, mmap.MAP_PRIVATE)
-            return torch.frombuffer(self._maps[layer], dtype=self.model.dtype)
-        return torch.zeros(size, dtype=self.model.dtype, device=self.model.device)
+            self._maps[layer] = mmap.mmap(-1, size * self._dtype.itemsize, mmap.MAP_PRIVATE)
+            return torch.frombuffer(self._maps[layer], dtype=self._dtype)
+        return torch.zeros(size, dtype=self._dtype, device=self.model.device)
 
     def _give_back(self, slot: int) -> None:
         """Return a slot's pages to the system. Else each would keep those of the longest sequence it ever held."""
         _, slots, heads, room, width = self._layers[0].shape
-        size = heads * room * width * self.model.dtype.itemsize
-        for pages in self._maps.values():
+        size = heads * room * width * self._dtype.itemsize
+        for memory in self._maps.values():
             for start in (slot * size, (slots + slot) * size):  # its keys, and its values
                 skipped = -start % mmap.PAGESIZE  # a page at either end may be a neighbour's too
                 whole = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
                 if whole > 0:
-                    pages.madvise(mmap.MADV_DONTNEED, start + skipped, whole)
+                    memory.madvise(mmap.MADV_DONTNEED, start + skipped, whole)
 
     def fit(self, length: int, busy: set[int]) -> int:
         _, slots, _, room, _ = self._layers[0].shape
@@ -113,7 +116,8 @@ class PackedSlots(SeparateSlots):
         if length > room or (2 * length < room > 256 and (self._by_products or len(busy) == slots < self.count)):
             room = -(-length // 128) * 128
             if self._on_cpu and not self._by_products:  # unused room costs neither time nor memory
-                room = max(room if length > 512 else -(-length // 32) * 32, self._budget // self.count)
+                share = self._budget // self.count // self._page * self._page
+                room = max(room if length > 512 else self._whole(-(-length // 32) * 32), share)
             slots = max(1, min(self.count, self._budget // room))
             if any(slot >= slots for slot in busy):
                 return min(slots, self._layers[0].shape[1])
@@ -122,11 +126,16 @@ class PackedSlots(SeparateSlots):
             self._lay_out(slots, room)
         return slots
 
+    def _whole(self, length: int) -> int:
+        """A page of turned keys can only be moved whole."""
+        return length + -length % self._page
+
     def _lay_out(self, slots: int, room: int) -> None:
         """Move what the slots hold to their new places. A large model takes fresh pages, so that the old ones go."""
         size = 2 * slots * self._heads * room * self._width
+        lengths = {slot: self._whole(len(ids)) for slot, ids in enumerate(self.tokens) if ids}
         for index, old in enumerate(self._layers):
-            kept = {slot: old[:, slot, :, : len(ids)].clone() for slot, ids in enumerate(self.tokens) if ids}
+            kept = {slot: old[:, slot, :, :length].clone() for slot, length in lengths.items()}
             if self._large or size > len(self._pools[index]):
                 self._pools[index] = self._zeros(index, max(self._budget if self._on_cpu else 0, slots * room))
             self._layers[index] = self._pools[index][:size].view(2, slots, self._heads, room, self._width)
@@ -134,7 +143,8 @@ class PackedSlots(SeparateSlots):
                 self._layers[index][:, slot, :, : held.shape[2]] = held
 
     def reuse(self, slot: int, source: int, length: int) -> None:
-        if self._large and (slot != source or 2 * length < len(self.tokens[slot])):
+        kept, length = self.tokens[source][:length], self._whole(length)
+        if self._large and (slot != source or 2 * len(kept) < len(self.tokens[slot])):
             starts = [layer[:, source, :, :length].clone() for layer in self._layers]
             self._give_back(slot)
             for layer, start in zip(self._layers, starts, strict=True):
@@ -142,7 +152,7 @@ class PackedSlots(SeparateSlots):
         elif slot != source and length:
             for layer in self._layers:
                 layer[:, slot, :, :length] = layer[:, source, :, :length]
-        self.tokens[slot] = self.tokens[source][:length]
+        self.tokens[slot] = kept
 
     def forward(self, new: Mapping[int, list[int]], wanted: Mapping[int, int]) -> torch.Tensor:
         device = self.model.device
@@ -158,8 +168,8 @@ class PackedSlots(SeparateSlots):
         together = self._together({slot: len(self.tokens[slot]) for slot, added in new.items() if len(added) == 1})
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
-            if len(added) == 1 and together:
-                single.append(len(ids))
+            if len(added) <= (_FEW if self._paged else int(together)):
+                single += range(len(ids), len(ids) + len(added))
             elif len(added) <= _SHORT and not self._on_cpu:
                 short.append((len(ids), len(ids) + len(added) - 1))
             else:
@@ -171,7 +181,9 @@ class PackedSlots(SeparateSlots):
             ends += range(len(ids) - wanted[slot], len(ids))
             self.tokens[slot] += added
         self._slots, self._positions, self._single = tensor(slots), tensor(positions), tensor(single)
-        if single:
+        if single and self._paged:
+            self._reading = pages.Reading(self._slots[single], self._positions[single], self._layers[0].shape[1:])
+        elif single:
             self._single_slots = self._slots[self._single]
             last = tensor([0] * (max(slots[row] for row in single) + 1))
             last[self._single_slots] = self._positions[self._single]
@@ -218,13 +230,19 @@ class PackedSlots(SeparateSlots):
 
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> Any:
         keys, values = self._layers[layer]
-        keys[self._slots, :, self._positions] = key[0].transpose(0, 1)
-        values[self._slots, :, self._positions] = value[0].transpose(0, 1)
+        key, value = key[0].transpose(0, 1).to(self._dtype), value[0].transpose(0, 1).to(self._dtype)
+        if self._paged:
+            pages.turned(keys)[self._slots, :, self._positions // pages.PAGE, self._positions % pages.PAGE] = key
+        else:
+            keys[self._slots, :, self._positions] = key
+        values[self._slots, :, self._positions] = value
         # Query heads that share a key head act as positions, so keys and values are read once and never copied.
         queries = query[0].unflatten(0, (self._heads, self._group)).transpose(1, 2).contiguous()
         output = torch.empty_like(queries)
         for slot, start, stop, mask in self._spans:
-            seen = keys[slot, :, : mask.shape[1]], values[slot, :, : mask.shape[1]]
+            seen: Sequence[torch.Tensor] = keys[slot, :, : mask.shape[1]], values[slot, :, : mask.shape[1]]
+            if self._paged:
+                seen = pages.widened(keys, values, slot, mask.shape[1], query.dtype)
             if self._in_blocks and stop - start > 1:
                 copies = seen[0].contiguous(), seen[1].contiguous()  # oneDNN is slow on a slot's slice
                 output[:, start:stop] = blocks.in_blocks(queries[:, start:stop] * scale, *copies, mask)
@@ -237,7 +255,10 @@ class PackedSlots(SeparateSlots):
             seen = keys[slots, :, : mask.shape[3]], values[slots, :, : mask.shape[3]]
             result = attention(queries[:, rows].transpose(0, 1).flatten(2, 3), *seen, mask, scale=scale)
             output[:, rows] = result.transpose(0, 1).unflatten(2, (-1, self._group))
-        if len(self._single):
+        if len(self._single) and self._paged:
+            result = self._reading.attend(queries[:, self._single, 0].transpose(0, 1) * scale, keys, values)
+            output[:, self._single, 0] = result.transpose(0, 1).to(output.dtype)
+        elif len(self._single):
             count, _, _, length = self._single_mask.shape
             grouped = query.new_zeros(count, self._heads, self._group, self._width)
             grouped[self._single_slots] = queries[:, self._single].transpose(0, 1)
