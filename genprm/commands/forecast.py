@@ -17,7 +17,7 @@ from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
 from genprm.judges.exchange import answer_of, request_for
 from genprm.judges.teachers import for_use
-from genprm.pipeline.checks import STAGES
+from genprm.pipeline.checks import STAGES, require_outcomes
 from genprm.pipeline.eval import needs_all_steps
 from genprm.pipeline.run import Run
 from genprm.records import Message, Solution
@@ -152,6 +152,8 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
             rows |= _estimates(earlier, its_stages, most)[1]
         for guest in (kind(recipe) for kind in recipe.guests_in_use("pass") if "data" in stages):
             rows[guest.name] = _estimate(guest.model, guest.engine, partial(guest.forecast, sets))
+    if "teacher" in stages and not most and ":" not in recipe.data.grader:  # a user's grader may need no answer
+        require_outcomes(recipe, sets["train"][0])
     if parse_spec(recipe.teacher.model).is_model and not recipe.data.pairs:
         asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
         if "teacher" in stages:

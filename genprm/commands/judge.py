@@ -32,7 +32,7 @@ def command(
     settings = settle(JudgeSettings, {}, overrides or [])
     failures: Counter[str] = Counter()
     with open_judge(spec, settings, format_name, settings.prompts, settings.tool) as judge:
-        rows = Reader([file], reading.model_copy(update={"pairs": judge.task != STEPS}))
+        rows = Reader([file], reading.model_copy(update={"pairs": judge.task != STEPS}), judge.reading)
         # The whole file is read first, so that a bad row is found before any call is paid.
         solutions = [replace(row, task=judge.task) for row in with_steps(file, rows)]
         all_steps = all_steps or any(map(is_prmbench, solutions))
@@ -43,6 +43,6 @@ def command(
                 if sys.stdout.isatty():
                     show_critique(solution, critique)
                 else:
-                    print(json.dumps(critique.to_dict()), flush=True)
+                    print(json.dumps(critique.placed(solution).to_dict()), flush=True)
     if failures.total():
         progress.warn(f"Not judged: {', '.join(f'{count} {status}' for status, count in (+failures).items())}.")

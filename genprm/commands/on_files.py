@@ -25,16 +25,24 @@ FormatName = Annotated[str | None, Option("--format", help="dialogue, thinkprm, 
 
 def _reading(
     column: Annotated[list[str] | None, Option(metavar="OURS=THEIRS", help="Map a column: problem=task.")] = None,
+    outcome: Annotated[list[str] | None, Option(metavar="WORD=true", help="Or false, or unknown.")] = None,
     grader: GraderName = "math",
-    splitter: Annotated[str, Option(help="auto, paragraph, line or sentence.")] = "auto",
+    splitter: Annotated[str | None, Option(help="auto, paragraph, line or sentence.")] = None,
+    runs: Annotated[bool | None, Option("--runs/--no-runs", help="Read every chat as an agent's run.")] = None,
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Count bad rows and go on.")] = False,
     encoding: Annotated[str | None, Option(help="For a file that is not Unicode, such as cp1251.")] = None,
     context: Annotated[list[str] | None, Option(metavar="COLUMN", help="Show the judge this column too.")] = None,
     max_steps: Annotated[int | None, Option(help="Join neighbouring steps down to this many.")] = None,
 ) -> Reading:
-    columns = dict(pair.partition("=")[::2] for pair in column or [])
-    values = {"columns": columns, "grader": grader, "splitter": splitter, "skip_bad_rows": skip_bad_rows}
-    return settle(Reading, values | {"encoding": encoding, "context": context or [], "max_steps": max_steps})
+    """Only what was given is set, so that a judge's own way of reading can fill in the rest."""
+    values = {"grader": grader, "splitter": splitter, "runs": runs, "skip_bad_rows": skip_bad_rows}
+    given = values | {"encoding": encoding, "context": context or None, "max_steps": max_steps}
+    pairs = {"columns": _by_name(column), "outcomes": _by_name(outcome)}
+    return settle(Reading, {name: value for name, value in (given | pairs).items() if value is not None})
+
+
+def _by_name(pairs: list[str] | None) -> dict[str, str] | None:
+    return dict(pair.partition("=")[::2] for pair in pairs) if pairs else None
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

@@ -92,6 +92,8 @@ class Reading(Section):
     columns: dict[str, str] = setting({}, 'your names for ours: `{ problem = "task" }`')
     grader: GraderName = setting("math", "or `exact`, `choice`, `module:function`")
     splitter: Literal["auto", "paragraph", "line", "sentence"] = setting("auto", "cuts a solution into steps")
+    outcomes: dict[str, bool | Literal["unknown"]] = setting({}, 'yours: `{ solved = true, open = "unknown" }`')
+    runs: bool = setting(False, "read a chat as an agent's run even with no tool call or outcome")
     skip_bad_rows: bool = setting(False, "count bad rows and go on")
     encoding: Annotated[str, AfterValidator(_codec)] | None = setting(None, "the files', such as `cp1251`")
     context: Names = setting([], "columns that are shown beside the problem")

@@ -4,19 +4,24 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Protocol, Self
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, Self
 
 from genprm.backends.bill import Usage
 from genprm.backends.client import Client
 from genprm.backends.transcript import Call, recording
+from genprm.config.settings import Reading
 from genprm.errors import GenprmError, Waiting
-from genprm.records import STEPS, Critique, Solution
+from genprm.records import STEPS, Critique, Json, Solution
 from genprm.runtime import loop
+from genprm.sources.reader import Reader
 from genprm.sources.steps import MAX_STEPS, holds_thinking, split_steps
 
 Steps = str | Sequence[str]
 Context = Mapping[str, str] | None
-Given = tuple[str, Steps] | tuple[str, Steps, Context]
+Row = Json | list[Json]  # as a log has it; or the messages, or rows, of one conversation
+Given = tuple[str, Steps] | tuple[str, Steps, Context] | Row
 Recorded = tuple[Solution, Critique, list[Call]]
 OnDone = Callable[[], None]
 
@@ -32,23 +37,28 @@ class Resource(Protocol):
 class Judge(ABC):
     """Says which step of a solution is the first wrong one, and why. Get one from `genprm.load_judge`."""
 
-    def critique(self, problem: str, steps: Steps, *, all_steps: bool = False, context: Context = None) -> Critique:
+    def critique(
+        self, problem: str | Row, steps: Steps = (), *, all_steps: bool = False, context: Context = None
+    ) -> Critique:
         """Judge one solution, given as steps or as a text to split. It stops at the first error unless `all_steps`.
 
         `context` holds named texts that the steps must follow, such as {"policy": ...}.
+        A log's row may stand in place of all three. It is read as the judge's training rows were.
         """
-        return loop.wait(self.assess(as_solution("0", problem, steps, context), all_steps))
+        solution = self._solution("0", problem, steps, context)
+        return loop.wait(self.assess(solution, all_steps)).placed(solution)
 
     def critique_many(self, solutions: Iterable[Given], *, all_steps: bool = False) -> list[Critique]:
-        """Judge (problem, steps) or (problem, steps, context) in shared batches. Critiques come in the same order."""
-        records = [as_solution(str(index), *given) for index, given in enumerate(solutions)]
-        return [critique for _, critique, _ in self.assess_all(records, all_steps)]
+        """Judge (problem, steps), (problem, steps, context) or rows in shared batches, and keep their order."""
+        records = [self._solution(str(index), *_arguments(given)) for index, given in enumerate(solutions)]
+        return [critique.placed(solution) for solution, critique, _ in self.assess_all(records, all_steps)]
 
     async def acritique(
-        self, problem: str, steps: Steps, *, all_steps: bool = False, context: Context = None
+        self, problem: str | Row, steps: Steps = (), *, all_steps: bool = False, context: Context = None
     ) -> Critique:
         """`critique` for any event loop. Concurrent calls share batches."""
-        return await asyncio.wrap_future(loop.submit(self.assess(as_solution("0", problem, steps, context), all_steps)))
+        solution = self._solution("0", problem, steps, context)
+        return (await asyncio.wrap_future(loop.submit(self.assess(solution, all_steps)))).placed(solution)
 
     async def acritique_many(self, solutions: Iterable[Given], *, all_steps: bool = False) -> list[Critique]:
         """`critique_many` for any event loop."""
@@ -76,6 +86,23 @@ class Judge(ABC):
     task = STEPS  # or what a guest's judge is asked
     reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
     client: Client | None = None  # its way to a language model
+
+    @cached_property
+    def reading(self) -> Reading:
+        """How its training rows were turned into steps."""
+        return Reading()
+
+    def read(self, row: Row, name: str = "0") -> Solution:
+        """`name` is for a row that has no id."""
+        solution = Reader([], Reading(), self.reading).one(row)
+        return replace(solution, id=solution.id or name)
+
+    def _solution(self, name: str, problem: str | Row, steps: Steps = (), context: Context = None) -> Solution:
+        if isinstance(problem, str) or steps:
+            return as_solution(name, problem, steps, context)
+        if context:
+            raise GenprmError("A row brings its own context. Put yours in the row, under 'context'.")
+        return self.read(problem, name)
 
     @abstractmethod
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
@@ -141,6 +168,11 @@ class Judge(ABC):
         return self.client.backend.concurrency if self.client else 64
 
 
+def _arguments(given: Any) -> Sequence[Any]:
+    is_row = isinstance(given, Mapping) or (isinstance(given, list) and not isinstance(next(iter(given), ""), str))
+    return [given] if is_row else given
+
+
 def rank_of(critique: Critique) -> float:
     """For sorting only: a failed critique comes last."""
     return -1.0 if critique.score is None else critique.score
@@ -154,7 +186,7 @@ def as_context(context: object) -> dict[str, str]:
     return {str(name): text for name, text in named.items() if text}
 
 
-def as_solution(name: str, problem: str, steps: Steps, context: Context = None) -> Solution:
+def as_solution(name: str, problem: object, steps: Steps, context: Context = None) -> Solution:
     parts = split_steps(steps) if isinstance(steps, str) else tuple(steps)
     if not isinstance(problem, str) or not all(isinstance(step, str) for step in parts):
         raise GenprmError("The problem must be a string, and the steps a string or a list of strings.")

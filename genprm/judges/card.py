@@ -33,6 +33,7 @@ class JudgeCard(BaseModel):
     check_sums: bool = unwritten(False)
     template_args: Json = unwritten({})
     dtype: Literal["auto", "fastest"] = unwritten("auto")
+    reading: Json = unwritten({})  # the settings that turned a row into steps, where they are not the defaults
     labels_consulted: int
     labels_kept: int
     training_problems: list[str]  # their `problem_key`s

@@ -5,16 +5,18 @@ import os
 import random
 import time
 from dataclasses import fields, replace
+from functools import cached_property
 
 import aiohttp
 
 from genprm.backends.base import Transient
 from genprm.backends.bill import Usage
 from genprm.backends.retries import Retries
-from genprm.config.settings import Engine
+from genprm.config.settings import Engine, Reading
 from genprm.errors import GenprmError, Stopped
 from genprm.judges.base import Judge, Resource
 from genprm.records import Critique, Json, Solution, conclude
+from genprm.runtime import loop
 
 KEY_VARIABLE = "GENPRM_API_KEY"
 
@@ -25,6 +27,7 @@ class _Connection:
         self.variable = settings.api_key_env or KEY_VARIABLE
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
+        self.reading: Json | None = None  # the server's, once it has been reached
 
     @property
     def session(self) -> aiohttp.ClientSession:
@@ -42,11 +45,12 @@ class _Connection:
     async def start(self) -> None:
         try:
             async with self.session.get(f"{self.url}/health", timeout=aiohttp.ClientTimeout(10)) as reply:
-                ours = reply.ok and "genprm" in await reply.text()
-        except (aiohttp.ClientError, TimeoutError):
+                health = await reply.json() if reply.ok and reply.content_type == "application/json" else None
+        except (aiohttp.ClientError, TimeoutError, ValueError):
             raise Stopped(f"Nothing answers at {self.url}. Start `genprm serve`, or correct the address.") from None
-        if not ours:
+        if not isinstance(health, dict) or "genprm" not in health:
             raise GenprmError(f"{self.url} is no genprm server. A chat endpoint is named openai:MODEL@URL.")
+        self.reading = health.get("reading", {})
 
     async def close(self) -> None:
         self._closed = True
@@ -62,6 +66,12 @@ class RemoteJudge(Judge):
         self._gate = asyncio.Semaphore(self._concurrency)
         self._started: asyncio.Task[None] | None = None
         self._retries, self._counts = Retries(settings.retries), Usage()
+
+    @cached_property
+    def reading(self) -> Reading:
+        if self._connection.reading is None:
+            loop.wait(self._connection.start())
+        return Reading.model_validate(self._connection.reading)
 
     @property
     def usage(self) -> Usage:

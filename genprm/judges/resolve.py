@@ -7,7 +7,8 @@ from pathlib import Path
 from genprm import registry
 from genprm.backends.base import GIVEN
 from genprm.backends.spec import Spec, check_model, open_client, parse_spec
-from genprm.config.settings import Judging, Prompts, ToolName
+from genprm.config.recipes import settle
+from genprm.config.settings import Judging, Prompts, Reading, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
@@ -126,7 +127,10 @@ def open_judge(
         settings = settings.model_copy(update=asking.usual_settings(spec, settings, by_steps))
     if format.has_head and not trained_folder(spec):
         raise GenprmError(f"The format '{format.name}' needs its trained head, so name the judge's own folder.")
-    return judge_from(*_weights(spec), format, settings, card)
+    judge = judge_from(*_weights(spec), format, settings, card)
+    if card:
+        judge.reading = settle(Reading, card.reading)
+    return judge
 
 
 def _check_served(card: JudgeCard, format: Format) -> None:

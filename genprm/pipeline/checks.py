@@ -1,20 +1,25 @@
 """Find, before any long work, what would stop a later stage."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from genprm.backends.spec import check_model, for_one_of, open_client, parse_spec
 from genprm.config.model_settings import Engine
 from genprm.config.settings import Eval, Recipe, Teacher
 from genprm.errors import GenprmError, about, suggest
 from genprm.filtering.corrections import Corrections
+from genprm.filtering.filters import LABEL_FREE
 from genprm.formats.templates import compiled
 from genprm.judges.resolve import check_judge
 from genprm.models import loading
 from genprm.pipeline.run import Run
+from genprm.records import Solution
 from genprm.runtime import loop, progress
+from genprm.store.folders import solutions_in
 from genprm.training.launch import check_trainer_arguments
 
 STAGES = ("data", "teacher", "sft", "eval")
+_FEW_VALUES = 5
 
 
 def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
@@ -61,17 +66,47 @@ def check_ahead(run: Run, stage: str, wanted: Sequence[str]) -> None:
 
 
 def check_outcomes(run: Run) -> None:
-    """Before a teacher is paid for critiques of which the outcome filter would leave nothing to train on."""
+    """Before a teacher is asked for critiques of which the filter would leave nothing to train on."""
     recipe, train = run.recipe, run.data.manifest["sets"]["train"]
     spec, outcomes = parse_spec(recipe.teacher.model), bool(train["right"]) + bool(train["wrong"])
+    if not outcomes:
+        require_outcomes(recipe, solutions_in(run.data.set_file("train")))
     if not spec.is_model or spec.has_weights or recipe.filter.agreement != "outcome" or recipe.data.pairs or run.pilot:
         return
     if outcomes < (1 if recipe.filter.allow_one_verdict else 2):
         raise GenprmError(
             "Of the training solutions {right} are right, {wrong} wrong and {ungraded} ungraded, ".format(**train)
             + "so the outcome filter could not keep both verdicts. The teacher was not asked. Give more solutions with "
-            "answers, or sample some with data.resample=true. To ask it anyway, set filter.agreement=none."
+            "answers, say what a log's outcomes mean with data.outcomes, or sample solutions with data.resample=true. "
+            "To ask it anyway, set filter.agreement=none."
         )
+
+
+def require_outcomes(recipe: Recipe, rows: Iterable[Solution]) -> None:
+    """Rows need not be graded yet. The columns that have only a few values are offered as the outcome."""
+    agreement, values = recipe.filter.agreement, defaultdict[str, set[str]](set)
+    if not parse_spec(recipe.teacher.model).is_model or agreement in LABEL_FREE or recipe.data.pairs:
+        return
+    count = labelled = 0
+    for row in rows:
+        count += 1
+        if row.correct is not None or row.answer is not None:
+            return
+        labelled += row.first_error is not None
+        for name, value in row.extra.items():
+            if len(values[name]) <= _FEW_VALUES:
+                values[name].add(str(value)[:20])
+    if labelled and agreement != "outcome":
+        return
+    few = [f"{name} ({', '.join(sorted(seen))})" for name, seen in values.items() if 1 < len(seen) <= _FEW_VALUES]
+    raise GenprmError(
+        f"None of {count} training rows has an outcome, so the filter would keep no critique. The teacher was not "
+        "asked. Name the column that says how each went with data.columns.correct=NAME, and what its values mean with "
+        "data.outcomes.VALUE=true or false. "
+        + (f"It may be {' or '.join(few[:5])}. " if few else "")
+        + ("To go by the step labels, set filter.agreement=steps. " if labelled else "")
+        + "With no outcomes, set filter.agreement=none, and check the teacher's verdicts in the report."
+    )
 
 
 def with_its_keys(recipe: Recipe, among: Sequence[Recipe]) -> Recipe:

@@ -7,22 +7,26 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from genprm.config.settings import Recipe
+from genprm.config.settings import Data, Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
 from genprm.judges.card import JudgeCard
 from genprm.models import loading
 from genprm.models.revisions import model_commit
-from genprm.records import CORRECTED
+from genprm.records import CORRECTED, Json
 from genprm.report.publishing import check_room
 from genprm.runtime import progress
+from genprm.sources.agents import is_of_a_run
+from genprm.sources.columns import NONE
 from genprm.sources.splits import labels_consulted
 from genprm.store.folders import StageFolder, pairs_in, read_rows, replacing, write_rows
 from genprm.training.launch import launch
 from genprm.training.objective import Objective
 from genprm.training.rows import RowMaker
 from genprm.training.solving import SHORT_REPLY, judge_solutions
+
+_READING = {"columns", "outcomes", "runs", "splitter", "context", "max_steps"}  # which travel with the judge
 
 
 def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, folder: StageFolder) -> None:
@@ -36,10 +40,11 @@ def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, fol
         _require_enough(objective.recipe, maker)
     launch(folder.path, objective.student.name, objective)
     consulted = labels_consulted(data.manifest["counts"])
-    _card(objective, maker, consulted).write(folder.path / "judge")
+    reading = _reading(objective.recipe.data, filtered)
+    _card(objective, maker, consulted, reading).write(folder.path / "judge")
     if objective.learns_again:
         objective.learn_again(data, filtered, folder.path, maker)
-        _card(objective, maker, consulted).write(folder.path / "judge")
+        _card(objective, maker, consulted, reading).write(folder.path / "judge")
     folder.finish(
         rows=maker.rows,
         rows_too_long=maker.too_long,
@@ -61,7 +66,15 @@ def show_sft(folder: StageFolder) -> None:
     )
 
 
-def _card(objective: Objective, maker: RowMaker, consulted: int) -> JudgeCard:
+def _reading(data: Data, filtered: StageFolder) -> Json:
+    """A row that is yet to be judged has no outcome, so a judge of runs must know that its chats are runs."""
+    runs = data.runs or any(is_of_a_run(row.steps) for row, _ in pairs_in(filtered.path / "kept.jsonl"))
+    columns = {ours: theirs for ours, theirs in data.columns.items() if theirs != NONE or ours == "order"}
+    settled = data.model_copy(update={"runs": runs, "columns": columns})
+    return settled.model_dump(include=_READING, exclude_defaults=True)
+
+
+def _card(objective: Objective, maker: RowMaker, consulted: int, reading: Json) -> JudgeCard:
     settings, format = objective.recipe.sft, maker.format
     # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
     usual = SHORT_REPLY if format.judge == "dialogue" else format.max_tokens
@@ -76,6 +89,7 @@ def _card(objective: Objective, maker: RowMaker, consulted: int) -> JudgeCard:
         check_sums=(settings.objective, format.name, format.tool) == ("generative", "compact", "none"),
         template_args=maker.encoder.template_args,
         dtype=settings.judging_dtype,
+        reading=reading,
         labels_consulted=consulted,
         labels_kept=len(maker.labelled),
         training_problems=sorted(maker.problems),

@@ -11,17 +11,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from genprm.errors import GenprmError
 from genprm.judges.base import as_solution
 from genprm.judges.scoring import OnFailure, Scorer, reference_in
 from genprm.models.thinking import as_written
-from genprm.records import Critique, Solution
+from genprm.records import Critique, Json, Solution
 from genprm.report.cards import Entry, card
 from genprm.report.maths import Formulas
 from genprm.runtime import loop, progress
@@ -49,6 +49,8 @@ class Limits:
 
 
 class Question(BaseModel):
+    """Steps that are judged as they are given."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
     problem: Text = Field(examples=["Ann has 6 boxes of 17 pens. How many pens?"])
     steps: list[Text] | Text = Field(
@@ -59,9 +61,30 @@ class Question(BaseModel):
     context: dict[Text, Text] | None = Field(None, description="Named texts that the steps must follow")
 
 
+def _kind_of(body: Any) -> str:
+    if isinstance(body, list):
+        return "turns"
+    is_question = not isinstance(body, dict) or {"problem", "steps"} <= body.keys() <= Question.model_fields.keys()
+    return "steps" if is_question else "row"
+
+
+class Row(BaseModel):
+    """A row as a log or a data set has it. It is read as the judge's training rows were."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+    all_steps: bool = False
+
+
+Asked = Annotated[
+    Annotated[Question, Tag("steps")] | Annotated[Row, Tag("row")] | Annotated[list[Any], Tag("turns")],
+    Discriminator(_kind_of),
+]
+
+
 @dataclass(frozen=True)
 class Answer(Critique):
     judge: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
+    step_messages: Annotated[tuple[int, ...], Field(exclude_if=lambda places: not places)] = ()
     step_texts: tuple[str, ...] = ()
 
 
@@ -103,7 +126,7 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
     app = FastAPI(title="genprm", version=metadata.version("genprm"), redoc_url=None)
     app.add_middleware(Guard, limits.key, limits.max_body, limits.local_only)
     keyed = [Depends(HTTPBearer(auto_error=False))] if limits.key else []  # for the docs; `Guard` enforces it
-    page, queued = _page(), 0
+    page, queued, reading = _page(), 0, scorer.judge.reading
 
     @contextmanager
     def admitted(count: int, patient: bool = True) -> Iterator[None]:
@@ -152,18 +175,24 @@ def make_app(scorer: Scorer, limits: Limits) -> FastAPI:
         return HTMLResponse(page[0], headers=page[1])
 
     @app.get("/health")
-    async def health() -> dict[str, str | int]:
-        return {"status": "ok", "genprm": app.version, "queued": queued}
+    async def health() -> Json:
+        read = reading.model_dump(exclude_defaults=True)
+        return {"status": "ok", "genprm": app.version, "queued": queued, "reading": read}
 
     @app.post("/v1/judge", responses=_REFUSALS, dependencies=keyed)
-    async def judge(question: Question, request: Request) -> Answer:
+    async def judge(asked: Annotated[Asked, Body()], request: Request) -> Answer:
         """A critique. Unless its status is `ok`, `first_error` and `score` are null."""
         try:
-            solution = as_solution(question.id, question.problem, question.steps, question.context)
+            if isinstance(asked, Question):
+                solution = as_solution(asked.id, asked.problem, asked.steps, asked.context)
+            else:
+                row = asked if isinstance(asked, list) else asked.model_extra or {}
+                solution = await asyncio.to_thread(scorer.judge.read, row)
         except GenprmError as error:
-            raise refusal(str(error)) from None
+            raise refusal(str(error).encode(errors="replace").decode()) from None
         with admitted(1):
-            critique = await done(request, scorer.judge.assess(solution, question.all_steps))
+            all_steps = not isinstance(asked, list) and asked.all_steps
+            critique = (await done(request, scorer.judge.assess(solution, all_steps))).placed(solution)
         return Answer(**{name: getattr(critique, name) for name in Critique.__slots__}, step_texts=solution.steps)
 
     @app.post("/card", include_in_schema=False)

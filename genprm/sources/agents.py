@@ -1,19 +1,18 @@
 """Agents' runs. A step is one turn of the agent; what tools and the user said in reply stands under it."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from genprm.models.thinking import with_thinking
 from genprm.records import Json, digest
 from genprm.sources.cells import as_flag, as_index, is_blank
 from genprm.sources.chats import beside_the_chat, text_of, trace_of, turns_of
-from genprm.sources.columns import ORIGIN, attempts_in, listed, moved, without
+from genprm.sources.columns import ORIGIN, PLACES, attempts_in, has_any, listed, moved, without
 from genprm.sources.files import BadRow
+from genprm.sources.outcomes import OUTCOME_COLUMNS, outcome_column
 
 REPLIES = "What came back, which is not to be judged:"
-_OUTCOMES = ("reward", "success", "resolved", "final_label")
 _PRIVATE = ("info", "reward_info")  # tau-bench's expected actions, which no judge may see
 _CALLS, _RESULTS = ("tool_use", "server_tool_use"), ("tool_result",)
 
@@ -25,12 +24,14 @@ def _blocks(turn: Json, kinds: tuple[str, ...]) -> list[Json]:
 
 
 def _calls(turn: Json) -> list[Json]:
-    calls = [{"id": call.get("id")} | call.get("function", call) for call in turn.get("tool_calls") or []]
+    given = listed(turn, "tool_calls") if turn.get("tool_calls") else []
+    calls = [{"id": call.get("id"), "arguments": call.get("args")} | (call.get("function") or call) for call in given]
+    blocks = [] if calls else _blocks(turn, _CALLS)  # LangChain has each call in both places
     if turn.get("function_call"):
         calls.append(turn["function_call"])
     if turn["role"] == "function_call":  # ShareGPT
         calls.append(json.loads(turn["content"]))
-    return calls + [block | {"arguments": block.get("input")} for block in _blocks(turn, _CALLS)]
+    return calls + [block | {"arguments": block.get("input")} for block in blocks]
 
 
 def _results(turn: Json) -> list[tuple[str | None, Any]]:
@@ -42,12 +43,17 @@ def _results(turn: Json) -> list[tuple[str | None, Any]]:
 
 def _written(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value):
-        return "\n".join(part.get("text") or f"[{part['type']}]" for part in value)
+        return "\n".join(part.get("text") or part.get("logs") or f"[{part['type']}]" for part in value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _step(action: str, replies: list[str]) -> str:
     return "\n".join([action, "", REPLIES, *replies]) if replies else action
+
+
+def is_of_a_run(steps: Sequence[str]) -> bool:
+    """Whether these steps, as they were read, are an agent's turns."""
+    return any(f"\n\n{REPLIES}\n" in step for step in steps)
 
 
 def is_run(row: Json) -> bool:
@@ -57,8 +63,16 @@ def is_run(row: Json) -> bool:
     if not turns or (turns[-1]["role"] == "user" and attempts_in(row, sure_only=True)):
         return False  # a prompt with examples, beside its reply
     was_stopped = "###STOP###" in text_of(turns[-1])  # by tau-bench's simulated user
-    is_marked = "traj" in row or any(name in row for name in _OUTCOMES) or isinstance(row.get("step_labels"), dict)
-    return (is_marked or was_stopped) and any(turn["role"] == "assistant" for turn in turns)
+    answers = sum(turn["role"] == "assistant" for turn in turns)
+    is_marked = any(name in row for name in ("traj", *OUTCOME_COLUMNS)) or isinstance(row.get("step_labels"), dict)
+    is_rated = outcome_column(row) or ("correct" in row.get(ORIGIN, ()) and answers > 1 and not has_any(row, "answer"))
+    return bool(answers and (is_marked or is_rated or was_stopped))
+
+
+def could_be_run(row: Json) -> bool:
+    """A chat in which the agent speaks, and which has no solution apart from that."""
+    is_solved = has_any(row, "steps", "responses", "first_error") or attempts_in(row, sure_only=True)
+    return not is_solved and any(turn["role"] == "assistant" for turn in turns_of(row))
 
 
 def _acts(turns: list[Json]) -> tuple[str, dict[int, str]]:
@@ -67,7 +81,8 @@ def _acts(turns: list[Json]) -> tuple[str, dict[int, str]]:
     actions: dict[int, tuple[str, list[str]]] = {}
     replies = request
     waiting: list[Json] = []  # calls without a result so far. Runs reuse ids, so a result takes its call off the list.
-    for place, turn in enumerate(turns):
+    for turn in turns:
+        place = turn["place"]
         for call_id, result in _results(turn):
             call = next((call for call in waiting if call_id is None or call.get("id") in (call_id, None)), None)
             if call is None:
@@ -95,17 +110,17 @@ def run(row: Json) -> Iterator[Json]:
     instructions += [text_of(turn).strip() for turn in turns if turn["role"] == "system"]
     context = {"instructions": "\n\n".join(instructions), "tools": _written(row.get("tools") or "")}
     plain = without(beside_the_chat(row, "problem", "steps", **context), "system", "tools", *_PRIVATE)
-    outcomes = [name for name in _OUTCOMES if re.fullmatch(r"(0|-?1)(\.0)?|true|false", str(row.get(name)).lower())]
-    if outcomes and "correct" not in plain:
-        plain = moved(plain, correct=outcomes[0])
+    if (outcome := outcome_column(row)) and "correct" not in plain:
+        plain = moved(plain, correct=outcome)
     if "task_id" in row:  # the user's words differ from trial to trial, and trials of one task must share a split
         plain["original_problem"] = f"task {row['task_id']} {digest(instructions)[:8]}"
         plain.setdefault("id", f"{row['task_id']}-{row.get('trial', 0)}")
     if isinstance(row.get("step_labels"), dict):
         plain["step_labels"] = _labels_by_place(row, list(steps))
     plain |= {"problem": request} if request else {}
+    plain[PLACES] = tuple(steps)
     last = turns[-1]
-    is_lone_reply = list(steps) == [len(turns) - 1] and not _calls(last) and "step_labels" not in plain
+    is_lone_reply = list(steps) == [last["place"]] and not _calls(last) and "step_labels" not in plain
     if is_lone_reply and "\n" in text_of(last).strip():  # it is split like any solution
         yield plain | {"solution": with_thinking(trace_of(last), text_of(last))}
     else:

@@ -11,8 +11,11 @@ from typing import Any
 from genprm.answers.values import is_placeholder
 from genprm.sources.files import BadRow
 
-_TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right"}
-_FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "-1.0", "incorrect", "wrong"}
+_TRUE = {"true", "t", "yes", "y", "1", "1.0", "+", "correct", "right", "good", "positive"}
+_TRUE |= {"pass", "passed", "success", "succeeded", "resolved", "up", "thumbs_up", "thumbs up", "👍"}
+_FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "-1.0", "incorrect", "wrong", "bad", "negative"}
+_FALSE |= {"fail", "failed", "failure", "unresolved", "down", "thumbs_down", "thumbs down", "👎"}
+FLAG_WORDS = _TRUE | _FALSE
 _WIDE = re.compile(r"[-−－\d.．,\u00a0\u202f]+")
 
 
@@ -52,11 +55,12 @@ def as_flag(value: Any, name: str) -> bool | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     word = str(value).strip().lower()
-    if word in _TRUE or word in _FALSE:
+    if word in FLAG_WORDS:
         return word in _TRUE
     if is_placeholder(word):
         return None
-    raise BadRow(f"'{name}' must be true or false, not {str(value)[:40]!r}")
+    remedy = "; say what other words mean with data.outcomes (--outcome)" if name == "correct" else ""
+    raise BadRow(f"'{name}' must be true or false, not {str(value)[:40]!r}{remedy}")
 
 
 def as_index(value: Any, name: str) -> int | None:

@@ -6,38 +6,19 @@ from typing import Any
 
 from genprm.models.thinking import with_thinking
 from genprm.records import Json
-from genprm.sources.cells import as_index, as_list, is_blank
-from genprm.sources.columns import COLUMNS, ORIGIN, attempts_in, has_any, moved, picked, without
+from genprm.sources.cells import as_index, is_blank
+from genprm.sources.columns import COLUMNS, ORIGIN, PLACES, attempts_in, has_any, moved, picked, without
 from genprm.sources.files import BadRow
 from genprm.sources.labelled import problem_and_first_step
+from genprm.sources.messages import ROLES, messages_in, turns_in
 
 CHAT_COLUMNS = ("messages", "conversations", "traj")  # the usual names of a whole chat
-_ROLES = {
-    "system": ("system", "developer"),
-    "user": ("user", "human"),
-    "assistant": ("assistant", "gpt", "model", "ai", "bot"),
-    "function_call": ("function_call", "tool_call"),
-    "tool": ("tool", "function", "observation", "tool_response", "ipython"),
-}
 _VERDICT = re.compile(r"\A\s*([+-])\s*\Z|Judge?ment\W{0,12}boxed\{(Yes|No)\}")
-_CHAT_IN_A_CELL = re.compile(r"\[\s*\{\s*[\"'](role|content|from)[\"']")
-_TEXT = ("content", "value", "text", "parts")
-
-
-def _messages(value: Any) -> list[Json]:
-    """Empty unless the value is a message, or a list of them."""
-    if isinstance(value, str):
-        value = as_list(value, "a chat") if _CHAT_IN_A_CELL.match(value) else None
-    messages = value if isinstance(value, list) else [value]
-    if not all(isinstance(message, dict) for message in messages):
-        return []
-    names = {name for message in messages for name in message}
-    return messages if names & {"role", "from"} and names & set(_TEXT) else []
 
 
 def chat_columns(row: Json) -> list[str]:
     """Under an unusual name, messages count unless the row has a solution or a problem apart from them."""
-    chats = [name for name, value in row.items() if _messages(value) and name not in ("context", "tools")]
+    chats = [name for name, value in row.items() if messages_in(value) and name not in ("context", "tools")]
     usual = [name for name in (*CHAT_COLUMNS, *COLUMNS["problem"]) if name in chats]
     others = [name for name in chats if name not in usual and name != "completion"]
     beside = without(row, *chats) if others else {}
@@ -45,26 +26,17 @@ def chat_columns(row: Json) -> list[str]:
     if is_solved or set(usual) & set(CHAT_COLUMNS):
         others = []
     problem = next((str(row[name]).strip() for name in COLUMNS["problem"] if name in beside), "")
-    asked = {name: [text_of(turn) for turn in _turns(row[name]) if turn["role"] == "user"] for name in others}
+    turns = {name: turns_in(messages_in(row[name])) for name in others}
+    asked = {name: [text_of(turn) for turn in turns[name] if turn["role"] == "user"] for name in others}
     others = [name for name in others if not asked[name] or any(problem in text for text in asked[name])]
     if len(whole := [name for name in others if asked[name]]) > 1:
         raise BadRow(f"'{whole[0]}' and '{whole[1]}' both hold a chat; rename the one to read 'messages'")
     return usual + others + [name for name in chats if name == "completion"]
 
 
-def _turns(value: Any) -> list[Json]:
-    turns = []
-    for turn in _messages(value):
-        given = str(turn.get("role") or turn.get("from")).strip().lower()
-        role = next((role for role, names in _ROLES.items() if given in names), given)
-        turns.append(turn | {"role": role, "content": next((turn[name] for name in _TEXT if name in turn), None)})
-    return turns
-
-
 def turns_of(row: Json) -> list[Json]:
-    """Each has a `role` of OpenAI's and a `content`, whatever the file calls them."""
-    turns = [turn for name in chat_columns(row) for turn in _turns(row[name])]
-    if strange := [turn["role"] for turn in turns if turn["role"] not in _ROLES]:
+    turns = turns_in([message for name in chat_columns(row) for message in messages_in(row[name])])
+    if strange := [turn["role"] for turn in turns if turn["role"] not in ROLES]:
         raise BadRow(f"a message has the role '{strange[0]}'; it must be system, user, assistant or tool")
     return turns
 
@@ -72,7 +44,8 @@ def turns_of(row: Json) -> list[Json]:
 def text_of(turn: Json) -> str:
     content = turn["content"]
     if isinstance(content, list):
-        return "".join(part if isinstance(part, str) else part.get("text") or "" for part in content)
+        parts = [{"text": part} if isinstance(part, str) else part for part in content]
+        return "".join(part.get("text") or part.get("refusal") or "" for part in parts)
     return "" if content is None else str(content)
 
 
@@ -107,16 +80,17 @@ def last_exchange(row: Json) -> Iterator[Json]:
         trace = "" if has_any(row, "first_error", "step_labels") else trace_of(replies[0])  # labels count the reply
         found["solution"] = with_thinking(trace, "\n\n".join(map(text_of, replies)))
     if replies or attempts_in(row):  # a policy that is still to solve it gets its own instructions
-        context = {"instructions": "\n\n".join(text_of(turn) for turn in turns if turn["role"] == "system")} | context
+        system = [{"content": row.get("system")}, *(turn for turn in turns if turn["role"] == "system")]
+        context = {"instructions": "\n\n".join(filter(None, map(text_of, system)))} | context
     plain = beside_the_chat(row, *found, **context)
     if "problem" in found and "solution" not in plain[ORIGIN]:
         plain.pop("solution", None)  # beside a chat, that is the problem's worked one
-    yield plain | found
+    yield plain | found | ({PLACES: (replies[0]["place"],)} if replies else {})
 
 
 def replying(row: Json, reply: Any) -> Json:
     """The plain row of a response that stands apart from its chat."""
-    turns = _turns(reply) or [{"role": "assistant", "content": reply}]
+    turns = turns_in(messages_in(reply)) or [{"role": "assistant", "content": reply}]
     is_whole = any(turn["role"] == "user" for turn in turns)
     return next(last_exchange((without(row, *chat_columns(row)) if is_whole else row) | {"completion": turns}))
 
@@ -167,6 +141,6 @@ def chosen_rejected(row: Json) -> Iterator[Json]:
     if not has_any(rest, "problem") and not chat_columns(rest):
         rest = without(row, "chosen", "rejected")
     for side in ("chosen", "rejected"):
-        is_chat = _messages(row[side]) or chat_columns(rest)
+        is_chat = messages_in(row[side]) or chat_columns(rest)
         plain = replying(rest, row[side]) if is_chat else rest | {"solution": row[side]}
         yield _side(plain, side == "chosen", "chosen and rejected")

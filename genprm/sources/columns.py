@@ -34,6 +34,8 @@ COLUMNS = {
 FROM_ONE = ("model_output_solution_first_error_step", "model_solution_first_error_step", "wrong_step")
 REFERENCE = "reference_solution"  # marks steps that came with the problem: there is still a solution to be sampled
 ORIGIN = "\0origin"  # in a plain row: for each column that a layout or the user settled, the file's name for it
+NONE = "none"  # in place of a column's name: the file does not have this field
+PLACES = "\0places"  # in a plain row of a chat: the message of each step, or the one of a text that is to be split
 _ATTEMPT = re.compile(
     r"(generated|model|predicted|pred|student|candidate|sampled|llm|policy|assistant)"
     r"_(solution|response|output|completion|generation|prediction|reasoning|text|cot)|generation|long_cot"

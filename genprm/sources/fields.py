@@ -19,9 +19,9 @@ from genprm.records import (
     options_text,
 )
 from genprm.sources.cells import as_answer, as_flag, as_index, as_list, as_text, is_blank
-from genprm.sources.columns import COLUMNS, REFERENCE, Picker, attempts_in, plain_attempt
+from genprm.sources.columns import COLUMNS, PLACES, REFERENCE, Picker, attempts_in, plain_attempt
 from genprm.sources.files import BadRow, column_name
-from genprm.sources.steps import MAX_STEPS, THINKING_STEPS, holds_thinking, merged, split_steps
+from genprm.sources.steps import MAX_STEPS, THINKING_STEPS, holds_thinking, merged, merged_starts, split_steps
 
 _ENDINGS = ("finish_reason", "finish_reasons", "stop_reason", "done_reason")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
@@ -31,13 +31,16 @@ Labels = tuple[bool | None, ...] | None
 def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     """The record, and the column that gave each of its fields."""
     picker = Picker(row)
+    places = picker.rest.pop(PLACES, ())
     problem, name = _problem(picker), picker.take("id")
     steps, given_as_list = _steps(picker, reading)
     correct, labels, first_error = _labels(picker, len(steps), given_as_list)
+    places *= len(steps) if len(places) == 1 else 1
     most, thinks = reading.max_steps, holds_thinking(steps)
     if most is None and not given_as_list and labels is None and thinks:
         most = THINKING_STEPS
     if most and len(steps) > most:
+        places = places and tuple(places[start] for start in merged_starts(steps, most))
         steps, labels = merged(steps, labels, most)
         first_error = None if labels is None else first_false(labels)
     if len(steps) > MAX_STEPS:
@@ -47,7 +50,7 @@ def record_from(row: Json, reading: Reading) -> tuple[Solution, dict[str, str]]:
     needs_attempt = (not steps or picker.rest.get(REFERENCE) is True) and "solution" not in reading.columns
     if needs_attempt and (column := plain_attempt(picker.rest)):
         raise BadRow(f"'{column}' may hold the solution to judge; set columns.solution={column}, or to none")
-    fields = fields_from_columns(_other_columns(picker.rest))
+    fields = fields_from_columns(_other_columns(picker.rest)) | {"step_messages": places}
     if any(str(picker.rest.get(column)).lower() in _CUT_OFF for column in _ENDINGS):
         fields["unfinished"] = True
     if thinks:
@@ -63,6 +66,8 @@ def _problem(picker: Picker) -> str:
     value = picker.take("problem")
     if value is None and "problem" in picker.taken:
         raise BadRow("its problem is empty")
+    if value is None and "role" in rest:
+        raise BadRow("it is a single message; name the column of its conversation's id with columns.conversation")
     if value is None:
         raise BadRow(f"none of its columns ({', '.join(rest)[:200]}) is a problem; name one with columns.problem")
     problem = as_text(value, "problem")

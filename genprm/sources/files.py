@@ -70,7 +70,7 @@ def _text_rows(path: Path, text: IO[str], headers: Collection[str]) -> Rows:
     else:
         for number, line in enumerate(_lines(path, top, text), 1):
             if line := line.strip(" \t\n\ufeff\x1a"):
-                yield f"{path}, line {number}", _json_line(line)
+                yield f"{path}, line {number}", json_row(line)
 
 
 def _too_large(place: str) -> GenprmError:
@@ -112,7 +112,7 @@ def _checked(value: Any) -> Json | BadRow:
     return BadRow(_TOO_DEEP)
 
 
-def _json_line(line: str) -> Json | BadRow:
+def json_row(line: str) -> Json | BadRow:
     try:
         return _checked(_DECODER.decode(line))
     except RecursionError:

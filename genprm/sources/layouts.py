@@ -7,6 +7,7 @@ from typing import NamedTuple
 from genprm.records import Json
 from genprm.sources import agents, chats, labelled, problem_sets
 from genprm.sources.files import BadRow
+from genprm.sources.messages import with_one_chat
 
 
 class Layout(NamedTuple):
@@ -16,6 +17,7 @@ class Layout(NamedTuple):
     fits: Callable[[Json], object] = bool  # what else must hold
 
 
+_ANY_RUN = Layout("agent run", "", agents.run, agents.could_be_run)  # only with data.runs
 # The first that a row fits takes it.
 _LAYOUTS = [
     Layout("PRMBench", "modified_question modified_process error_steps", labelled.prmbench),
@@ -41,19 +43,21 @@ _LAYOUTS = [
     Layout("JudgeBench", "response_a response_b label", chats.judgebench),
     Layout("agent run", "", agents.run, agents.is_run),
     Layout("verdicts in a chat", "", chats.verdicts, chats.holds_verdicts),
+    _ANY_RUN,
     Layout("chat", "", chats.last_exchange, chats.chat_columns),
 ]
 
 
 @lru_cache(maxsize=256)
-def _with_columns(names: frozenset[str]) -> list[Layout]:
-    return [layout for layout in _LAYOUTS if names.issuperset(layout.columns.split())]
+def _with_columns(names: frozenset[str], runs: bool) -> list[Layout]:
+    layouts = [layout for layout in _LAYOUTS if runs or layout is not _ANY_RUN]
+    return [layout for layout in layouts if names.issuperset(layout.columns.split())]
 
 
-def plain_rows(row: Json) -> tuple[str, list[Json]]:
+def plain_rows(row: Json, runs: bool = False) -> tuple[str, list[Json]]:
     """The name of the row's layout, which is empty if it is plain already, and its plain rows."""
-    row = problem_sets.lifted(row)
-    for layout in _with_columns(frozenset(row)):
+    row = problem_sets.lifted(with_one_chat(row))
+    for layout in _with_columns(frozenset(row), runs):
         try:
             if layout.fits(row):
                 return layout.name, list(layout.rewrite(row))

@@ -1,10 +1,12 @@
 """Sources in, solution records out."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice
+from typing import Any
 
 from genprm import registry
 from genprm.answers.grading import Grader
@@ -14,25 +16,31 @@ from genprm.records import Json, Solution
 from genprm.runtime import progress
 from genprm.sources.cells import as_index
 from genprm.sources.chats import CHAT_COLUMNS
-from genprm.sources.columns import COLUMNS, FROM_ONE, account, moved, step_number, without
+from genprm.sources.columns import COLUMNS, FROM_ONE, NONE, account, moved, step_number, without
+from genprm.sources.conversations import TURN_COLUMNS, Conversations
 from genprm.sources.fields import record_from
-from genprm.sources.files import BadRow, Rows, column_name, file_rows
+from genprm.sources.files import BadRow, Rows, column_name, file_rows, json_row
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
+from genprm.sources.outcomes import with_outcome
 from genprm.sources.references import KEY, Texts, fetched
 from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
-_NONE = "none"  # in place of a column's name: the file does not have this field
 _FROM_1 = "first_error_from_1"  # maps a column of first errors that counts steps as people do
 _ENOUGH_ERRORS = 20  # among so many, some are in the first step, and some are not
 _LOOK_AHEAD = 1000  # rows
 
 
-def source_rows(source: str, headers: Collection[str], encoding: str | None = None) -> Rows:
-    """Raw rows, their columns named in lower case. An object that only wraps lists of rows is opened."""
-    files = files_of(source)
-    rows = chain.from_iterable(file_rows(path, headers, encoding) for path in files) if files else hub_rows(source)
+def source_rows(
+    source: str, headers: Collection[str], encoding: str | None = None, in_tables: Collection[str] = ()
+) -> Rows:
+    """Raw rows, their columns named in lower case. An object that only wraps lists of rows is opened.
+
+    A row has one of the `headers`. The header of a table may instead have one of `in_tables`.
+    """
+    files, wanted = files_of(source), [*headers, *in_tables]
+    rows = chain.from_iterable(file_rows(path, wanted, encoding) for path in files) if files else hub_rows(source)
     for place, row in rows:
         if isinstance(row, BadRow):
             yield place, row
@@ -61,16 +69,26 @@ def _named(row: Json) -> Json | BadRow:
 
 
 class Reader:
-    """Iterate over it for the records. `correct` is not graded here; see `graded`."""
+    """Iterate over it for the records. `correct` is not graded here; see `graded`.
 
-    def __init__(self, sources: Sequence[str], reading: Reading) -> None:
+    `trained` is how a judge's training rows were read. It holds for what `reading` does not set, and for the columns
+    that a row has.
+    """
+
+    def __init__(self, sources: Sequence[str], reading: Reading, trained: Reading | None = None) -> None:
+        inherited = trained.columns if trained else {}
+        if trained:
+            given = {name: getattr(reading, name) for name in reading.model_fields_set}
+            reading = trained.model_copy(update=given | {"columns": reading.columns})
         self.sources, self.reading, self.skipped = sources, reading, 0
+        self.layouts: Counter[str] = Counter()  # solutions by the name of their layout, which is empty if it is plain
+        known = (*COLUMNS, _FROM_1, *TURN_COLUMNS)
         for name in reading.columns:
-            if name not in (*COLUMNS, _FROM_1):
-                raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, (*COLUMNS, _FROM_1))}")
-        self._mapping = {ours: column_name(theirs) for ours, theirs in reading.columns.items()}
-        if _FROM_1 in self._mapping:
-            self._mapping["first_error"] = self._mapping.pop(_FROM_1)
+            if name not in known:
+                raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, known)}")
+        self._optional = inherited.keys() - reading.columns.keys()
+        self._mapping = {ours: column_name(theirs) for ours, theirs in (inherited | reading.columns).items()}
+        self._conversations = Conversations(self._mapping, self._optional)
         self._explained: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[Solution]:
@@ -79,6 +97,7 @@ class Reader:
     def rows(self, named: bool) -> Iterator[Solution]:
         """Unless `named`, ids may repeat, which saves keeping track of them."""
         self.skipped, count = 0, 0
+        self.layouts.clear()
         ids = Tally()
         for source in self.sources:
             before = count
@@ -92,23 +111,47 @@ class Reader:
         if self.skipped:
             progress.warn(f"Skipped {self.skipped} bad rows of {', '.join(self.sources)}; read {count}.")
 
+    def one(self, given: Json | list[Json]) -> Solution:
+        """The solution in a row that is in no file, or in the rows of one conversation."""
+        try:
+            if isinstance(given, list):
+                row = self._conversations.joined([_as_in_a_file(turn) for turn in given])
+            else:
+                row = self._conversations.named(_as_in_a_file(given))
+            solutions = self._read(row)[1]
+        except BadRow as fault:
+            raise GenprmError(f"The row cannot be read: {fault}.") from None
+        if len(solutions) != 1:
+            raise GenprmError(f"The row holds {len(solutions)} solutions. Give one at a time.")
+        if not any(map(str.strip, solutions[0].steps)):
+            raise GenprmError("There is nothing to judge: the row has no solution, and no turn of the agent.")
+        return solutions[0]
+
+    def _read(self, row: Json | BadRow) -> tuple[str, list[Solution], dict[str, str]]:
+        """The row's layout, its records, and the columns that they came from."""
+        if isinstance(row, BadRow):
+            raise row
+        layout, plain = plain_rows(self._texts.filled(row) if KEY in row else self._mapped(row), self.reading.runs)
+        return layout, *self._records(plain)
+
     def _solutions_in(self, source: str) -> Iterator[tuple[Solution, str]]:
         """Each with the column of its first error, unless it is known how that counts."""
         headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS])
-        for place, row in source_rows(source, headers, self.reading.encoding):
+        rows = source_rows(source, headers, self.reading.encoding, [*TURN_COLUMNS["conversation"], "role"])
+        for place, row in self._conversations.rows(rows):
             try:
-                if isinstance(row, BadRow):
-                    raise row
-                layout, plain = plain_rows(self._texts.filled(row) if KEY in row else self._mapped(row))
-                solutions, taken = self._records(plain)
+                layout, solutions, taken = self._read(row)
             except BadRow as fault:
                 self._skip(place, fault)
                 continue
+            assert not isinstance(row, BadRow)
+            self.layouts[layout] += len(solutions)
             if (source, layout) not in self._explained:
                 self._explained.add((source, layout))
                 _explain(source, layout, solutions[0], taken, row)
             has_labels = row.get(taken.get("step_labels", ""))  # against which its first error was checked
-            is_known = layout or has_labels or "final_answer_correct" in row or "first_error" in self._mapping
+            is_mapped = self._mapping.keys() & {"first_error", _FROM_1}
+            is_known = layout or has_labels or "final_answer_correct" in row or is_mapped
             for solution in solutions:
                 yield solution, "" if is_known else taken.get("first_error", "")
 
@@ -126,19 +169,22 @@ class Reader:
 
     def _mapped(self, row: Json) -> Json:
         """Mapped columns take the place of whatever else goes by their names."""
-        if not self._mapping:
-            return row
-        if _NONE in self._mapping.values():
-            row = {_NONE: None} | row
-        for theirs in self._mapping.values():
+        mapping = {ours: theirs for ours, theirs in self._mapping.items() if ours not in TURN_COLUMNS}
+        mapping = {ours: theirs for ours, theirs in mapping.items() if theirs in row or ours not in self._optional}
+        if NONE in mapping.values():
+            row = {NONE: None} | row
+        for theirs in mapping.values():
             if theirs not in row:
                 raise BadRow(f"it has no column '{theirs}'. {suggest(theirs, row)[:-1]}")
-        row = moved(row, **self._mapping)
-        if _FROM_1 in self.reading.columns and self._mapping["first_error"] not in FROM_ONE:  # `moved` knows those
+        if from_1 := mapping.pop(_FROM_1, None):
+            mapping["first_error"] = from_1
+        row = moved(row, **mapping) if mapping else row
+        if from_1 and from_1 not in FROM_ONE:  # `moved` knows those
             number = as_index(row["first_error"], _FROM_1)
             row["first_error"] = None if number is None else step_number(number, _FROM_1)
-        replaces_steps = "solution" in self._mapping and "steps" not in self._mapping
-        return without(row, "steps") if replaces_steps else row
+        if self.reading.outcomes:
+            row = with_outcome(row, self.reading.outcomes)
+        return without(row, "steps") if "solution" in mapping and "steps" not in mapping else row
 
     def _records(self, rows: list[Json]) -> tuple[list[Solution], dict[str, str]]:
         """And the columns that they came from."""
@@ -151,6 +197,18 @@ class Reader:
             return solutions, taken
         pair = registry.guest("reader", "comparison")(solutions, [row["preferred"] for row in rows])
         return [pair], without(taken, "steps")
+
+
+def _as_in_a_file(row: Any) -> Json:
+    """The messages of LangChain and of OpenAI's client are pydantic models."""
+    try:
+        read = json_row(json.dumps(row, default=lambda value: getattr(value, "model_dump", value.__str__)()))
+    except (RecursionError, TypeError, ValueError):
+        raise BadRow("it cannot be written as JSON") from None
+    read = read if isinstance(read, BadRow) else _named(read)
+    if isinstance(read, BadRow):
+        raise read
+    return read
 
 
 def _unique(name: str, ids: Tally) -> str:

@@ -55,17 +55,22 @@ def _split(text: str, splitter: str) -> tuple[str, ...]:
     return tuple(steps)
 
 
-def merged(
-    steps: Sequence[str], labels: Sequence[bool | None] | None, most: int
-) -> tuple[tuple[str, ...], tuple[bool | None, ...] | None]:
-    """Join neighbours into `most` steps of about equal length. A joined step is wrong if any part of it is."""
+def merged_starts(steps: Sequence[str], most: int) -> list[int]:
+    """Where each of `most` runs of neighbours begins, if they are to be of about equal length."""
     lengths = list(accumulate(len(step) for step in steps))
     cuts = [0]
     for left in range(most, 1, -1):
         done = lengths[cuts[-1] - 1] if cuts[-1] else 0
         cut = bisect_left(lengths, done + (lengths[-1] - done) / left) + 1
         cuts.append(min(max(cut, cuts[-1] + 1), len(steps) - left + 1))
-    spans = list(pairwise([*cuts, len(steps)]))
+    return cuts
+
+
+def merged(
+    steps: Sequence[str], labels: Sequence[bool | None] | None, most: int
+) -> tuple[tuple[str, ...], tuple[bool | None, ...] | None]:
+    """Join neighbours into `most` steps. A joined step is wrong if any part of it is."""
+    spans = list(pairwise([*merged_starts(steps, most), len(steps)]))
     joined = tuple("\n\n".join(steps[start:end]) for start, end in spans)
     if labels is None:
         return joined, None

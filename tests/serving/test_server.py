@@ -70,7 +70,7 @@ def test_an_address_that_is_no_genprm_server_says_so(endpoint):
         (QUESTION | {"steps": "a\ud800"}, 200),
         (QUESTION | {"steps": []}, 422),
         (QUESTION | {"steps": ["a"] * 2001}, 422),
-        (QUESTION | {"step": "a"}, 422),
+        ({"problem": "p", "step": "a"}, 422),
         (b'{"problem": NaN, "steps": "\\ud800", "\\ud800": 1}', 422),
         (b"{", 422),
         (b"[" * 19_000, 400),

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 
 from genprm.backends.bill import Usage
 from genprm.backends.spec import for_one_of, parse_spec
 from genprm.config.model_settings import Judging
-from genprm.config.settings import Prompts, ToolName
+from genprm.config.settings import Prompts, Reading, ToolName
 from genprm.errors import GenprmError
 from genprm.judges.base import Judge, Resource
 from genprm.judges.card import JudgeCard
@@ -32,6 +33,10 @@ class CascadeJudge(Judge):
         self.client = large.client or small.client
         if small.client and large.client:
             small.client.costs.ledger = large.client.costs.ledger  # one max_cost for both
+
+    @cached_property
+    def reading(self) -> Reading:
+        return self._small.reading
 
     def for_scores(self) -> Judge:
         return CascadeJudge(self._small.for_scores(), self._large.for_scores(), self._names, self._band)
