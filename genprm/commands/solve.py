@@ -26,7 +26,7 @@ from genprm.records import Json, Solution
 from genprm.runtime import loop, progress
 from genprm.search.strategies import Attempt
 from genprm.sources.reader import Reader, graded
-from genprm.sources.splits import Plan, unsolved
+from genprm.sources.splits import unsolved
 from genprm.store.folders import RUN_VERSION, write_json
 
 Tried = list[tuple[Attempt, Solution | None]]
@@ -36,7 +36,7 @@ def _problems(run: Run) -> list[Solution]:
     settings = run.recipe.solve
     if settings.source:
         rows = list(Reader(settings.source, run.recipe.data))
-    elif not (rows := [slot.row for slot in Plan(run.recipe).sets["test"]]):
+    elif not (rows := [slot.row for slot in run.plan().sets["test"]]):
         raise GenprmError("There is nothing to solve. Name solve.source, or set data.test_problems above 0.")
     firsts: dict[str, Solution] = {}
     for row in rows:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 
 from genprm.answers.grading import Grader
@@ -46,6 +47,8 @@ def write_sets(plan: Plan, formats: dict[str, Format], pilot: int | None, folder
     with ExitStack() as stack:
         grader = stack.enter_context(Grader(recipe.data.grader))
         client = stack.enter_context(_policy_client(recipe, folder)) if plan.samples else None
+        if client:
+            _count_stored(recipe, client, chain(*few.values()) if pilot else chain(plan.train(), *held_out.values()))
         for number, (name, slots) in enumerate(splits.items()):
             file = f"{name}.jsonl" if name in ("train", "test", "validation") else f"benchmark-{number}.jsonl"
             solutions = _solutions(recipe, client, slots, f"Solutions ({name})", sizes[name], folder.previous / file)
@@ -97,6 +100,14 @@ def _policy_client(recipe: Recipe, folder: StageFolder) -> Client:
     if folder.previous.exists():  # the files are only read again, for which no key may be at hand
         return open_client(parse_spec(recipe.policy.model), recipe.policy)
     return checked_client(recipe.policy.model, recipe.policy)
+
+
+def _count_stored(recipe: Recipe, client: Client, slots: Iterable[Slot]) -> None:
+    async def ask(slot: Slot) -> None:
+        if slot.sample is not None:
+            await policy_reply(client, policy_request(recipe.policy, slot.row, slot.sample, client.backend.remote))
+
+    client.count_stored(ask, slots)
 
 
 def _solutions(

@@ -104,6 +104,8 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
     # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
     for role in sorted(contestants.roles, key=lambda role: role != AT_HALF or threshold < 0.5):
         with contestants.open(role, fitted.get(role, threshold)) as judge:
+            for solutions in sets.values():
+                judge.count_stored(solutions, needs_all_steps(settings, solutions))
             for name, solutions in sets.items():
                 title, path = f"Judging {short_name(name)} ({role})", judged_file(settings, role, name, data, folder)
                 judged = judge_all(judge, title, solutions, needs_all_steps(settings, solutions))

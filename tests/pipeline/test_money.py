@@ -88,6 +88,18 @@ def test_rows_that_failed_are_not_bought_before_the_stored_ones_behind_them_coun
     assert len(endpoint.bodies) == 26
 
 
+def test_a_policys_stored_samples_count_whichever_split_they_are_in(cli, small_run, endpoint):
+    problems = write_jsonl(Path("bare.jsonl"), [{"problem": row["problem"], "answer": "1"} for row in sums(4)])
+    policy = [f"model={endpoint.spec}", "samples=2", "retries=0", "concurrency=1", *PRICES]
+    words = ["data", *small_run, f"data.source={problems}", "data.test_problems=1", "data.test_samples=4"]
+    words += [f"policy.{each}" for each in policy]
+    endpoint.answer = lambda body: (500, {}, {}) if len(endpoint.bodies) <= 4 else "The answer is 1."
+    cli(*words)
+    assert len(endpoint.bodies) == 10  # of which 6 were billed
+    assert "max_cost" in cli(*words, "policy.max_cost=7", code=2).err
+    assert len(endpoint.bodies) == 11
+
+
 def test_twins_cost_the_same_in_a_resumed_run_as_in_a_clean_one(cli, taught, endpoint, tmp_path):
     twins = write_jsonl(tmp_path / "twins.jsonl", [row | {"id": row["id"] + end} for row in sums(6) for end in "ab"])
     endpoint.answer = lambda body: (500, {}, {}) if "is 3 plus" in str(body) else sums_teacher(body)
