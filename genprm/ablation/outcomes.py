@@ -3,13 +3,14 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import TextIO
 
 from genprm.ablation.grid import Cell
 from genprm.backends.base import GIVEN
 from genprm.evaluation.funnel import kept_precision
 from genprm.evaluation.summary import Measured
-from genprm.evaluation.tables import AT_HALF
+from genprm.evaluation.tables import AT_HALF, UNTRAINED
 from genprm.filtering.filters import LABEL_FREE
 from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run
@@ -27,6 +28,8 @@ class Outcome:
     facts: Json = field(default_factory=dict)  # label counts, steps, teacher tokens, and the tuned settings
     sets: dict[str, Measured] = field(default_factory=dict)
     summaries: dict[str, Json] = field(default_factory=dict)
+    untrained: dict[str, list[Measured]] = field(default_factory=dict)  # by set, each way of asking the base
+    base_model: str = ""
 
 
 def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
@@ -45,14 +48,24 @@ def outcome_of(cell: Cell, tuned: Json, run: Run) -> Outcome:
         facts |= kept_precision(run.filter.manifest["funnel"])
     facts |= {name: count for done in data["passes"].values() for name, count in done.items() if name != "usage"}
     facts |= run.objective.facts(run.sft.manifest)
-    outcome = Outcome(cell, facts=facts)
+    outcome = Outcome(cell, facts=facts, base_model=run.recipe.sft.model)
     for name, result in metrics["sets"].items():
-        solutions, critiques = zip(*pairs_in(run.eval.path / "judge" / run.data.set_file(name).name), strict=True)
-        outcome.sets[name] = run.measure(solutions, critiques, run.recipe.eval.aggregate)
+        roles = [role for role in UNTRAINED if role in result["judges"]]
+        outcome.sets[name] = _measured(run, "judge", name)
+        outcome.untrained[name] = [_measured(run, role, name) for role in roles]
         outcome.summaries[name] = summary = result["judges"]["judge"]
         at_half = result["judges"].get(AT_HALF, {})
         summary |= {f"{key}_at_half": at_half[key] for key in _BY_THRESHOLD if at_half.get(key) is not None}
+        for role, key in product(roles, _BY_THRESHOLD):
+            gaps = result["differences"][role]
+            if gaps.get(key) is not None:
+                summary |= {f"{key}_minus_{role}{end}": gaps[key + end] for end in ("", "_interval")}
     return outcome
+
+
+def _measured(run: Run, role: str, set_name: str) -> Measured:
+    solutions, critiques = zip(*pairs_in(run.eval.path / role / run.data.set_file(set_name).name), strict=True)
+    return run.measure(solutions, critiques, run.recipe.eval.aggregate)
 
 
 def _reads_labels(run: Run) -> bool:

@@ -8,7 +8,7 @@ from genprm.records import Json
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 460, 250, 44, 14, 12, 40
 _BAR, _LABEL = 8, 36  # from one to the next
 Lines = Mapping[str, Sequence[Sequence[float]]]  # a point is x and y, and perhaps the ends of a bar
-Named = tuple[str, float] | None
+Named = tuple[str, float]
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -44,11 +44,16 @@ def _row(name: str, x: float, y: float, *ends: float) -> list[str]:
 
 
 def line_chart(
-    title: str, x_label: str, lines: Lines, doubling: bool = False, level: Named = None, mark: Named = None
+    title: str,
+    x_label: str,
+    lines: Lines,
+    doubling: bool = False,
+    levels: Sequence[Named] = (),
+    mark: Named | None = None,
 ) -> Json:
-    """`doubling` spaces the x axis by powers of two. `level` is a height to draw across, and `mark` a place on x."""
+    """`doubling` spaces the x axis by powers of two. `levels` are heights to draw across, and `mark` a place on x."""
     xs = [point[0] for line in lines.values() for point in line]
-    ys = [y for line in lines.values() for point in line for y in point[1:]] + ([level[1]] if level else [])
+    ys = [y for line in lines.values() for point in line for y in point[1:]] + [y for _, y in levels]
     doubling = doubling and len(set(xs)) > 1
     x_ticks = sorted(set(xs)) if doubling else _ticks(0, max(xs))
     y_ticks = _ticks(min(ys), max(ys))
@@ -76,7 +81,7 @@ def line_chart(
         "dots": max(map(len, lines.values())) <= 12,
         "lines": [(name, [(x, y) for x, y, *_ in line]) for name, line in placed.items()],
         "bars": [[(x, *ends) for x, _, *ends in line if ends] for line in placed.values()],
-        "level": level and (level[0], y_of(level[1])),
+        "levels": [(name, y_of(y)) for name, y in levels],
         "mark": mark and (mark[0], x_of(mark[1])),
         "table": {"header": ["", x_label, "value"], "rows": [_row(name, *at) for name in lines for at in lines[name]]},
     }

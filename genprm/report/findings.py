@@ -1,10 +1,11 @@
-"""An ablation as people read it: tables, and a sentence on what it supports."""
+"""An ablation as people read it: tables, plots, and a sentence on what it supports."""
 
 from collections.abc import Iterator, Sequence
 
 from genprm.evaluation.figures import direction
 from genprm.evaluation.tables import percent, short_name
 from genprm.records import Json
+from genprm.report.charts import line_chart
 
 
 def ablation_tables(curves: Sequence[Json]) -> list[Json]:
@@ -14,15 +15,34 @@ def ablation_tables(curves: Sequence[Json]) -> list[Json]:
     return tables
 
 
+def ablation_charts(curve: Json) -> Iterator[Json]:
+    points = [point for point in curve["points"] if point.get("value_interval")]
+    axes = {name: [point[name.replace(" ", "_")] for point in points] for name in ("labels", "teacher tokens")}
+    if len({(point["line"], point["labels"]) for point in points}) < len(points):  # a line that reads no labels
+        axes["solutions"] = [point["labels_consulted"] for point in points]
+    title = f"{curve['metric']} on {short_name(curve['set'])} (%, with 95% intervals)"
+    levels = [(name, 100 * base["value"]) for name, base in _untrained(curve)]
+    levels += [("blind guess", 100 * curve["blind"])] if curve.get("blind") else []
+    for axis, places in axes.items():
+        lines: dict[str, list[list[float]]] = {}
+        for place, point in zip(places, points, strict=True):
+            heights = [100 * y for y in (point["value"], *point["value_interval"])]
+            lines.setdefault(point["line"], []).append([place, *heights])
+        if any(places):
+            yield line_chart(title, axis, lines, axis != "teacher tokens" and all(places), levels)
+
+
+def _untrained(curve: Json) -> list[tuple[str, Json]]:
+    bases = curve.get("untrained", [])
+    return [("untrained" if len(bases) == 1 else f"untrained {short_name(base['model'])}", base) for base in bases]
+
+
 def _share(point: Json, name: str) -> str:
-    return f"{100 * point[name]:.1f}" if name in point else "–"
+    return f"{100 * point[name]:.1f}" if point.get(name) is not None else "–"
 
 
 def _cells(point: Json, metric: str) -> dict[str, str]:
-    seeds = "–"
-    if point["seeds"] > 1 and point["spread"]:
-        low, high = point["spread"]
-        seeds = f"{100 * low:.1f}–{100 * high:.1f} ({point['seeds']})"
+    has_spread = point["seeds"] > 1 and point["spread"]
     return {
         "": point["line"],
         "labels": str(point["labels"]),
@@ -31,9 +51,12 @@ def _cells(point: Json, metric: str) -> dict[str, str]:
         "fit the outcome": _share(point, "outcome_precision"),
         "fit the steps": _share(point, "step_precision"),
         "steps": str(point["optimizer_steps"]),
-        metric: percent(point, "value"),
+        "seeds": str(point["seeds"]),
+        metric: percent(point, "value") if point.get("value_interval") else _share(point, "value"),
+        "sd": _share(point, "sd"),
+        "range": "{:.1f}–{:.1f}".format(*(100 * end for end in point["spread"])) if has_spread else "–",
         "at 0.5": _share(point, "at_half"),
-        "over seeds": seeds,
+        "minus untrained": percent(point, "over_untrained", "+"),
         "minus the reference": percent(point, "gain", "+"),
     }
 
@@ -43,7 +66,15 @@ def _curve_table(curve: Json) -> Json:
     header = [name for name in rows[0] if name == curve["metric"] or any(row[name] != "–" for row in rows)]
     if all(row["solutions"] == row["labels"] for row in rows):
         header.remove("solutions")
+    rows += [
+        dict.fromkeys(header, "–") | {"": name, curve["metric"]: percent(base, "value")}
+        for name, base in _untrained(curve)
+    ]
     notes = [note for point in curve["points"] for note in _notes(point)]
+    if "range" in header:
+        notes.append("Figures are means over seeds. The luck of training shows in sd and range, not in the intervals.")
+    else:
+        header.remove("seeds")
     validation = max(point["validation_labels"] for point in curve["points"])
     if validation:
         notes.append(f"The labels include up to {validation} on which settings or a threshold were chosen.")

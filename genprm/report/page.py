@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
@@ -14,7 +14,7 @@ from genprm.evaluation.usable import can_i_use_it, update_table
 from genprm.records import Json
 from genprm.report.cards import Group, card
 from genprm.report.charts import line_chart
-from genprm.report.findings import ablation_tables
+from genprm.report.findings import ablation_charts, ablation_tables
 from genprm.report.maths import Formulas
 from genprm.report.review import review_queue
 
@@ -22,22 +22,6 @@ MAX_SHOWN = 10_000  # critiques of each group
 TRAINING = "The teacher on the training set"
 _HERE = Path(__file__).parent
 _SCRIPTS = ("cards.js", "saving.js", "review.js", "page.js")
-
-
-def _ablation_charts(curve: Json) -> Iterator[Json]:
-    points = [point for point in curve["points"] if point["value"] is not None]
-    axes = {name: [point[name.replace(" ", "_")] for point in points] for name in ("labels", "teacher tokens")}
-    if len({(point["line"], point["labels"]) for point in points}) < len(points):  # a line that reads no labels
-        axes["solutions"] = [point["labels_consulted"] for point in points]
-    for axis, places in axes.items():
-        lines: dict[str, list[list[float]]] = {}
-        for place, point in zip(places, points, strict=True):
-            heights = [100 * y for y in (point["value"], *point["value_interval"])]
-            lines.setdefault(point["line"], []).append([place, *heights])
-        if any(places):
-            title = f"{curve['metric']} on {short_name(curve['set'])} (%, with 95% intervals)"
-            level = ("blind guess", 100 * curve["blind"]) if curve.get("blind") else None
-            yield line_chart(title, axis, lines, axis != "teacher tokens" and all(places), level)
 
 
 def _scaling_chart(name: str, judges: Json) -> Json:
@@ -117,7 +101,7 @@ def render_page(
         funnel=funnel_table(funnel),
         audit=audit_sentence(funnel),
         precision=precision_table(funnel.get("precision", [])),
-        charts=[*(chart for curve in ablation for chart in _ablation_charts(curve)), *_charts(metrics or {}, loss)],
+        charts=[*(chart for curve in ablation for chart in ablation_charts(curve)), *_charts(metrics or {}, loss)],
         data=data | {"trees": formulas.trees, "contexts": list(contexts)},
         style=(_HERE / "page.css").read_text(encoding="utf-8"),
         script=script,
