@@ -1,15 +1,18 @@
-"""What a source's name stands for: files, or a data set on the hub."""
+"""What a source's name stands for: files, a URL's file, or a data set on the hub."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator
+from http.client import HTTPException
 from pathlib import Path
+from urllib.request import urlopen
 
 from genprm.config.recipes import bundled
 from genprm.errors import GenprmError, first_line, suggest
 from genprm.models import loading
-from genprm.records import Json
+from genprm.records import Json, digest
+from genprm.store.cache import cache_folder
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".traj")
 _HUB = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.+\[\]%-]+){0,2}")
@@ -26,6 +29,8 @@ def files_of(source: str) -> list[Path]:
         if source not in known:
             raise GenprmError(f"There is no '{source}'. {suggest(source, known)}")
         return [known[source]]
+    if re.match("https?://", source):
+        return [_fetched(source)]
     path = Path(source).expanduser()
     if path.is_dir():
         inside = (file for file in sorted(path.rglob("*")) if suffix_of(file) in SUFFIXES)
@@ -66,3 +71,18 @@ def hub_rows(source: str) -> Iterator[tuple[str, Json]]:
     for split in splits:
         for number, row in enumerate(split, 1):
             yield f"{source}, row {number}", row
+
+
+def _fetched(source: str) -> Path:
+    """A URL's file is downloaded once."""
+    path = cache_folder() / "texts" / digest(source) / Path(source).name
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with urlopen(source, timeout=60) as reply, (path.parent / "partial").open("wb") as file:
+                file.write(reply.read())  # which raises if the body ends early
+        except (OSError, HTTPException) as error:
+            remedy = "Download it, and name the file in its place"
+            raise GenprmError(f"Cannot fetch {source} ({first_line(error)}). {remedy}.") from None
+        (path.parent / "partial").replace(path)
+    return path

@@ -23,7 +23,7 @@ from genprm.sources.files import BadRow, Rows, column_name, file_rows, json_row
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.outcomes import with_outcome
-from genprm.sources.references import KEY, Texts, fetched
+from genprm.sources.references import KEY, Texts
 from genprm.store.scratch import Tally
 
 _column_name = lru_cache(maxsize=1024)(column_name)
@@ -157,7 +157,7 @@ class Reader:
 
     @cached_property
     def _texts(self) -> Texts:
-        return Texts(Reader([*map(fetched, self.reading.texts)], Reading()).rows(named=False))
+        return Texts(Reader(self.reading.texts, Reading()).rows(named=False))
 
     def _skip(self, place: str, fault: BadRow) -> None:
         if not self.reading.skip_bad_rows:

@@ -29,6 +29,7 @@ def test_hashes_find_their_texts_at_a_url_which_is_fetched_once(tmp_path, endpoi
             ("ours", "What is 2 + 3?", 1, True),
         ]
         endpoint.routes.clear()
+    assert [row.answer for row in Reader([f"{endpoint.url}/public.jsonl.gz"], Reading())] == ["5"]
 
 
 def test_a_missing_text_or_file_is_named(tmp_path, endpoint):
