@@ -46,18 +46,18 @@ def _cells(point: Json, metric: str) -> dict[str, str]:
     return {
         "": point["line"],
         "labels": str(point["labels"]),
+        "seeds": str(point["seeds"]),
+        metric: percent(point, "value") if point.get("value_interval") else _share(point, "value"),
+        "sd": _share(point, "sd"),
+        "range": "{:.1f}–{:.1f}".format(*(100 * end for end in point["spread"])) if has_spread else "–",
+        "minus untrained": percent(point, "over_untrained", "+"),
+        "minus the reference": percent(point, "gain", "+"),
+        "at 0.5": _share(point, "at_half"),
         "solutions": str(point["labels_consulted"]),
         "kept": str(point["labels_kept"]),
         "fit the outcome": _share(point, "outcome_precision"),
         "fit the steps": _share(point, "step_precision"),
         "steps": str(point["optimizer_steps"]),
-        "seeds": str(point["seeds"]),
-        metric: percent(point, "value") if point.get("value_interval") else _share(point, "value"),
-        "sd": _share(point, "sd"),
-        "range": "{:.1f}–{:.1f}".format(*(100 * end for end in point["spread"])) if has_spread else "–",
-        "at 0.5": _share(point, "at_half"),
-        "minus untrained": percent(point, "over_untrained", "+"),
-        "minus the reference": percent(point, "gain", "+"),
     }
 
 
