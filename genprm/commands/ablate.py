@@ -9,26 +9,34 @@ from genprm.ablation.curves import curves
 from genprm.ablation.grid import cells_of, check_plan
 from genprm.ablation.outcomes import cell_rows, write_csv
 from genprm.ablation.running import check_sharing, run_cells
-from genprm.commands.on_runs import Out, RecipeWords, open_run
+from genprm.commands.forecast import dry_run_grid
+from genprm.commands.on_runs import DryRun, Out, RecipeWords, open_run
+from genprm.config.recipes import recipe_files
 from genprm.errors import GenprmError
 from genprm.pipeline.report import write_report
+from genprm.pipeline.run import Run, run_of
 from genprm.report.findings import ablation_tables
 from genprm.runtime import progress
 from genprm.store.folders import RUN_VERSION, exclusive, replacing, write_json
+from genprm.store.history import last_settings, remember
 
 Plan = Annotated[str | None, Option(help="Overrides with a grid: a path or a bundled name. [default: labels]")]
 
 
-def command(words: RecipeWords = None, out: Out = None, plan: Plan = None) -> None:
+def command(words: RecipeWords = None, out: Out = None, plan: Plan = None, dry_run: DryRun = False) -> None:
     run = open_run(words, out, plan=plan)
     if not plan and not (run.recipe.ablate.grid or run.recipe.ablate.arms):
         run = open_run(words, out, plan="labels")
     settings, cells = run.recipe.ablate, cells_of(run.recipe)
     check_plan(settings, cells)
+    if dry_run:
+        dry_run_grid({cell.name: [run_of(recipe, run.out) for _, recipe in cell.candidates] for cell in cells})
+        return
     if settings.jobs > 1:
         check_sharing(cells)
     outcomes, finished = [], []
     with exclusive(run.out), closing(run_cells(run, cells)) as results:
+        _remember_grid(run)
         for outcome, chosen in results:
             outcomes.append(outcome)
             finished += [chosen] if chosen else []
@@ -49,3 +57,10 @@ def command(words: RecipeWords = None, out: Out = None, plan: Plan = None) -> No
         progress.warn(f"Failed cells: {'; '.join(failed)}. The same command tries only those again.")
     progress.note(f"Report: {report}")
     print(run.out / "ablation.csv")
+
+
+def _remember_grid(run: Run) -> None:
+    """So that the folder's name is enough to go on. A folder with a plain run keeps that run's settings."""
+    grid = (last_settings(run.out) or {}).get("ablate")
+    if not recipe_files(run.out) or (grid and (grid["grid"] or grid["arms"])):
+        remember(run.out, run.recipe)

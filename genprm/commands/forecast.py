@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ from typing import TypeVar
 from genprm.backends.base import Completion, Request
 from genprm.backends.bill import price_of
 from genprm.backends.spec import open_client, parse_spec
-from genprm.config.settings import Generation, Teacher
+from genprm.config.settings import Generation, Policy, Teacher
 from genprm.formats.dialogue import SPELLINGS, Dialogue
 from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
@@ -20,9 +21,10 @@ from genprm.judges.teachers import for_use
 from genprm.pipeline.checks import STAGES, require_outcomes
 from genprm.pipeline.eval import needs_all_steps
 from genprm.pipeline.run import Run
-from genprm.records import Message, Solution
+from genprm.records import Message, Solution, digest
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request
+from genprm.sources.splits import Slot
 from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
@@ -33,6 +35,7 @@ _SAMPLE = 300  # solutions of a set, from which a large run is forecast
 T = TypeVar("T")
 Guess = tuple[Request, int, int]  # with the likely length of its reply, and how many requests it stands for
 Stored = Callable[[Request], Completion | None]
+IsNew = Callable[[str], bool]  # of a request's key: whether no earlier cell of a grid has counted it
 
 
 @dataclass
@@ -44,13 +47,23 @@ class _Estimate:
     cost: float | None = None
     max_cost: float | None = None  # if every reply runs to max_tokens
 
+    def add(self, other: "_Estimate") -> None:
+        for name, value in vars(other).items():
+            if value is not None:
+                setattr(self, name, (getattr(self, name) or 0) + value)
 
-def _estimate(model: str, settings: Generation, requests: Callable[[Stored], Iterable[Guess]]) -> _Estimate:
+
+def _estimate(
+    is_new: IsNew, model: str, settings: Generation, requests: Callable[[Stored], Iterable[Guess]]
+) -> _Estimate:
     """Each request comes with a guess at its reply's length. Only an endpoint's stored replies are looked up."""
     spec, total = parse_spec(model), _Estimate()
     client = open_client(spec, settings) if spec.scheme == "openai" else None
     stored: Stored = client.stored if client else lambda request: None
+    identity = digest(model, settings.template_args, settings.extra_body)
     for request, guess, count in requests(stored):
+        if not is_new(identity + request.key):
+            continue
         if stored(request):
             total.stored += count
             continue
@@ -127,7 +140,18 @@ def _spread(rows: Iterable[T], count: int, most: int | None) -> tuple[list[T], i
     return list(islice(rows, 0, None, stride)), stride
 
 
-def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tuple[int, dict[str, _Estimate]]:
+def _as_if_solved(policy: Policy, slot: Slot) -> Solution:
+    """Steps of the likely length stand in for a sample. They differ wherever the real ones would."""
+    if slot.sample is None:
+        return slot.row
+    length = round(3.5 * min(_SOLUTION_TOKENS, policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
+    mark = digest(policy.model, policy.extra_body, policy_request(policy, slot.row, slot.sample, False).key)
+    return replace(slot.row, steps=(mark.ljust(length, "x")[:length],) * _STEPS)
+
+
+def _estimates(
+    run: Run, stages: Sequence[str], most: int | None = None, is_new: IsNew = lambda key: True
+) -> tuple[int, dict[str, _Estimate]]:
     """The number of training solutions, and what each model will be asked. With `most`, from a sample of each set."""
     recipe, rows, sets = run.recipe, {}, {}
     if run.data.exists:
@@ -136,10 +160,9 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
     else:
         plan, remote = run.plan(), parse_spec(recipe.policy.model).scheme == "openai"
         sizes = {"train": plan.counts["chosen"]} | {name: len(each) for name, each in plan.sets.items()}
-        step = "x" * round(3.5 * min(_SOLUTION_TOKENS, recipe.policy.max_tokens or _SOLUTION_TOKENS) / _STEPS)
         splits = {key: _spread(each, sizes[key], most) for key, each in {"train": plan.train(), **plan.sets}.items()}
         for name, (slots, stride) in splits.items():
-            sets[name] = [replace(slot.row, steps=slot.row.steps or (step,) * _STEPS) for slot in slots], stride
+            sets[name] = [_as_if_solved(recipe.policy, slot) for slot in slots], stride
         samples = [
             (policy_request(recipe.policy, slot.row, slot.sample, remote), _SOLUTION_TOKENS, stride)
             for slots, stride in splits.values()
@@ -147,15 +170,15 @@ def _estimates(run: Run, stages: Sequence[str], most: int | None = None) -> tupl
             if slot.sample is not None
         ]
         if samples and "data" in stages:
-            rows["policy"] = _estimate(recipe.policy.model, recipe.policy, lambda stored: samples)
+            rows["policy"] = _estimate(is_new, recipe.policy.model, recipe.policy, lambda stored: samples)
         for earlier, its_stages in run.before.values() if "data" in stages else ():
-            rows |= _estimates(earlier, its_stages, most)[1]
+            rows |= _estimates(earlier, its_stages, most, is_new)[1]
         for guest in (kind(recipe) for kind in recipe.guests_in_use("pass") if "data" in stages):
-            rows[guest.name] = _estimate(guest.model, guest.engine, partial(guest.forecast, sets))
+            rows[guest.name] = _estimate(is_new, guest.model, guest.engine, partial(guest.forecast, sets))
     if "teacher" in stages and not most and ":" not in recipe.data.grader:  # a user's grader may need no answer
         require_outcomes(recipe, sets["train"][0])
     if parse_spec(recipe.teacher.model).is_model and not recipe.data.pairs:
-        asked = partial(_estimate, recipe.teacher.model, recipe.teacher)
+        asked = partial(_estimate, is_new, recipe.teacher.model, recipe.teacher)
         if "teacher" in stages:
             rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
         if "eval" in stages and "teacher" in recipe.eval.baselines:
@@ -184,6 +207,27 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
     solutions, rows = _estimates(run, stages)
     _show(f"Dry run on {solutions} training solutions: nothing was sent", run, rows)
     print(json.dumps({name: vars(row) for name, row in rows.items()}))
+
+
+def dry_run_grid(cells: dict[str, list[Run]]) -> None:
+    """Each cell comes with a run for every trial. A request that cells share counts in the first of them."""
+    first_asker: dict[str, Run] = {}
+    totals, lines = defaultdict[str, _Estimate](_Estimate), []
+
+    def is_first(run: Run, key: str) -> bool:
+        return first_asker.setdefault(key, run) is run
+
+    for name, runs in cells.items():
+        added = _Estimate()
+        for run in {run.recipe.model_dump_json(exclude={"sft"}): run for run in runs}.values():
+            solutions, rows = _estimates(run, STAGES, is_new=partial(is_first, run))
+            for model, row in rows.items():
+                totals[model].add(row)
+                added.add(row)
+        lines.append([name, f"{solutions:,}", len(runs), f"{added.requests:,}", progress.money(added.cost)])
+    progress.table("Cells", ["", "solutions", "trials", "further requests", "further cost"], lines)
+    _show(f"Dry run on {len(cells)} cells: nothing was sent", run, totals)
+    print(json.dumps({name: vars(row) for name, row in totals.items()}))
 
 
 def announce(run: Run, stages: Sequence[str]) -> None:

@@ -16,6 +16,7 @@ RecipeWords = Annotated[
     Argument(metavar="[RECIPE] [section.key=value]...", help="A file, a bundled name or a run, then overrides."),
 ]
 Out = Annotated[Path | None, Option(help="The run's folder. [default: data/runs/RECIPE]")]
+DryRun = Annotated[bool, Option("--dry-run", help="Count requests, tokens and cost; send nothing.")]
 
 
 def open_run(words: list[str] | None, out: Path | None, default: str = "quickstart", plan: str | None = None) -> "Run":

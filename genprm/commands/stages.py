@@ -4,14 +4,14 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from genprm.commands.on_runs import Out, RecipeWords, open_run
+from genprm.commands.on_runs import DryRun, Out, RecipeWords, open_run
 
 
 def command(
     context: Context,
     words: RecipeWords = None,
     out: Out = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count requests, tokens and cost; send nothing.")] = False,
+    dry_run: DryRun = False,
     pilot: Annotated[int | None, Option(min=1, metavar="N", help="Try it on N problems, and project.")] = None,
 ) -> None:
     run = open_run(words, out)

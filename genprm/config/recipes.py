@@ -63,6 +63,9 @@ def recipe_values(name: str, plan: str | None) -> tuple[Json, tuple[Path, str] |
     origin: tuple[Path, str] | None = None
     if Path(name).suffix == ".json" and Path(name).is_file():  # from a run's `recipes/`
         values = _stored(Path(name))
+        stored_grid = values.pop("ablate", {})
+        if not plan:  # a list of one grid, or none, goes back to the table that `ablate.grid.KEY=` can add to
+            values["ablate"] = {key: _unlisted(value) for key, value in stored_grid.items() if value != []}
     else:
         values, origin = _read(name, "Recipe", ["pipelines", "pipelines/methods"])
     if plan:
@@ -76,6 +79,10 @@ def _stored(path: Path) -> Json:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise GenprmError(f"{path} is no stored recipe. Name a run's folder, or a TOML file.") from None
+
+
+def _unlisted(value: object) -> object:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def merged(values: Json, changes: Json) -> Json:

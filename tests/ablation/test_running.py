@@ -2,27 +2,34 @@ import csv
 import io
 import json
 from pathlib import Path
+from statistics import stdev
 
 import numpy as np
 import pytest
 
-from genprm.ablation.grid import cells_of
-from genprm.ablation.outcomes import write_csv
+from genprm.ablation.curves import _COUNTS, curves
+from genprm.ablation.grid import Cell, cells_of
+from genprm.ablation.outcomes import Outcome, write_csv
 from genprm.answers.grading import Grader
 from genprm.config.recipes import load_recipe
+from genprm.config.settings import Ablate
 from genprm.errors import GenprmError
 from genprm.evaluation.summary import Measured
 from genprm.metrics.bootstrap import Draws
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.models import loading
+from genprm.pipeline.run import run_of
+from genprm.report.findings import ablation_tables
+from genprm.sources.locate import files_of
 from genprm.sources.reader import graded
 from genprm.sources.splits import Plan
-from tests.helpers import ROOT, browser_page, lines_of, scored, solution, sums, write_jsonl
+from genprm.store.history import remember
+from tests.helpers import ROOT, browser_page, critique, lines_of, scored, solution, sums, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("trains_here")
 PLAN = """
 [eval]
-baselines = []
+baselines = "untrained_direct"
 [filter]
 min_kept = 2
 [ablate]
@@ -54,14 +61,88 @@ def test_a_grid_shares_its_work_survives_a_failure_and_resumes(cli, small_run, m
     seeds = [float(rows[n]["f1"]) for n in (0, 6)]
     assert (small["value"], small["spread"]) == (pytest.approx(sum(seeds) / 2), sorted(seeds))
     assert small["gain"] == pytest.approx(small["value"] - reference["value"])
-    assert "Failed cells: broken" in result.err
+    (base,) = curve["untrained"]
+    leads = [float(rows[n]["f1_minus_untrained_direct"]) for n in (0, 6)]
+    assert small["over_untrained"] == pytest.approx(sum(leads) / 2) == pytest.approx(small["value"] - base["value"])
+    assert small["sd"] == pytest.approx(stdev(seeds)) and reference["sd"] is None
+    assert "minus untrained" in result.err and "Failed cells: broken" in result.err
     with browser_page() as (page, faults):
         page.goto(Path("run/report.html").resolve().as_uri())
         assert (page.locator("figure").first.locator("circle").count(), faults) == (4, [])
+        assert "untrained" in page.locator("figure svg").first.text_content()
 
     monkeypatch.setattr(loading, "load_model", None)
-    cli("ablate", *small_run, "--plan", "plan.toml")
+    cli("ablate", "run")
     assert table() == rows
+
+
+def test_students_are_held_against_their_base_at_its_best_whichever_cell_asked_it():
+    rows = [solution(n, 1, first_error=-(n % 2)) for n in range(40)]
+
+    def judge(misses):
+        """It finds all errors but these."""
+        return Measured(rows, [critique(row, -1 if n < 2 * misses else row.first_error) for n, row in enumerate(rows)])
+
+    def outcome(seed, misses, bases, model="small"):
+        facts = dict.fromkeys(_COUNTS, 1)
+        cell, measured = Cell(model, {"seed": seed}, []), judge(misses)
+        return Outcome(cell, "", facts, {"test": measured}, {"test": measured.summary()}, {"test": bases}, model)
+
+    found = [outcome(0, 0, [judge(18)]), outcome(1, 5, [judge(19), judge(15)]), outcome(0, 0, [], "other")]
+    (curve,) = curves(found, Ablate(metric="f1"))
+    small, other = curve["points"]
+    assert (small["value"], small["sd"]) == pytest.approx((13 / 14, stdev([1, 6 / 7])))
+    assert small["over_untrained"] == pytest.approx(13 / 14 - 0.4) and small["over_untrained_interval"][0] > 0
+    assert "over_untrained" not in other
+    (shown,) = ablation_tables([curve])
+    first, _, last = (dict(zip(shown["header"], row, strict=True)) for row in shown["rows"])
+    assert [first[name] for name in ("seeds", "sd", "range")] == ["2", "10.1", "85.7–100.0"]
+    assert first["minus untrained"].startswith("+52.9 [") and (last[""], last["f1"][:4]) == ("untrained", "40.0")
+
+
+def test_a_dry_run_prices_what_the_grid_then_buys(cli, small_run, endpoint):
+    teacher = [f"model={endpoint.spec}", "ask=whole", "price_input=0", "price_output=20000", "max_tokens=50"]
+    grid = ["data.label_count=[4,8]", "teacher.temperature=[0.1,0.2]", "sft.rank=[2,4]"]
+    words = [*small_run, "eval.baselines=[]", "filter.min_kept=99", *(f"teacher.{each}" for each in teacher)]
+    words += [f"ablate.grid.{each}" for each in grid]
+    planned = json.loads(cli("ablate", *words, "--dry-run").out)["teacher"]
+    assert (planned["requests"], planned["cost"]) == (16, 16) and not endpoint.bodies and not Path("run").exists()
+    cli("ablate", *words, code=2)
+    planned = json.loads(cli("ablate", "run", "--dry-run").out)["teacher"]
+    assert (len(endpoint.bodies), planned["requests"], planned["stored"]) == (16, 0, 16)
+
+
+def test_a_dry_run_tells_the_solutions_of_two_policies_apart(cli, small_run, endpoint):
+    problems = write_jsonl(Path("bare.jsonl"), [{"problem": row["problem"], "answer": "1"} for row in sums(3)])
+    words = [f"data.source={problems}", "data.test_problems=0", "policy.samples=2", "teacher.ask=whole"]
+    words += [f"policy.model={endpoint.spec}", f"teacher.model={endpoint.spec}", "eval.baselines=[]"]
+    grid = ["ablate.grid.policy.temperature=[0.5,1.0]", "ablate.grid.seed=[0,1]"]
+    planned = json.loads(cli("ablate", *small_run, *words, *grid, "--dry-run").out)
+    assert (planned["policy"]["requests"], planned["teacher"]["requests"]) == (12, 12)
+
+
+def test_a_runs_folder_takes_a_grid_and_keeps_its_settings(cli, small_run):
+    cli("data", *small_run, "sft.format=direct", "eval.baselines=[]")
+    cli("ablate", "run", "ablate.grid.data.label_count=[8]")
+    assert [row["labels_consulted"] for row in table()] == ["8"]
+    assert [path.name for path in Path("run/recipes").iterdir()] == ["0001.json"]
+
+
+def test_a_plan_replaces_the_grid_that_a_folder_has_stored():
+    remember(Path("run"), load_recipe("quickstart", plan="labels"))
+    assert load_recipe("run/recipes/0001.json", plan="filters").ablate == load_recipe("smoke", plan="filters").ablate
+
+
+def test_the_plan_on_reasons_gives_its_rival_ten_times_the_labels():
+    recipes = {cell.name: cell.candidates[0][1] for cell in cells_of(load_recipe("distil", plan="reasons"))}
+    arms = ("reasons", "verdicts", "head", "head-10x")
+    reasons, verdicts, head, rival = (recipes[f"{arm} data.label_fraction=0.05 seed=0"] for arm in arms)
+    assert len(recipes) == 36 and (reasons.data, reasons.teacher) == (verdicts.data, verdicts.teacher)
+    assert (reasons.data, reasons.teacher) == (head.data, head.teacher)
+    shipped = sum(len(files_of(source)[0].read_text().splitlines()) for source in reasons.data.source)
+    assert rival.data.label_count == pytest.approx(10 * shipped, rel=0.05)
+    assert set(load_recipe("distil").data.texts) <= set(reasons.data.texts)
+    assert not (verdicts.sft.solve_first or run_of(verdicts, Path()).objective.student_format().reasons_first)
 
 
 def test_tuning_sees_the_validation_split_alone(cli, small_run):
