@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from genprm.formats.alignment import owners
 from genprm.formats.base import shown
 from genprm.formats.tabled import tabled_verdicts
 from genprm.formats.verdicts import LABEL, last_verdict, rationale_around, without_quotes
@@ -19,9 +20,9 @@ _HEADING = re.compile(
 _STEP_TAGS = re.compile(r"""<step (?:number|id|n)=["']?(\d{1,4})["']?>((?:(?!</?step\b).)*+)(?:</step>)?""", re.DOTALL)
 _LIST_ITEM = re.compile(r"^[#* ]{0,4}(\d{1,4})[.)][*_]*\s", _FLAGS)
 _QUESTION = r"\bis the (?:final )?(?:solution|answer) correct\b"
+_CORRECTION = re.compile(r"^[ \t#*_]*(?:correction of|corrected solution)", _FLAGS)
 _FIRM_SUMMARY = re.compile(
-    r"^[ \t#*_]*(?:correction of|corrected solution"
-    r"|(?:final|overall) (?:grade|verdict|judge?ment|verification|assessment)"
+    rf"{_CORRECTION.pattern}|^[ \t#*_]*(?:(?:final|overall) (?:grade|verdict|judge?ment|verification|assessment)"
     rf"|expected (?:answer|solution)[*: ]*$)|(?:[*_]*verification[*_]*:[*_\s]*)?{_QUESTION}",
     _FLAGS,
 )
@@ -39,8 +40,7 @@ _FIRST_ERROR = re.compile(
     r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*+(?:step )?(-1|\d{1,4}|n/a|none)\b", _FLAGS
 )
 _NAMED_STEP = re.compile(r"^[ *#]*(?:the )?(?:final )?answer(?: is)?[ :*]++step (\d{1,4})[\s.*]*+\Z", _FLAGS)
-_REFERENCE_LINE = re.compile(r"^\W*expected (?:answer|solution).*", _FLAGS)
-_WORDS = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
+_REFERENCE_LINE = re.compile(r"^[^\w\n]*expected (?:answer|solution)[*_ ]*:.*\n?", _FLAGS)
 _ONLY_THE_ANSWER = re.compile(r"(?:the (?:final )?answer is|####|A:)[^=\n]{0,24}", re.IGNORECASE)
 
 
@@ -57,6 +57,8 @@ class Section:
 class Parsed:
     steps: list[Section]  # one for each step of the solution
     unclear: str = ""  # why the verdicts cannot be trusted
+    unplaced: Sequence[Section] = ()  # as they were written, if the critic chose its own steps
+    passed: bool = False  # whether it closes by passing the whole solution
 
 
 def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Parsed:
@@ -77,12 +79,8 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
         return Parsed([], unclear=f"it numbers steps {min(sections)} to {max(sections)}; there are {len(steps)}")
     if numbered:
         found = [sections.get(number, Section()) for number in range(1, len(steps) + 1)]
-    elif not sections:
-        found = [Section()] * len(steps)
-    elif (aligned := _by_quotes(text, list(sections.values()), steps)) is None:
-        return Parsed([], unclear="it picks its own steps, and they cannot be matched to the solution's")
     else:
-        found = aligned
+        found = list(sections.values())
 
     for retraction in _RETRACTION.finditer(masked):
         section = sections.get(int(retraction[1]), Section())
@@ -92,32 +90,31 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
         ):
             return Parsed([], unclear=f"it takes back its verdict on step {retraction[1]}")
     overall = next(reversed(list(_OVERALL.finditer(masked))), None)
-    passed = overall and (overall["a"] or overall["b"]).lower() in ("yes", "correct")
+    passed = overall is not None and (overall["a"] or overall["b"]).lower() in ("yes", "correct")
     named = _NAMED_STEP.search(masked)
     stated = named[1] if named else next(reversed(_FIRST_ERROR.findall(masked)), None)
-    if stated and numbered:  # a stated first error is a verdict on every step that was discussed up to it
+    # A stated first error is a verdict on every step that was discussed up to it.
+    if stated and (numbered or (found and list(sections) == list(range(1, len(found) + 1)))):
         number = int(stated) if stated.isdigit() else -1
         closing = named or overall
         if closing and (named or not sections or "judg" in closing[0].lower()):  # it stands for all the steps
-            if number == 0 or number > len(steps):
-                return Parsed([], unclear=f"it names step {number} as its first error; there are {len(steps)}")
+            if number == 0 or number > len(found):
+                return Parsed([], unclear=f"it names step {number} as its first error; there are {len(found)}")
             prose = text[: closing.start()].strip()
-            for index in range(len(steps)):
+            for index in range(len(found)):
                 if not found[index].end:
                     found[index] = Section(None, prose if index + 1 == number else "", len(text), len(text))
-        for index, section in enumerate(found[: len(steps) if number < 0 else number]):
+        for index, section in enumerate(found[: len(found) if number < 0 else number]):
             verdict = index + 1 != number
             if section.verdict not in (None, verdict):
                 return Parsed([], unclear=f"its conclusion contradicts its verdict on step {index + 1}")
             hedges = sections and section.verdict is None and LABEL.search(masked, section.start, section.end)
             if section.end and not hedges:
                 found[index] = replace(section, verdict=verdict)
-    if passed and not numbered and not found[-1].end and _ONLY_THE_ANSWER.fullmatch(steps[-1]):
-        found[-1] = Section(True)  # "Is the answer correct? Yes" is the verdict on a step that only states the answer
     verdicts = [section.verdict for section in found]
-    if overall and (False in verdicts if passed else all(verdicts)):
+    if overall and found and (False in verdicts if passed else all(verdicts)):
         return Parsed([], unclear="its closing verdict contradicts its verdicts on the steps")
-    return Parsed(found)
+    return Parsed(found) if numbered else _placed(found, steps, passed)
 
 
 def _with_headings(text: str, steps: Sequence[str]) -> str:
@@ -170,7 +167,7 @@ def _sections(text: str, masked: str) -> dict[int, Section]:
     sections: dict[int, Section] = {}
     for place, heading in enumerate(headings):
         number, start = int(heading[1]), heading.end()
-        end = headings[place + 1].start() if place + 1 < len(headings) else len(text)
+        end = next_heading = headings[place + 1].start() if place + 1 < len(headings) else len(text)
         question = _OVERALL.search(masked[:end], start) if asks_each_step else None
         if summary := _summary(masked, question.end() if question else start, end):
             end = summary.start()
@@ -185,38 +182,31 @@ def _sections(text: str, masked: str) -> dict[int, Section]:
             joined = rationale if rationale == earlier.rationale else f"{earlier.rationale}\n{rationale}".strip()
             section = replace(section if found else earlier, rationale=joined, start=earlier.start, end=earlier.end)
         sections[number] = section
-        if summary and summary[0].strip(" #*_").lower().startswith("correct"):
+        if _CORRECTION.search(masked, start, next_heading):
             break  # what follows is the teacher's own solution, with steps of its own
     return sections
 
 
-def _by_quotes(text: str, sections: list[Section], steps: list[str]) -> list[Section] | None:
-    found, position = [Section()] * len(steps), 0
-    for section in sections:
-        body = _REFERENCE_LINE.sub("", text[section.start : section.end])
-        quoted = [index for index in range(position, len(steps)) if _quotes(body, steps[index])]
-        if len(quoted) > 1 and section.verdict is False:
-            return None  # it finds an error in one of several steps
-        if not quoted and section.verdict is not True:
-            if section.verdict is False:
-                return None
-            break
-        for index in quoted:
-            found[index] = section
-        position = max(quoted, default=position - 1) + 1
-        if section.verdict is False:
-            break
-    return found if any(section.verdict is not None for section in found) else None
+def without_reference(section: Section) -> Section:
+    """A critic that was shown a worked answer may copy a line of it beside each step."""
+    return replace(section, rationale=_REFERENCE_LINE.sub("", section.rationale).strip())
 
 
-def _quotes(section: str, step: str) -> bool:
-    """The step stands in the section word for word, or a sentence there has its very numbers and 70% of its words."""
-    wanted = _WORDS.findall(step.casefold())
-    if not wanted or f" {' '.join(wanted)} " in f" {' '.join(_WORDS.findall(section.casefold()))} ":
-        return bool(wanted)
-    for sentence in re.split(r"\n|(?<=\.) ", section.casefold()):
-        words = _WORDS.findall(sentence)
-        numbers, quoted = (sorted(word for word in each if word[0].isdigit()) for each in (wanted, words))
-        if len(numbers) > 1 and numbers == quoted and len(set(wanted) & set(words)) >= 0.7 * len(set(wanted)):
-            return True
-    return False
+def owners_of(parts: Sequence[str], sections: Sequence[Section]) -> list[int | None]:
+    faulty = next((number for number, section in enumerate(sections) if section.verdict is False), None)
+    if any(section.verdict is None for section in sections[: faulty or 0]):
+        return [None] * len(parts)  # the first error may be in that one
+    return owners(parts, [without_reference(section).rationale for section in sections], faulty)
+
+
+def _placed(sections: list[Section], steps: list[str], passed: bool) -> Parsed:
+    """Each step gets the section that is about it. An error must fall on one step."""
+    if not sections:
+        return Parsed([Section()] * len(steps))
+    found = [Section() if owner is None else sections[owner] for owner in owners_of(steps, sections)]
+    faults = [section for section in sections if section.verdict is False]
+    if not any(section.end for section in found) or (faults and found.count(faults[0]) != 1):
+        return Parsed([], "it picks its own steps, and they cannot be matched to the solution's", sections, passed)
+    if passed and not found[-1].end and _ONLY_THE_ANSWER.fullmatch(steps[-1]):
+        found[-1] = Section(True)  # "Is the answer correct? Yes" is the verdict on a step that only states the answer
+    return Parsed(found, "", sections, passed)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 from genprm.config.settings import Filter
 from genprm.filtering.filters import Drop, reasons
@@ -36,3 +37,47 @@ def test_a_verdict_written_on_invented_output_is_dropped(cli, tmp_path):
         Drop.CONTRADICTED_BY_CODE,
         None,
     ]
+
+
+CRATES = (
+    "A van holds 12 crates. Each crate has 9 melons, so it holds 12 * 9 = 108 melons. "
+    "A third are ripe, which is 108 / 3 = 32 melons. The others number 108 - 32 = 76. The answer is 76."
+)
+CRITIC = """### Critique of Step 1
+The student takes a van of 12 crates, each of which has 9 melons, and gets 12 * 9 = 108 melons.
+Expected Answer: It holds 108, of which 72 are unripe.
+### Critique of Step 2
+The student says that a third are ripe, which is 108 / 3 = 32 melons. The quotient is 36.
+## Conclusion
+The solution is Incorrect.
+The first error step number: 2
+## Correction of the solution
+Step 2: A third of them makes 36."""
+
+
+def taught_by_replay(cli, **columns):
+    rows = [
+        {"problem": "How many melons are unripe?", "solution": CRATES, "correct": False, "critic": CRITIC} | columns
+    ]
+    source = write_jsonl(Path("rows.jsonl"), rows)
+    for stage in ("data", "teacher"):
+        cli(stage, f"data.source={source}", f"teacher.model=replay:{source}", "data.test_problems=0", "--out", "run")
+    return lines_of(next(Path("run/teacher").glob("*/critiques.jsonl")).read_text())[0]
+
+
+def test_in_teaching_the_critics_sections_become_the_steps(cli):
+    row = taught_by_replay(cli)
+    steps, reasons = row["solution"]["steps"], [step["rationale"] for step in row["critique"]["steps"]]
+    assert " ".join(steps).split() == CRATES.split() and steps[0].endswith("= 108 melons.")
+    assert steps[row["critique"]["first_error"]] == "A third are ripe, which is 108 / 3 = 32 melons."
+    assert "unripe" not in reasons[0] and reasons[1].endswith("The quotient is 36.")
+
+
+def test_steps_that_have_labels_are_not_cut_anew(cli):
+    row = taught_by_replay(cli, first_error=2)
+    assert (len(row["solution"]["steps"]), row["critique"]["first_error"]) == (5, 2)
+
+
+def test_an_error_in_something_that_the_solution_does_not_say_gets_no_step(cli):
+    critic = "1. Each crate has 9 melons: 12 * 9 = 108. (Correct)\n2. Rotten ones are forgotten. (Incorrect)"
+    assert taught_by_replay(cli, critic=critic)["critique"]["status"] == "unparsed"
