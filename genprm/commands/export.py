@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,29 +12,31 @@ from typer import Option
 from genprm.commands.on_runs import Out, RecipeWords, open_run
 from genprm.errors import GenprmError, suggest
 from genprm.formats import make_format
-from genprm.formats.templates import render
+from genprm.formats.templates import render, variables_of
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.models import loading
 from genprm.pipeline.run import Run
-from genprm.records import Json
+from genprm.records import Json, Solution, labels_to
 from genprm.report.calls import replies_in
-from genprm.store.folders import pairs_in, write_rows
+from genprm.runtime import progress
+from genprm.store.folders import pairs_in, solutions_in, write_rows
 
-_DEFAULTS = {"chat": "chat.jsonl", "stepwise": "stepwise.jsonl", "merged": "merged", "replies": "replies.jsonl"}
+_FOLDERS = ("dataset", "merged")
+_KINDS = ("chat", "stepwise", "replies", *_FOLDERS)
 
 
 def command(
     words: RecipeWords = None,
     out: Out = None,
-    what: Annotated[str, Option(help="chat (critiques), stepwise (labels), replies or merged (a model).")] = "chat",
+    what: Annotated[str, Option(help="chat (critiques), dataset, stepwise (labels), replies or merged.")] = "chat",
     target: Annotated[Path | None, Option("--to", help="Where to write. [default: in the run's export/]")] = None,
 ) -> None:
     run = open_run(words, out)
-    if what not in _DEFAULTS:
-        raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _DEFAULTS)}")
-    if target and target.exists() and not (what == "merged" and target.is_dir() and not any(target.iterdir())):
+    if what not in _KINDS:
+        raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _KINDS)}")
+    if target and target.exists() and not (what in _FOLDERS and target.is_dir() and not any(target.iterdir())):
         raise GenprmError(f"{target} exists. Remove it, or name another place with --to.")
-    target = target or run.out / "export" / _DEFAULTS[what]
+    target = target or run.out / "export" / (what if what in _FOLDERS else f"{what}.jsonl")
     if what == "merged":
         if (folder := judge_folder(str(run.out))) is None:
             raise GenprmError(f"{run.out} holds no trained judge. Run `sft` first.")
@@ -40,11 +44,45 @@ def command(
     else:
         if not run.filter.exists:
             raise GenprmError(f"No critiques are kept in {run.out} with these settings. Run `teacher` first.")
-        if what == "stepwise" and run.recipe.data.pairs:
+        if what in ("stepwise", "dataset") and run.recipe.data.pairs:
             raise GenprmError("This run compares whole responses, so it has no step labels. Use --what chat.")
         run.filter.verify()
-        write_rows(target, _rows(run, what))
+        if what == "dataset":
+            _write_data_set(run, target)
+        else:
+            write_rows(target, _rows(run, what))
     print(target)
+
+
+@contextmanager
+def _drafting(target: Path) -> Iterator[Path]:
+    """A folder that takes the target's place once it is whole."""
+    draft = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
+    draft.rename(target)
+
+
+def _as_checked(run: Run, solution: Solution) -> Solution:
+    first_error = run.checked.get(solution.key)
+    if first_error is None:
+        return solution
+    return replace(solution, first_error=first_error, step_labels=labels_to(first_error, len(solution.steps)))
+
+
+def _write_data_set(run: Run, target: Path) -> None:
+    from genprm.report.data_set import Rows, write_data_set
+
+    splits: dict[str, Rows] = {"train": pairs_in(run.filter.path / "kept.jsonl")}
+    for name in ("validation", "test"):
+        if name in run.data.manifest["sets"]:
+            splits[name] = [(_as_checked(run, solution), None) for solution in solutions_in(run.data.set_file(name))]
+    prompts = run.objective.student_format().prompts
+    shown = {name for _, template in prompts for name in variables_of(template or "")}
+    with _drafting(target) as draft:
+        write_data_set(draft, run.recipe, splits, shown)
 
 
 def _rows(run: Run, what: str) -> Iterator[Json]:
@@ -56,11 +94,13 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
         return
     format = run.objective.student_format()
     for solution, critique in pairs_in(run.filter.path / "kept.jsonl"):
-        if what == "chat":
-            yield {"messages": [message.to_chat() for message in format.conversation(solution, critique)]}
-        else:  # TRL has no unknown label, so a row ends with its last judged step
+        if what == "stepwise":  # TRL has no unknown label, so a row ends with its last judged step
             labels, prompt = critique.verdicts, render("{{ problem }}", solution)  # with its context
             yield {"prompt": prompt, "completions": solution.steps[: len(labels)], "labels": labels}
+        elif not format.lacks_a_reason(critique):
+            yield {"messages": [message.to_chat() for message in format.conversation(solution, critique)]}
+        else:
+            progress.warn(f"Critiques that lack a reason are left out, as in training a '{format.name}' student.")
 
 
 def _copy_processor(base: str, target: Path) -> None:
@@ -75,16 +115,14 @@ def _copy_processor(base: str, target: Path) -> None:
 
 
 def merge_judge(folder: Path, target: Path) -> None:
-    card, draft = JudgeCard.read(folder), target.with_name(f".{target.name}.partial")
+    card = JudgeCard.read(folder)
     if (folder / "scorer").is_dir():
         raise GenprmError("This judge has two adapters, so it cannot become one model.")
-    shutil.rmtree(draft, ignore_errors=True)
     has_head = make_format(card.format).has_head
     model = loading.load_model(card.base, loading.placement()[1], folder, head=has_head)
-    model.save_pretrained(draft)
-    if model.config.get_text_config() is not model.config:
-        _copy_processor(card.base, draft)
-    loading.load_encoder(card.base).tokenizer.save_pretrained(draft)
-    card.model_copy(update={"merged": True}).write(draft)
-    shutil.rmtree(target, ignore_errors=True)  # empty, or the run's own earlier export
-    draft.rename(target)
+    with _drafting(target) as draft:
+        model.save_pretrained(draft)
+        if model.config.get_text_config() is not model.config:
+            _copy_processor(card.base, draft)
+        loading.load_encoder(card.base).tokenizer.save_pretrained(draft)
+        card.model_copy(update={"merged": True}).write(draft)

@@ -138,7 +138,7 @@ class Policy(Generation):
 
 class Teacher(Judging):
     model: Annotated[str, AfterValidator(_named)] = setting("calculator", "a SPEC")
-    ask: Literal["whole", "steps"] | None = setting(None, "one reply for the solution, or a turn a step")
+    ask: Literal["whole", "steps", "labels"] | None = setting(None, "one reply, a turn a step, or why each label holds")
     samples: Count = setting(1, "critiques a solution")
     tool: Literal["none", "python"] = setting("none", "run the teacher's code in the sandbox")
     all_steps: bool = setting(False, "go on after the first error")

@@ -6,6 +6,7 @@ from enum import StrEnum
 from itertools import groupby, islice
 
 from genprm.config.settings import Filter
+from genprm.judges.given import EXPLAINED
 from genprm.records import CORRECTED, Critique, Solution, digest
 from genprm.store.scratch import Ranking, Tally
 
@@ -128,7 +129,7 @@ def consensus(solution: Solution, critique: Critique) -> Drop | None:
 
 
 def agreement(solution: Solution, critique: Critique, settings: Filter) -> Drop | None:
-    if settings.agreement in LABEL_FREE:
+    if settings.agreement in LABEL_FREE or critique.detail == EXPLAINED:
         return None
     tests = {"outcome": outcome_agreement, "steps": step_agreement, "consensus": consensus}
     return tests[settings.agreement](solution, critique)

@@ -31,7 +31,10 @@ class StepFormat(Format):
         for index, step in enumerate(critique.steps):
             if step.verdict is None:
                 break
-            messages += [*self.ask(solution, index, solved), say("assistant", *self.turn(step))]
+            parts, word = self.turn(step), verdict_word(step.verdict)
+            if self.reasons_first and step.score_source == "person" and not step.rationale:
+                parts = ["", "".join(parts).removesuffix(word), word]
+            messages += [*self.ask(solution, index, solved), say("assistant", *parts)]
         return messages
 
     def call_in(self, text: str) -> tuple[str, str] | None:

@@ -14,7 +14,7 @@ _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstri
 
 
 @cache
-def _variables(source: str) -> set[str]:
+def variables_of(source: str) -> set[str]:
     return meta.find_undeclared_variables(_JINJA.parse(source))
 
 
@@ -22,7 +22,7 @@ def _variables(source: str) -> set[str]:
 def compiled(source: str, needs: tuple[str, ...] = ()) -> Template:
     """`needs` are variables that the template must use: a prompt without the problem would still give numbers."""
     try:
-        used = _variables(source)
+        used = variables_of(source)
         template = _JINJA.from_string(source)
     except TemplateError as error:
         raise GenprmError(f"The template {source[:60]!r} is not valid Jinja: {error}.") from None
@@ -52,7 +52,7 @@ def render(source: str, solution: Solution, beside: str = "", /, **values: objec
     `beside` is another template of the same conversation, such as its system prompt.
     """
     template = compiled(source)
-    problem = _problem(solution, _variables(source) | _variables(beside))
+    problem = _problem(solution, variables_of(source) | variables_of(beside))
     known = solution.columns | solution.context | {"problem": problem} | values
     try:
         return template.render(known).strip()

@@ -66,6 +66,9 @@ class WholeFormat(Format):
     def tool_turn(self, output: str) -> Message:
         return say("user", f"It printed:\n```\n{output}\n```\nGo on from where you stopped.")
 
+    def lacks_a_reason(self, critique: Critique) -> bool:
+        return not critique.reasoning and super().lacks_a_reason(critique)
+
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:
         judged = [(number, step) for number, step in enumerate(critique.steps, 1) if step.verdict is not None]
         sections = "\n\n".join(
@@ -76,4 +79,5 @@ class WholeFormat(Format):
         reply = with_thinking(critique.reasoning or sections, "" if settled else f"{sections}\n\n")
         reply += f"{QUESTION} {'No' if critique.found_error else 'Yes'}"
         past_error = critique.found_error is True and judged[-1][0] - 1 != critique.first_error
-        return [*self.ask(solution, all_steps=past_error), say("assistant", reply)]
+        parts = re.split(rf"(?<=\d:)( \n{CUE})", reply)  # where a reason is missing, the gap is not trained
+        return [*self.ask(solution, all_steps=past_error), say("assistant", *parts)]

@@ -3,6 +3,8 @@
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution, StepCritique, conclude
 
+EXPLAINED = "the data's labels, explained by the teacher"  # a critique's `detail`
+
 
 class LabelJudge(Judge):
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:

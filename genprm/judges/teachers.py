@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from genprm.backends.spec import parse_spec
+from genprm.backends.spec import checked_client, parse_spec
 from genprm.config.settings import Recipe, Teacher
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.formats.dialogue import Dialogue
 from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
+from genprm.judges.explaining import ExplainingJudge
 from genprm.judges.given import LabelJudge, OutcomeJudge
+from genprm.judges.replay import ReplayJudge
 from genprm.judges.resolve import guest_opener, open_judge, trained_folder
 from genprm.records import Json, Solution
 from genprm.sources.locate import source_stamp
@@ -36,7 +39,7 @@ class TeacherSetup:
 
     @property
     def format(self) -> Format:
-        name = "dialogue" if self.settings.ask == "steps" else "thinkprm"
+        name = "dialogue" if self.settings.ask else "thinkprm"
         return make_format(name, self.recipe.prompts_for(name, self.settings.prompts), self.settings.tool)
 
     @cached_property
@@ -53,8 +56,13 @@ class TeacherSetup:
             return LabelJudge()
         if settings.model == "outcomes":
             return OutcomeJudge()
+        if settings.ask == "labels":
+            return ExplainingJudge(checked_client(settings.model, settings), Dialogue(self.format.prompts), settings)
         name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
-        return open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
+        judge = open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
+        if isinstance(judge, ReplayJudge):
+            judge.teaches = teaching
+        return judge
 
     def count_stored(self, solutions: Iterable[Solution]) -> None:
         """For a command whose teachers share one `max_cost`, before the first of them is asked."""
@@ -65,23 +73,24 @@ class TeacherSetup:
 
 def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
     """What is off is None here, so that it adds nothing to a fingerprint."""
+    in_turns = teacher.ask in ("steps", "labels")
     if not takes_turns:
-        if teacher.ask == "steps":
+        if in_turns:
             raise GenprmError(
-                f"teacher.ask=steps is for a language model that judges steps, not for '{teacher.model}' in this "
-                "recipe. Leave it out, or name another teacher.model."
+                f"teacher.ask={teacher.ask} is for a language model that judges steps, not for '{teacher.model}' in "
+                "this recipe. Leave it out, or name another teacher.model."
             )
         return teacher.model_copy(update={"ask": None, "follow_up": teacher.follow_up or None, "min_read": 0.0})
     model, obstacle = parse_spec(teacher.model), asking.needs_whole(teacher, teacher.tool)
-    if teacher.ask == "steps" and obstacle:
+    if in_turns and obstacle:
         raise GenprmError(
-            f"teacher.ask=steps cannot be used with teacher.{obstacle}. Set teacher.ask=whole, or leave that out."
+            f"teacher.ask={teacher.ask} cannot go with teacher.{obstacle}. Set teacher.ask=whole, or leave that out."
         )
-    by_steps = teacher.ask == "steps" if teacher.ask else asking.by_steps(model, teacher, teacher.prompts, teacher.tool)
+    by_steps = in_turns if teacher.ask else asking.by_steps(model, teacher, teacher.prompts, teacher.tool)
     if teacher.threshold and not by_steps:
         raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
     settled: Json = {name: value or None for name, value in asking.usual_settings(model, teacher, by_steps).items()}
-    settled["ask"] = "steps" if by_steps else None
+    settled["ask"] = (teacher.ask or "steps") if by_steps else None
     # Only a `dialogue` or `direct` student can do without the reasons for right steps.
     settled["explain"] = (teacher.explain or "all") if by_steps else None
     if model.scheme == "files":  # a trial of the first few would be one more round
@@ -92,14 +101,15 @@ def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
 def for_use(teacher: Teacher, teaching: bool) -> Teacher:
     """A whole reply states its verdicts, so in teaching it needs no log-probabilities. Evaluation needs few reasons."""
     if not teaching:
-        return teacher.model_copy(update={"explain": "none" if teacher.explain == "none" else "errors"})
+        explain = "none" if teacher.explain == "none" else "errors"
+        return teacher.model_copy(update={"explain": explain, "ask": teacher.ask and "steps"})  # it sees no label
     changes: dict[str, object] = {"logprobs": teacher.logprobs and teacher.ask == "steps"}
     # Step by step, the first sample stays greedy, so raising `samples` buys only the further ones.
-    samples_all = teacher.samples > 1 and teacher.ask != "steps" and not teacher.model.startswith(("openai:", "files:"))
+    samples_all = teacher.samples > 1 and not teacher.ask and not teacher.model.startswith(("openai:", "files:"))
     if samples_all and teacher.temperature is None:
         changes["temperature"] = VOTING_TEMPERATURE
     return teacher.model_copy(update=changes)
 
 
 def way_of(teacher: Teacher) -> str:
-    return ("step by step" if teacher.ask == "steps" else "whole") + (", solving first" if teacher.solve_first else "")
+    return ("step by step" if teacher.ask else "whole") + (", solving first" if teacher.solve_first else "")

@@ -73,7 +73,7 @@ def check_outcomes(run: Run) -> None:
         require_outcomes(recipe, solutions_in(run.data.set_file("train")))
     if not spec.is_model or spec.has_weights or recipe.filter.agreement != "outcome" or recipe.data.pairs or run.pilot:
         return
-    if outcomes < (1 if recipe.filter.allow_one_verdict else 2):
+    if recipe.teacher.ask != "labels" and outcomes < (1 if recipe.filter.allow_one_verdict else 2):
         raise GenprmError(
             "Of the training solutions {right} are right, {wrong} wrong and {ungraded} ungraded, ".format(**train)
             + "so the outcome filter could not keep both verdicts. The teacher was not asked. Give more solutions with "
@@ -96,7 +96,7 @@ def require_outcomes(recipe: Recipe, rows: Iterable[Solution]) -> None:
         for name, value in row.extra.items():
             if len(values[name]) <= _FEW_VALUES:
                 values[name].add(str(value)[:20])
-    if labelled and agreement != "outcome":
+    if labelled and (agreement != "outcome" or recipe.teacher.ask == "labels"):
         return
     few = [f"{name} ({', '.join(sorted(seen))})" for name, seen in values.items() if 1 < len(seen) <= _FEW_VALUES]
     raise GenprmError(

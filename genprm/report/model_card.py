@@ -12,7 +12,7 @@ from genprm.records import Json
 MARK = "<!-- Written by genprm. Delete this line to keep your own changes. -->"
 
 
-def _public(name: str) -> str:
+def public_name(name: str) -> str:
     """A hub name as it is; nothing of the trainer's disk or network."""
     if re.fullmatch(r"\w+(=[\d.]+)?", name):
         return name
@@ -21,35 +21,35 @@ def _public(name: str) -> str:
     return name if named else Path(name).name
 
 
-def _plain(text: object) -> str:
+def as_plain_text(text: object) -> str:
     return re.sub(r"([\\`*_<>|])", r"\\\1", " ".join(str(text).split()))
 
 
 def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
-    base, teacher = _public(card.base_model), _public(recipe.teacher.model)
+    base, teacher = public_name(card.base_model), public_name(recipe.teacher.model)
     header = ["library_name: peft", "tags: [genprm, lora, reward-model]"]
     header += [f"base_model: {json.dumps(base)}"] * (not Path(card.base_model).is_absolute())
     facts = {
         "Base model": base,
         "Kind": f"{card.kind}, format {card.format}, tool {card.tool}, threshold {card.threshold:.4g}",
-        "Data": ", ".join(map(_public, recipe.data.source)),
+        "Data": ", ".join(map(public_name, recipe.data.source)),
         "Teacher": teacher,
         "Labels consulted": card.labels_consulted,
         "Labels kept": card.labels_kept,
     }
     job = "which response to a prompt is better" if recipe.data.pairs else "which step of a solution is wrong"
     lines = ["---", *header, "---", MARK, "", "# A genprm judge", "", f"A LoRA adapter that says {job}.", ""]
-    lines += [f"- {name}: {_plain(value)}" for name, value in facts.items()]
+    lines += [f"- {name}: {as_plain_text(value)}" for name, value in facts.items()]
     lines += ["", "## Use", "", "```python", "import genprm", "", 'judge = genprm.load_judge("OWNER/NAME")']
     lines += ["print(judge.critique(problem, steps))", "```", ""]
     lines += ["The weights also load with plain peft; `genprm.json` holds the prompts that they were trained with."]
     lines += ["", "## Results", ""]
     for name, result in (metrics or {}).get("sets", {}).items():
-        named = {part: {_public(role): each for role, each in roles.items()} for part, roles in result.items()}
-        grid = set_table(_public(name), named)
+        named = {part: {public_name(role): each for role, each in roles.items()} for part, roles in result.items()}
+        grid = set_table(public_name(name), named)
         rows = [grid["header"], ["---"] * len(grid["header"]), *grid["rows"]]
-        lines += [_plain(grid["title"]), "", *(f"| {' | '.join(map(_plain, row))} |" for row in rows), ""]
-        lines += [f"{_plain(note)}\n" for note in grid["notes"]]
+        lines += [as_plain_text(grid["title"]), "", *(f"| {' | '.join(map(as_plain_text, row))} |" for row in rows), ""]
+        lines += [f"{as_plain_text(note)}\n" for note in grid["notes"]]
     lines += [] if metrics else ["It has not been evaluated.", ""]
     lines += ["## Limits", "", "- It is no better than its teacher, and was measured only on the sets above."]
     if teacher == "calculator":

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from genprm.records import Json
-from genprm.sources import agents, chats, labelled, problem_sets
+from genprm.sources import agents, chats, dataset, labelled, problem_sets
 from genprm.sources.files import BadRow
 from genprm.sources.messages import with_one_chat
 
@@ -20,6 +20,7 @@ class Layout(NamedTuple):
 _ANY_RUN = Layout("agent run", "", agents.run, agents.could_be_run)  # only with data.runs
 # The first that a row fits takes it.
 _LAYOUTS = [
+    Layout("genprm's data set", dataset.LAYOUT, dataset.plain_row),
     Layout("PRMBench", "modified_question modified_process error_steps", labelled.prmbench),
     Layout("PRM800K", "question label", labelled.prm800k_raw, lambda row: isinstance(row["question"], dict)),
     Layout("PRM800K", "instruction responses next_response", labelled.prm800k_step),
@@ -43,6 +44,7 @@ _LAYOUTS = [
     Layout("JudgeBench", "response_a response_b label", chats.judgebench),
     Layout("agent run", "", agents.run, agents.is_run),
     Layout("verdicts in a chat", "", chats.verdicts, chats.holds_verdicts),
+    Layout("genprm's chat export", "messages", dataset.refuse_chat_export, dataset.is_chat_export),
     _ANY_RUN,
     Layout("chat", "", chats.last_exchange, chats.chat_columns),
 ]

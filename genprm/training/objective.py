@@ -11,9 +11,11 @@ from genprm.errors import GenprmError
 from genprm.filtering.filters import Pairs
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.judges.shared import by_calculator
 from genprm.models import loading
 from genprm.models.tokens import Encoder
 from genprm.records import Json
+from genprm.runtime import progress
 from genprm.store.folders import StageFolder
 from genprm.training.rows import RowMaker
 
@@ -44,7 +46,7 @@ class Objective:
 
     def student_format(self) -> Format:
         sft, teacher = self.recipe.sft, self.recipe.teacher
-        offered: ToolName = "calculator" if teacher.model == "calculator" else teacher.tool
+        offered: ToolName = "calculator" if by_calculator(teacher.model) else teacher.tool
         usable = make_format(sft.format).tools if sft.format != "thinkprm" else ("none",)
         prompts = self.recipe.prompts_for(sft.format, sft.prompts)
         if sft.tool == "auto":
@@ -66,6 +68,15 @@ class Objective:
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
         """Each is written to NAME.jsonl before the next is asked for, and `fit` reads it as `job.rows(NAME)`."""
         yield "rows", maker(kept())
+        fault = (
+            f"A '{maker.format.name}' student writes a reason before each verdict, and {maker.without_reason} "
+            "critiques lack one"
+        )
+        if maker.without_reason > maker.rows:
+            remedy = "name a language model as teacher.model with teacher.ask=labels, or set sft.format=direct"
+            raise GenprmError(f"{fault}. To learn from step labels, {remedy}.")
+        if maker.without_reason:
+            progress.warn(f"{fault}. They are left out.")
 
     def fit(self, job: "Job") -> Any:
         """Runs in the training process, and returns the model whose adapter is saved."""

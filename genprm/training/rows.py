@@ -20,6 +20,7 @@ class RowMaker:
     max_length: int
     rows: int = 0
     too_long: int = 0
+    without_reason: int = 0
     shortest: int = 10**9
     tokens: int = 0
     trained_tokens: int = 0
@@ -32,6 +33,9 @@ class RowMaker:
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
+            if self.format.lacks_a_reason(critique):
+                self.without_reason += 1
+                continue
             rows = self._rows(solution, critique)
             if not self._fits(len(rows[-1][0]), solution):  # the last is the longest
                 continue

@@ -63,7 +63,7 @@ def test_settings_that_need_the_whole_solution_get_it(settings):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["teacher.ask=stepwise"], "'whole' or 'steps'"),
+        (["teacher.ask=stepwise"], "'steps' or 'labels'"),
         (["teacher.prompts.first.file=absent.jinja"], "cannot read the template absent.jinja"),
         (["teacher.prompts.first=mine.jinja"], '{ file = "mine.jinja" }'),
         (["teacher.prompts.solve=Solve it."], "must use {{ problem }}"),
