@@ -3,15 +3,18 @@
 from genprm.evaluation.figures import MAIN
 from genprm.evaluation.tables import did_training_help, headline, percent, set_table, short_name
 from genprm.records import Json
+from genprm.registry import guest_figures
 from genprm.runtime import progress
 
 LEAD = "lead_over_no_judge"
 
 
 def _verdict(figures: Json) -> tuple[bool | None, str]:
-    """Whether it beats no judge, or None if these rows cannot tell; and that in words."""
+    """Yes, no, or None for neither; and that in words."""
     if figures["failed"] == figures["n"]:
         return False, "No. It gave no verdict at all."
+    if LEAD not in figures:
+        return None, "Unknown. These rows have no outcome or label. Check some of them in the report."
     if figures["good_rejected"] == 1:
         return False, "No. It passes no good solution, so it is useless."
     if figures["faulty_caught"] == 0:
@@ -19,10 +22,14 @@ def _verdict(figures: Json) -> tuple[bool | None, str]:
     if figures[LEAD] is None:
         return None, f"Unknown. These rows hold no {'good' if figures['faulty'] else 'faulty'} solution."
     if figures[LEAD] < 1e-9:
-        return False, "No. It does no better than no judge."
+        return False, "No. It does no better than having no judge."
     if figures[f"{LEAD}_interval"][0] <= 0:
-        return None, "Not shown. On this many rows, its lead over no judge may be luck."
-    return True, "Yes, if these rates suit you. It beats no judge."
+        return None, "Not shown. On this many rows, its lead over having no judge may be luck."
+    if figures["good_rejected"] > 0.5:
+        return None, "Only as a hint. It is better than having no judge, but it rejects most good solutions."
+    if figures["faulty_caught"] < 0.5:
+        return None, "Only as a hint. It is better than having no judge, but it misses most faulty solutions."
+    return True, "Yes, if these rates suit you. It is better than having no judge."
 
 
 def _rate(figures: Json, name: str, kind: str) -> str:
@@ -39,7 +46,7 @@ def _answer(name: str, figures: Json, checked: int) -> Json:
     if figures["good"]:
         verb = "rejects or fails on" if figures["failed"] else "rejects"
         rates.append(f"It {verb} {_rate(figures, 'good_rejected', 'good')}")
-    if figures[LEAD] is not None:
+    if figures.get(LEAD) is not None:
         notes.append(
             f"Caught minus rejected is {percent(figures, LEAD, '+')} points. "
             "Passing everything, rejecting everything and tossing a coin all get 0."
@@ -58,10 +65,11 @@ def _answer(name: str, figures: Json, checked: int) -> Json:
 
 
 def can_i_use_it(metrics: Json) -> list[Json]:
-    """An answer for each set in which solutions are known to be faulty or good."""
+    """An answer for each set on which the judge looks for errors. A guest's judge has figures of its own."""
     judges = {name: result["judges"]["judge"] for name, result in metrics["sets"].items()}
     checked = metrics.get("checked", {})
-    return [_answer(name, figures, checked.get(name, 0)) for name, figures in judges.items() if LEAD in figures]
+    names = [name for name, figures in judges.items() if figures.keys().isdisjoint(guest_figures())]
+    return [_answer(name, judges[name], checked.get(name, 0)) for name in names]
 
 
 def update_table(update: Json) -> Json:

@@ -10,7 +10,8 @@ from genprm.evaluation.tables import short_name
 from genprm.filtering.corrections import Corrections
 from genprm.pipeline.eval import metrics_in
 from genprm.pipeline.run import Run
-from genprm.records import Critique, Json, Solution, conclude, digest
+from genprm.pipeline.staleness import check_metrics
+from genprm.records import Critique, Json, Solution, Status, conclude, digest
 from genprm.report.calls import calls_of, key_of_row
 from genprm.report.cards import Entry, Group
 from genprm.report.page import MAX_SHOWN, TRAINING, render_page
@@ -56,7 +57,7 @@ def _groups(run: Run, metrics: Json | None, corrections: Corrections) -> Iterato
         latest = {key: row for row in rows if (key := Solution.from_dict(row["solution"]).key) in shown}
         yield Group("The judge on new logs", _entries(iter(latest.values()), corrections), "judge", correctable=True)
     if not metrics and held_out and "test" in run.data.manifest["sets"]:
-        waiting = ("incomplete", "eval has not run")
+        waiting: tuple[Status, str] = ("incomplete", "eval has not run")
         rows = (pair_row(row, conclude(row, [], failure=waiting)) for row in solutions_in(run.data.set_file("test")))
         yield Group("The test rows", _entries(rows, corrections), correctable=True, held_out=True)
 
@@ -67,13 +68,15 @@ def _last_update(run: Run, adapter: str | None) -> Json | None:
     update = read_versioned(path) if path.is_file() else None
     if not update or adapter not in update["adapters"].values():
         return None
-    return update | {"served": adapter == update["adapters"]["new" if update["promoted"] else "old"]}
+    return update | {"served": update["promoted"] == (adapter == update["adapters"]["new"])}
 
 
 def write_report(run: Run, unless_current: bool = False) -> Path:
     if not run.filter.exists:
         raise GenprmError(f"There is nothing to report in {run.out} with these settings. Run `teacher` first.")
     sft = run.sft if run.sft.exists else None
+    if sft:
+        check_metrics(run)
     evaluation = run.eval if sft and run.eval.exists else None
     target = run.out / "report.html"
     grid = run.out / "ablation.json"

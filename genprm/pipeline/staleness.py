@@ -68,13 +68,19 @@ def set_aside_if_moved(folder: StageFolder, commits_now: Callable[[], Json]) -> 
 def check_code(run: Run, stage: str, make: Callable[[Run, str], None]) -> None:
     """Bring a stage that other code made up to date."""
     folder, code = getattr(run, stage), _code(run, stage)
-    if not folder.exists or folder.manifest.get("code", {}) == code:
-        return
     if stage == "eval":
-        run.measure_again()
-    else:
+        check_metrics(run)
+    elif folder.exists and folder.manifest.get("code", {}) != code:
         _make_again(run, stage, make)
-    folder.note(code=code)
+        folder.note(code=code)
+
+
+def check_metrics(run: Run) -> None:
+    """This needs only the stored critiques, so the report does it too."""
+    folder, code = run.eval, _code(run, "eval")
+    if folder.exists and folder.manifest.get("code", {}) != code:
+        run.measure_again()
+        folder.note(code=code)
 
 
 def _make_again(run: Run, stage: str, make: Callable[[Run, str], None]) -> None:

@@ -72,6 +72,7 @@ for (const link of document.querySelectorAll("#funnel a")) {
 for (const button of document.querySelectorAll("figure button")) button.onclick = () => saveChart(button.parentNode);
 byId("group").onchange = (event) => choose({ group: event.target.selectedIndex, kind: "all" });
 byId("search").oninput = (event) => choose({ query: event.target.value });
+byId("review").append(` (${queue.filter((row) => row.marks.includes("disputed")).length} disputed)`);
 byId("review").onclick = (event) => {
   event.preventDefault();
   choose({ group: groups.length - 1, kind: "all", query: "" });

@@ -33,7 +33,7 @@ function correctedCards() {
 }
 
 function correctionView(card) {
-  const choice = element("select", "", new Option("Your verdict…", ""), new Option("No step is wrong", -1));
+  const choice = element("select", "", new Option("Choose the first wrong step, or none…", ""), new Option("No step is wrong", -1));
   card.steps.forEach((step, index) => {
     const start = [step.text].flat().join("").slice(0, 50); // on a long card, the step itself is out of view
     choice.append(new Option(`Step ${index + 1} is the first wrong one: ${start}`, index));

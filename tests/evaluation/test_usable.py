@@ -29,9 +29,11 @@ def metrics(on_faulty, on_good):
         ([FLAG] * 20, [FAIL] * 20, False, "passes no good"),
         ([FLAG, PASS] * 10, [FLAG, PASS] * 30, False, "no better"),
         ([FLAG] * 2, [PASS] * 2, None, "may be luck"),
+        ([FLAG] * 40, [FLAG] * 24 + [PASS] * 16, None, "rejects most good"),
+        ([FLAG] * 16 + [PASS] * 24, [PASS] * 40, None, "misses most faulty"),
         ([FLAG] * 20, [], None, "no good solution"),
         ([], [PASS] * 20, None, "no faulty solution"),
-        ([FLAG] * 16 + [PASS] * 4, [PASS] * 18 + [FLAG] * 2, True, "beats no judge"),
+        ([FLAG] * 16 + [PASS] * 4, [PASS] * 18 + [FLAG] * 2, True, "Yes, if"),
     ],
 )
 def test_only_a_judge_that_tells_faulty_from_good_is_usable(on_faulty, on_good, usable, words):
@@ -46,12 +48,13 @@ def test_the_terminal_gives_both_rates_with_exact_intervals_and_counts_failures_
     assert "It rejects or fails on 2 of 8 good solutions: 25%" in said and "no verdict on 1 of 16" in said
 
 
-def test_step_labels_outrank_the_outcome_and_rows_with_neither_get_no_answer():
+def test_step_labels_outrank_the_outcome_and_rows_with_neither_tell_nothing():
     rows = [solution(0, first_error=1, correct=True), solution(1, correct=True), solution(2)]
     figures = Measured(rows, [critique(row, FLAG) for row in rows]).summary()
     assert (figures["faulty"], figures["good"]) == (1, 1)
     figures = Measured(rows[2:], [critique(rows[2], FLAG)]).summary()
-    assert can_i_use_it({"sets": {"test": {"judges": {"judge": figures}}}}) == []
+    (answer,) = can_i_use_it({"sets": {"test": {"judges": {"judge": figures}}}})
+    assert answer["verdict"].startswith("Unknown") and answer["rates"] == []
 
 
 def test_a_coin_is_seldom_called_usable():

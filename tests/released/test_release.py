@@ -74,7 +74,8 @@ def test_a_run_is_opened_by_its_folder_alone(cli, unpacked, nothing_is_sent, nam
 def test_stages_made_again_from_the_cache_are_the_same(cli, unpacked, nothing_is_sent, name):
     """So fingerprints, cache keys, filters and judges all still do what they did."""
     before = stage_files(name)
-    cli("report", *record.words_of(name)[1:])
+    page = Path(cli("report", *record.words_of(name)[1:]).out.strip()).read_text()
+    assert ("Can I use this judge?" in page) != ("preference_accuracy" in Path(name, "metrics.json").read_text())
     for stage in ("data", "teacher", "filter", "eval"):
         shutil.rmtree(Path(name, stage))
     cli(*record.words_of(name))
