@@ -91,6 +91,8 @@ def _teacher_requests(
             request = partial(request_for, format, teacher, remote, sample=sample)
             seen = set()
             for solution in solutions:
+                if teacher.ask == "labels" and solution.first_error is None:
+                    continue
                 solved = None
                 if teacher.solve_first:
                     solving = replace(request(format.solving(solution)), words=(), stop=())
@@ -119,14 +121,17 @@ def _turns(
     messages: list[Message] = []
     for index in range(len(solution.steps)):
         messages += format.ask(solution, index, solved)
-        asked = replace(request(messages), words=SPELLINGS if teacher.logprobs else ())
-        yield asked, _VERDICT_TOKENS
-        reply = stored(asked)
-        found = last_verdict(answer_of(reply)) if reply else None
-        verdict = found is None or found.verdict
-        if reply and reply.odds:
-            _, yes, no = reply.odds[-1]
-            verdict = yes >= (teacher.threshold or 0.5) * (yes + no)
+        if teacher.ask == "labels":
+            verdict = (solution.step_labels or ())[index] is not False
+        else:
+            asked = replace(request(messages), words=SPELLINGS if teacher.logprobs else ())
+            yield asked, _VERDICT_TOKENS
+            reply = stored(asked)
+            found = last_verdict(answer_of(reply)) if reply else None
+            verdict = found is None or found.verdict
+            if reply and reply.odds:
+                _, yes, no = reply.odds[-1]
+                verdict = yes >= (teacher.threshold or 0.5) * (yes + no)
         messages.append(format.answer(verdict))
         if teacher.explain == "all" or (teacher.explain == "errors" and not verdict):
             yield replace(request([*messages, format.why(solution, index, verdict)]), words=()), _REASON_TOKENS

@@ -23,6 +23,10 @@ def open_run(words: list[str] | None, out: Path | None, default: str = "quicksta
     words = list(words or [])
     name = words.pop(0) if words and ("=" not in words[0] or os.path.exists(words[0])) else default
     recipe, folder = open_recipe(name, words, plan, out)
-    from genprm.pipeline.run import run_of  # only now, so that a fault in the recipe is told at once
+    # Only now, so that a fault in the recipe is told at once.
+    from genprm.judges.shared import data_set_overrides
+    from genprm.pipeline.run import run_of
 
+    if shared := data_set_overrides(recipe, words):
+        recipe, folder = open_recipe(name, [*shared, *words], plan, out)
     return run_of(recipe, folder)

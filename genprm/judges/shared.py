@@ -11,8 +11,9 @@ from genprm.errors import GenprmError
 from genprm.judges.base import Judge
 from genprm.judges.replay import TEXT_COLUMNS
 from genprm.records import Critique, Json, Solution, conclude, problem_key
-from genprm.sources.dataset import LAYOUT, critique_in, split_file
+from genprm.sources.dataset import LAYOUT, critique_in
 from genprm.sources.files import BadRow
+from genprm.sources.locate import split_file
 from genprm.sources.reader import Reader, source_rows
 
 # Its rows were read, drawn and filtered once. To do so again would train another judge.

@@ -12,8 +12,9 @@ from pyarrow.parquet import ParquetWriter
 from genprm.config.settings import Recipe
 from genprm.records import Critique, Solution
 from genprm.report.model_card import as_plain_text, public_name
-from genprm.sources.dataset import OF_THE_CRITIQUE, OF_THE_SOLUTION, row_of, split_file
-from genprm.sources.reader import _unique
+from genprm.sources.dataset import OF_THE_CRITIQUE, OF_THE_SOLUTION, row_of
+from genprm.sources.locate import split_file
+from genprm.sources.reader import unique_name
 from genprm.store.scratch import Tally
 
 _COLUMNS = OF_THE_SOLUTION | OF_THE_CRITIQUE
@@ -43,7 +44,7 @@ def write_data_set(folder: Path, recipe: Recipe, splits: Mapping[str, Rows], sho
                     if critique:
                         critique = replace(critique, judge=public_name(critique.judge or teacher))
                         teachers[critique.judge] += 1
-                    table.append(row_of(replace(solution, id=_unique(solution.id, ids), extra=extra), critique))
+                    table.append(row_of(replace(solution, id=unique_name(solution.id, ids), extra=extra), critique))
                 writer.write_table(pyarrow.Table.from_pylist(table, schema))
                 sizes[split] += len(table)
     (folder / "README.md").write_text(_card(recipe, sizes, teachers), encoding="utf-8")

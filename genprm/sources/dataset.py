@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from genprm.records import CORRECTED, Check, Critique, Json, Solution, StepCritique, conclude
@@ -40,10 +39,6 @@ LAYOUT = "steps context extra verdicts reasons teacher"  # the columns by which 
 _OBJECTS = ("context", "extra")
 _VERDICT = re.compile(r"(?:Verdict: (?:in)?correct|Is the solution correct\? (?:Yes|No))\Z")
 _PICK = re.compile(r"\\boxed\{|<answer>\s*\[\[")
-
-
-def split_file(folder: Path, split: str) -> Path:
-    return folder / f"{split}-genprm.parquet"
 
 
 def row_of(solution: Solution, critique: Critique | None) -> Json:
@@ -86,9 +81,7 @@ def critique_in(row: Json, solution: Solution) -> Critique:
         critique = conclude(solution, steps, reasoning=row["teacher_thinking"] or "")
         detail = CORRECTED if as_flag(row["corrected"], "corrected") else critique.detail
     except (KeyError, TypeError, ValueError) as error:
-        raise BadRow(
-            "its critique needs every column, and a verdict and a score from 0 to 1 a step"
-        ) from error
+        raise BadRow("its critique needs every column, and a verdict and a score from 0 to 1 a step") from error
     return replace(critique, judge=row["teacher"] or "", detail=detail)
 
 

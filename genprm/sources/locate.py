@@ -22,6 +22,11 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def split_file(folder: Path, split: str) -> Path:
+    """In a data set that genprm exported."""
+    return folder / f"{split}-genprm.parquet"
+
+
 def files_of(source: str) -> list[Path]:
     """The files that a source names; none means that it is a hub name."""
     if source.startswith("bundled:"):
@@ -32,7 +37,9 @@ def files_of(source: str) -> list[Path]:
     if re.match("https?://", source):
         return [_fetched(source)]
     path = Path(source).expanduser()
-    if path.is_dir():
+    if path.is_dir() and split_file(path, "train").is_file():  # as on the hub, the other splits must be named
+        files = [split_file(path, "train")]
+    elif path.is_dir():
         inside = (file for file in sorted(path.rglob("*")) if suffix_of(file) in SUFFIXES)
         files = [file for file in inside if not any(part.startswith(".") for part in file.relative_to(path).parts)]
     elif path.exists():

@@ -103,7 +103,7 @@ class Reader:
             before = count
             for solution in _checked_numbering(source, self._solutions_in(source)):
                 name = solution.id or str(count)
-                name = _unique(name, ids) if named else name
+                name = unique_name(name, ids) if named else name
                 count += 1
                 yield solution if name == solution.id else replace(solution, id=name)
             if count == before:
@@ -211,7 +211,7 @@ def _as_in_a_file(row: Any) -> Json:
     return read
 
 
-def _unique(name: str, ids: Tally) -> str:
+def unique_name(name: str, ids: Tally) -> str:
     repeat = ids.add(name)
     if repeat == 1:
         return name
