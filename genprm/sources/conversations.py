@@ -1,19 +1,21 @@
 """Logs that have a row for each turn. The rows of one conversation are joined into one with `messages`."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
+
+from dateutil import parser
 
 from genprm.errors import suggest
 from genprm.records import Json
-from genprm.sources.cells import as_text, is_blank
+from genprm.sources.cells import as_list, as_text, is_blank
 from genprm.sources.chats import CHAT_COLUMNS
 from genprm.sources.columns import COLUMNS, NONE, has_any, without
 from genprm.sources.files import BadRow, Rows
-from genprm.sources.messages import messages_in
+from genprm.sources.messages import TEXT, messages_in
 from genprm.sources.outcomes import OUTCOME_COLUMNS, outcome_column
 
 _KINDS = ("conversation", "conv", "session", "thread", "chat", "dialogue", "trace", "run")
@@ -86,15 +88,19 @@ class Conversations:
         if len(names := set(filter(None, map(self._id, turns)))) > 1:
             raise BadRow(f"its turns are of {len(names)} conversations")
         row: Json = {}
+        is_unmapped = "correct" not in self._mapping
         used = [*_OF_A_MESSAGE, *self._names["role"], *self._names["content"], *_ASKED, *_ANSWERED]
         for name in (name for name in columns if name not in used or name in self._outcomes):
             values = {str(turn[name]).strip().lower(): turn[name] for turn in turns if not is_blank(turn.get(name))}
             if len(values) < 2:
                 row[name] = next(iter(values.values()), None)
-            elif name in self._outcomes or all(outcome_column({name: value}) for value in values):
+            elif name in self._outcomes or (is_unmapped and all(outcome_column({name: value}) for value in values)):
                 first, second, *_ = (value[:40] for value in values)
-                raise BadRow(f"its turns differ in '{name}' ({first}, {second}); a conversation has one outcome")
+                remedy = "keep one outcome a conversation, or name another column with columns.correct"
+                raise BadRow(f"its turns differ in '{name}' ({first}, {second}); {remedy}")
         messages = [message for turn in self._in_order(turns) for message in self._messages(turn)]
+        if not any(message.get(name) for message in messages for name in TEXT):
+            raise BadRow("none of its turns has any text; name the columns with columns.role and columns.content")
         return row | {"id": next(iter(names), None), "messages": messages}
 
     def _column(self, row: Json, ours: str) -> str:
@@ -102,12 +108,14 @@ class Conversations:
 
     def _id(self, row: Json) -> str:
         value = row.get(self._column(row, "conversation"))
-        return "" if is_blank(value) or isinstance(value, list | dict) else as_text(value, "conversation")
+        if is_blank(value) or isinstance(value, list | dict):
+            return ""
+        return re.sub(r"^(\d+)\.0$", r"\1", as_text(value, "conversation"))  # as a data frame writes whole numbers
 
     def _is_turn(self, row: Json) -> bool:
         """A row that holds only the conversation's outcome counts too."""
         column = self._column(row, "conversation")
-        if not column or any(name in CHAT_COLUMNS or len(messages_in(row[name])) > 1 for name in row):
+        if not column or any(name in CHAT_COLUMNS or _is_chat(value) for name, value in row.items()):
             return False
         if self._column(row, "role") and self._column(row, "content"):
             return True
@@ -120,6 +128,8 @@ class Conversations:
         """The row is a message, or holds one, or holds a user's and the reply. It may also hold none."""
         given = {name: value for name, value in turn.items() if not is_blank(value)}
         role, content = given.get(self._column(turn, "role")), given.get(self._column(turn, "content"))
+        if isinstance(content, str) and re.match(r"\[\s*\{\s*[\"']type[\"']", content) and role != "tool":
+            content = as_list(content, "content") or content  # blocks, as a table's cell has them
         if role:
             return [given | {"role": role, "content": content}]
         held = content if isinstance(content, dict) else None
@@ -131,7 +141,8 @@ class Conversations:
         asked, answered = (next((name for name in names if name in turn), "") for names in (_ASKED, _ANSWERED))
         if asked and answered:
             sides = (("user", asked), ("assistant", answered))
-            return [{"role": role, "content": given[name]} for role, name in sides if name in given]
+            said = [(role, given[name]) for role, name in sides if name in given]
+            return [next(iter(messages_in(text)), {"role": role, "content": text}) for role, text in said]
         if content is not None and self._column(turn, "role"):
             raise BadRow(f"its '{self._column(turn, 'role')}' is empty")
         return []
@@ -141,18 +152,32 @@ class Conversations:
         name = self._column(turns[0], "order") if turns else ""
         if not name or all(is_blank(turn.get(name)) for turn in turns):
             return turns
-        moments = [(_moment(turn.get(name), name), turn) for turn in turns]
-        if moments[0][0] > moments[-1][0]:  # newest first, and so are the turns that tie
-            moments.reverse()
-        return [turn for _, turn in sorted(moments, key=lambda pair: pair[0])]
+        times = [str(turn.get(name)).strip() for turn in turns]
+        remedy = "name another column with columns.order, or keep the file's order with columns.order=none"
+        orders = [order for day_first in (False, True) if (order := _order(times, day_first))]
+        if not orders:
+            raise BadRow(f"not all of its turns have a number or a date under '{name}'; {remedy}")
+        if orders[0] != orders[-1]:
+            raise BadRow(f"its dates under '{name}' may have the day or the month first; {remedy}")
+        return [turns[place] for place in orders[0]]
 
 
-def _moment(value: Any, name: str) -> float:
-    with suppress(ValueError):
-        return float(str(value))
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(str(value).strip().replace(" UTC", "Z")).timestamp()
-    raise BadRow(
-        f"its turns cannot be put in order, since {str(value)[:40]!r} under '{name}' is no number or ISO date; "
-        "name another column with columns.order, or keep the file's order with columns.order=none"
-    )
+def _is_chat(value: Any) -> bool:
+    return not isinstance(value, dict) and bool(messages_in(value))
+
+
+def _order(times: list[str], day_first: bool) -> list[int]:
+    """The places of the times, from the earliest. Empty if one cannot be read."""
+    try:
+        moments = [_moment(time, day_first) for time in times]
+    except (ValueError, ArithmeticError):
+        return []
+    places = range(len(times))
+    is_newest_first = moments[0] > moments[-1]  # and so are the turns that tie
+    return sorted(reversed(places) if is_newest_first else places, key=moments.__getitem__)
+
+
+def _moment(time: str, day_first: bool) -> float:
+    if re.fullmatch(r"-?\d+(\.\d+)?([eE]\+?\d+)?", time):
+        return float(time)
+    return parser.parse(time, dayfirst=day_first and not time[:4].isdigit()).timestamp()

@@ -58,11 +58,13 @@ def _with_columns(names: frozenset[str], runs: bool) -> list[Layout]:
 
 def plain_rows(row: Json, runs: bool = False) -> tuple[str, list[Json]]:
     """The name of the row's layout, which is empty if it is plain already, and its plain rows."""
-    row = problem_sets.lifted(with_one_chat(row))
-    for layout in _with_columns(frozenset(row), runs):
-        try:
+    name = "chat"
+    try:
+        row = problem_sets.lifted(with_one_chat(row))
+        for layout in _with_columns(frozenset(row), runs):
+            name = layout.name
             if layout.fits(row):
-                return layout.name, list(layout.rewrite(row))
-        except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
-            raise BadRow(f"it looks like a row of the layout '{layout.name}', but is not whole ({error!r})") from error
+                return name, list(layout.rewrite(row))
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+        raise BadRow(f"it looks like a row of the layout '{name}', but is not whole ({error!r})") from error
     return "", [row]

@@ -44,12 +44,13 @@ def _from_langchain(message: Json) -> Json:
     if message.get("role") or _is_item(message):
         return message
     fields = message.get("kwargs") or message.get("data") or message
-    kind = message["id"][-1] if message.get("lc") and isinstance(message.get("id"), list) else message.get("type")
-    kind = re.sub("Message(Chunk)?$", "", str(kind)).lower()
+    kind = message["id"][-1] if isinstance(message.get("id"), list) and message["id"] else message.get("type")
+    kind = re.sub("Message(Chunk)?$", "", str(kind).strip()).lower()
     if kind not in (*_ROLE_OF, "chat") or not isinstance(fields, dict) or "content" not in fields:
         return message
-    turn = (fields.get("additional_kwargs") or {}) | {name: value for name, value in fields.items() if value}
-    calls = (fields.get("tool_calls") or []) + (fields.get("invalid_tool_calls") or [])
+    as_sent = fields["additional_kwargs"] if isinstance(fields.get("additional_kwargs"), dict) else {}
+    turn = as_sent | {name: value for name, value in fields.items() if value}
+    calls = [call for name in ("tool_calls", "invalid_tool_calls") for call in as_list(fields.get(name), name) or []]
     if calls:
         turn["tool_calls"] = calls
     return {"role": kind, "content": ""} | turn

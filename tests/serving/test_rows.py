@@ -97,7 +97,7 @@ def calculator():
     ("body", "cause"),
     [
         ({}, "is a problem"),
-        ([], "is a problem"),
+        ([], "none of its turns has any text"),
         ([1], "expected an object"),
         ({"messages": [{"role": "user", "content": "Hello?"}]}, "nothing to judge"),
         ({"messages": [{"role": "\ud800", "content": "Hello?"}]}, "has the role"),

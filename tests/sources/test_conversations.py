@@ -28,7 +28,7 @@ def read(rows, **reading):
 def test_a_table_of_turns_reads_as_the_conversations_do():
     whole = [{"conversation_id": name, "messages": MESSAGES, "thumbs": each} for name, each in ("a👍", "b👎")]
     rows = [turn | {"id": n, "tool_calls": json.dumps(turn.get("tool_calls", []))} for n, turn in enumerate(TURNS)]
-    rows[3]["thumbs"] = "up"
+    rows[3] |= {"thumbs": "up", "content": json.dumps([{"type": "text", "text": rows[3]["content"]}])}
     with Path("log.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, ["id", "conversation_id", "turn", *MESSAGES[1], "tool_call_id", "thumbs"])
         writer.writeheader()
@@ -84,6 +84,15 @@ def test_other_shapes_of_a_turn(rows, columns):
     assert found.steps[0].startswith("q\n") and found.steps[0].endswith("User: r")
 
 
+@pytest.mark.parametrize(
+    "times",
+    [("1/2/2026 9:59", "1/2/2026 10:00"), ("31.01.2026", "13.02.2026"), ("2026/01/02", "2026/02/01"), ("9.5", "1e1")],
+)
+def test_times_as_spreadsheets_write_them(times):
+    turns = [{"chat_id": "7.0", "time": time} | MESSAGES[place] for time, place in zip(times, (0, 3), strict=True)]
+    assert [(row.id, row.steps) for row in read(turns[::-1])] == [("7", ("It is in Leeds.",))]
+
+
 def test_solutions_that_share_a_session_stay_apart():
     assert len(read([{"session_id": 1, "prompt": asked, "response": "It is 4."} for asked in "pq"])) == 2
 
@@ -95,7 +104,9 @@ def test_solutions_that_share_a_session_stay_apart():
         (TURNS, {"order": "turns"}, "no column 'turns'. Did you mean"),
         ([*TURNS, TURNS[0] | {"conversation_id": ""}], {}, "line 9: .*'conversation_id' is empty"),
         ([turn | {"reward": turn["turn"] % 2} for turn in TURNS], {}, "conversation 'a'.*differ in 'reward'"),
-        ([turn | {"turn": "01/02/2026"} for turn in TURNS], {}, "columns.order=none"),
+        ([turn | {"turn": "soon"} for turn in TURNS], {}, "columns.order=none"),
+        ([TURNS[0] | {"turn": "01/02/2026"}, TURNS[3] | {"turn": "02/01/2026"}], {}, "day or the month first"),
+        ([turn | {"content": ""} for turn in TURNS], {}, "columns.content"),
         ([*TURNS, *({"conversation_id": "b", "vote": vote} for vote in ("up", "down"))], {}, "differ in 'vote'"),
         ([*TURNS, TURNS[0] | {"role": ""}], {}, "'role' is empty"),
     ],

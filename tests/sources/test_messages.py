@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from genprm.config.settings import Reading
 from genprm.errors import GenprmError
@@ -115,6 +117,25 @@ def test_tools_that_the_server_runs_and_calls_in_parallel():
             *("Tool computer: [computer_screenshot]", "Tool sql: 1"),
         ],
     ]
+
+
+_KEYS = ["type", "role", "content", "data", "kwargs", "id", "summary", "output", "call_id", "tool_calls"]
+_KEYS += ["additional_kwargs", "session_id", "turn"]
+_VALUES = st.sampled_from(
+    [None, 1, "", " ai ", "tool", "reasoning", "function_call", "[", [], [1], [{}], {"a": 1}, ITEMS]
+)
+
+
+@given(st.integers(0, 6), st.dictionaries(st.sampled_from(_KEYS), _VALUES, max_size=3), st.booleans())
+def test_a_damaged_message_is_read_or_refused(place, damage, as_turns):
+    messages = [{"type": "human", "content": "Refund order 7."}, *ITEMS]
+    messages[place] = messages[place] | damage
+    try:
+        found = read(messages if as_turns else {"input": messages})
+    except GenprmError as error:
+        assert str(error).startswith(("The row cannot be read", "There is nothing to judge"))
+    else:
+        assert len(found.step_messages) == len(found.steps)
 
 
 def test_an_item_that_only_points_to_a_message_is_named():
