@@ -21,7 +21,8 @@ from tests.helpers import ROOT, SMOL, any_teacher, lines_of, serving, sums, sums
 BLOCKS = {
     page.stem: blocks
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if (blocks := re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+    if page.stem != "own-logs"  # which pipeline/test_update.py follows
+    and (blocks := re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 }
 
 
@@ -67,14 +68,6 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here, small_judges):
         Path(name).parent.mkdir()
         write_jsonl(Path(name), sums(34)[-4:])
     write_jsonl(Path("predictions.jsonl"), [{"id": row["id"], "first_error": 0} for row in sums(24)])
-    runs = [
-        {
-            "traj": [{"role": "user", "content": row["problem"]}, {"role": "assistant", "content": row["steps"][0]}],
-            "reward": -row["label"],
-        }
-        for row in sums(30)
-    ]
-    write_jsonl(Path("runs.jsonl"), runs)
     write_jsonl(Path("pairs.jsonl"), [{"prompt": "Q", "chosen": "1", "rejected": "2"}])
     endpoint.answer = lambda body: (sums_policy if body["model"] == "policy" else any_teacher)(body)
     monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)

@@ -19,6 +19,7 @@ _STAGES = {
     "eval": "Measure the judge beside its baselines.",
 }
 _COMMANDS = _STAGES | {
+    "update": "Teach a run's judge from new logs, and replace it only if the new one is not worse.",
     "report": "Write report.html again from the stages that have run.",
     "settings": "Print the settings of a recipe, with their defaults.",
     "runs": "List runs with their teacher, labels, cost and headline figure. For two, say how their settings differ.",
