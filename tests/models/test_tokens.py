@@ -94,8 +94,8 @@ def test_verdict_words_that_are_not_single_tokens_are_refused(tiny, words):
 def test_long_rows_are_dropped_and_counted_never_cut(tiny):
     rows = [solution("a", 1), solution("b", 1, problem="word " * 80), solution("c", 1)]
     pairs = [
-        (rows[0], critique(rows[0], -1)),
-        (rows[1], critique(rows[1], -1)),
+        (rows[0], critique(rows[0], -1, "Fine.")),
+        (rows[1], critique(rows[1], -1, "Fine.")),
         (rows[2], critique(rows[2], 0, "long " * 80)),
     ]
     maker = RowMaker(loading.load_encoder(tiny()), make_format("genprm"), max_length=128)

@@ -200,7 +200,11 @@ def test_a_generative_student_learns_to_beat_its_untrained_self(cli, trains_here
         for n in range(24)
         for word in ("fine", "broken")
     ]
-    settings = [f"data.source={write_jsonl(tmp_path / 'words.jsonl', rows)}", "teacher.model=labels"]
+    for row in rows:
+        verdict = "correct" if row["step_labels"][1] else "incorrect"
+        row["critique"] = f"Step 1: Read\nVerdict: correct\nStep 2: Read\nVerdict: {verdict}"
+    source = write_jsonl(tmp_path / "words.jsonl", rows)
+    settings = [f"data.source={source}", f"teacher.model=replay:{source}"]
     settings += ["filter.agreement=none", "sft.learning_rate=0.01", "sft.epochs=12", "sft.batch_size=8"]
     cli("run", *small_run, *settings, "sft.dtype=float32", "sft.verdict_weight=3")
     judges = metrics()["sets"]["test"]["judges"]
