@@ -189,10 +189,10 @@ def test_rows_that_new_readers_read_otherwise_are_the_only_ones_bought(cli, paid
 
 
 def test_a_file_that_new_readers_refuse_leaves_the_run_as_it_was(cli, paid_run, monkeypatch):
-    def refuse(recipe):
+    def refuse(*_):
         raise genprm.GenprmError("This column has two readings.")
 
-    monkeypatch.setattr(data, "Plan", refuse)
+    monkeypatch.setattr("genprm.pipeline.run.Plan", refuse)
     assert "two readings" in cli("run", "run", code=2).err
     assert "What is" in Path(cli("export", "run").out.strip()).read_text()
 
