@@ -30,7 +30,7 @@ class _Row:
     def to_dict(self) -> Json:
         return {
             "place": self.place,
-            "opinions": [*dict.fromkeys(self.opinions), _given(self.solution)],
+            "opinions": [*sorted(set(self.opinions)), _given(self.solution)],
             "blamed": self.blamed,
             "marks": ["disputed"] * (self.disputed or len(self.blamed) > 1) + ["held_out"] * self.held_out,
         }

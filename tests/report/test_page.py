@@ -155,7 +155,7 @@ def test_the_page_opens_with_whether_the_judge_is_usable_and_in_use(show):
     rows = [solution(n, correct=n % 2 == 0) for n in range(20)]
     old, new = (Measured(rows, [critique(row, -(row.correct and kind)) for row in rows]) for kind in (True, False))
     update = {"old": old.summary(), "new": new.summary(), "difference": new.minus(old), "set": "test"}
-    update |= {"decision": "The old one stays.", "served": False}
+    update |= {"decision": "The old one stays.", "promoted": False, "served": False}
     page = show([(row, critique(row, 0)) for row in rows], size=PHONE, update=update)
     notice, answer = page.locator(".answer").all()
     assert "not in use" in notice.inner_text() and answer.bounding_box()["y"] < 300
