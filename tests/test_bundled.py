@@ -34,4 +34,4 @@ def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli):
     texts = [public_data(f"teacher-critiques/genrm-{kind}.jsonl.gz") for kind in ("correct", "incorrect")]
     for stage in ("data", "teacher"):
         said = cli(stage, "distil", f"data.texts={json.dumps(texts)}", "eval.benchmarks=", "--out", "run").err
-    assert "Labels consulted: 423. Labels kept: 406." in said
+    assert "Labels consulted: 480. Labels kept: 467." in said
