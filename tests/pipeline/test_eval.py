@@ -11,14 +11,15 @@ from genprm.store.folders import pairs_in
 from tests.helpers import lines_of, sums, write_jsonl
 
 
-def test_a_student_learns_the_teachers_solution_and_meets_its_base_asked_in_the_best_way(
+def test_a_student_learns_its_bases_solution_and_meets_its_base_asked_in_the_best_way(
     cli, small_run, endpoint, trains_here
 ):
     teacher = [f"teacher.model={endpoint.spec}", "teacher.ask=whole", "teacher.solve_first=true"]
     held_out = ["data.validation_problems=4", "eval.tune_threshold=true", "eval.baselines=untrained"]
     said = cli("run", *small_run, *teacher, *held_out, "sft.solve_first=true").err
     row = next(Path("run").glob("sft/*/preview.txt")).read_text()
-    assert re.search(r"⟦My sum is \d+\..*Step 1: We add.*⟦The sum [^\n]*\nVerdict: ", row, re.DOTALL)
+    assert re.search(r"Solve this.*⟦.*Step 1: We add.*⟦The sum [^\n]*\nVerdict: ", row, re.DOTALL)
+    assert "My sum" not in row and json.loads(Path("run/judge/genprm.json").read_text())["check_sums"]
 
     for role, question in [("judge", "Now check each step"), ("untrained", "correct or wrong")]:
         calls = json.dumps(lines_of(next(Path("run").glob(f"eval/*/{role}/calls-test.jsonl")).read_text())[0])
