@@ -4,10 +4,11 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
+from torch.overrides import TorchFunctionMode
 
 import genprm
 from genprm.backends.base import Request, Spec
-from genprm.backends.engine.backend import TransformersBackend, _sample
+from genprm.backends.engine.backend import TransformersBackend
 from genprm.backends.engine.drafts import Drafter, copied
 from genprm.backends.engine.slots import PackedSlots, slots_for
 from genprm.backends.spec import open_client
@@ -96,14 +97,88 @@ def test_verdict_probabilities_are_the_models(tiny):
     assert reply.odds[0][1:] == pytest.approx(wanted[list(backend.encoder.verdict_ids(WORDS)[0])].tolist(), rel=1e-3)
 
 
-def test_sampling_follows_the_distribution():
-    logits = torch.tensor([0.2, 0.5, 0.3]).log()
+def as_on_a_gpu(tiny, concurrency):
+    """The engine on a CPU, taking the branches that it takes on a GPU."""
+    backend = TransformersBackend(Spec("hf", tiny()), None, EXACT.model_copy(update={"concurrency": concurrency}))
+    loop.wait(backend.start())
+    backend.device, backend._slots._on_cpu, backend.start = "cuda", False, lambda: asyncio.sleep(0)
+    return backend
 
-    def shares(**settings):
-        draws = [_sample(logits, Request((), temperature=1.0, **settings), (n + 0.5) / 80) for n in range(80)]
-        return [draws.count(token) for token in range(3)]
 
-    assert (shares(), shares(top_p=0.7), shares(top_k=1)) == ([16, 40, 24], [0, 50, 30], [0, 80, 0])
+def varied_requests(count):
+    ways = [(0.8, None, None), (1.0, 0.9, 50), (None, None, None), (0.7, None, 40)]
+    return [
+        Request((say("user", "word " * (n % 7)),), 1 + n % 5, *ways[n % 4], seed=n, words=WORDS) for n in range(count)
+    ]
+
+
+def assert_same_replies(found, wanted):
+    assert [reply.text for reply in found] == [reply.text for reply in wanted]
+    odds = [[number for reply in replies for each in reply.odds for number in each] for replies in (found, wanted)]
+    assert odds[0] and odds[0] == pytest.approx(odds[1], rel=1e-3)
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that would wait for a GPU: reads, and indexing by a list or a mask."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name = function.__name__
+        self.count += name in ("tolist", "item", "cpu", "numpy", "nonzero", "__int__", "__float__", "__bool__")
+        if name in ("__getitem__", "__setitem__"):
+            parts = arguments[1] if isinstance(arguments[1], tuple) else [arguments[1]]
+            self.count += any(isinstance(part, list) or getattr(part, "dtype", None) == torch.bool for part in parts)
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("count", [4, 64])
+def test_a_step_waits_for_the_device_once_and_a_sample_ignores_its_neighbours(tiny, count):
+    backend, requests, waits = as_on_a_gpu(tiny, count), varied_requests(count), []
+    step = backend._step
+
+    def counted(waiting):
+        with Waits() as seen:
+            done = step(waiting)
+        waits.append((seen.count, len(done) + len(backend._running)))
+        return done
+
+    backend._step = counted
+    replies = all_at_once(backend, requests)
+    assert {number for number, _ in waits} == {1} and max(batch for _, batch in waits) >= 0.75 * count
+    alone = TransformersBackend(Spec("hf", tiny()), None, EXACT.model_copy(update={"concurrency": 1}))
+    assert_same_replies(replies[-6:], all_at_once(alone, requests[-6:]))
+
+
+def test_a_few_sequences_in_far_slots_do_not_read_the_idle_ones(tiny):
+    backend, requests = as_on_a_gpu(tiny, 16), varied_requests(3)
+    backend._free.reverse()
+    replies = all_at_once(backend, requests)
+    assert backend._slots._short and not len(backend._slots._single)
+    assert_same_replies(replies, all_at_once(TransformersBackend(Spec("hf", tiny()), None, EXACT), requests))
+
+
+def test_when_memory_runs_out_the_batch_is_halved_and_no_request_is_lost(tiny, monkeypatch):
+    monkeypatch.setattr(loading, "release_memory", lambda: None)  # a collection takes long among all the tests
+    backend, requests, passes = as_on_a_gpu(tiny, 16), varied_requests(20), []
+    wanted = all_at_once(backend, requests)
+
+    def run_out(*_):
+        """In the middle of a pass, and only once some replies are half written."""
+        passes.append(1)
+        if len(passes) > 2 and backend._slots.count > most:
+            raise torch.OutOfMemoryError
+
+    backend._slots.model.model.layers[1].register_forward_pre_hook(run_out)
+    most = 4
+    assert_same_replies(all_at_once(backend, requests), wanted)
+    assert backend._slots.count == 4
+    most = 0
+    with pytest.raises(genprm.GenprmError, match="even on one sequence"):
+        all_at_once(backend, requests)
+    most = 16
+    assert_same_replies(all_at_once(backend, requests), wanted)
+    assert backend._slots.count == 16
 
 
 def save_adapter(base, folder, seed):

@@ -47,7 +47,7 @@ def reply_of(base, adapter, dtype, request):
         return await asyncio.wait_for(backend.complete(request), 60)
 
     backend = TransformersBackend(Spec("hf", base), adapter, Engine(dtype=dtype, device="cpu", concurrency=2))
-    backend._pass = 16  # so that the prompt is read in pieces
+    backend._whole_pass = 16  # so that the prompt is read in pieces
     return loop.wait(work())
 
 

@@ -7,13 +7,16 @@ that comes back with the next step of a solution reads that step only.
 import asyncio
 import json
 import random
+import traceback
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec
+from genprm.backends.engine.choices import Choices, Draw
 from genprm.backends.engine.drafts import LOOK_BACK, Drafter
 from genprm.backends.engine.products import speed_up
 from genprm.backends.engine.slots import shared_length, slots_for
@@ -30,6 +33,10 @@ _TOKENS_A_PASS = {"cpu": 512, "large": 96, "large with AMX": 192, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 _LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
 _IDLE_TOKENS_IF_LARGE = 10
+# Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
+# 1,100 tokens each.
+_CUDA_BATCH = 256
+_HALVINGS = 8  # after which such a batch is one sequence
 
 
 @dataclass(eq=False)
@@ -42,6 +49,13 @@ class _Sequence:
     future: asyncio.Future[Completion]
     new: list[int] = field(default_factory=list)
     odds: dict[int, tuple[float, float]] = field(default_factory=dict)
+    uniforms: list[float] = field(default_factory=list)
+
+    def draws(self, count: int) -> list[Draw]:
+        """For its next tokens. Each place keeps its number, however often it is drafted or written again."""
+        while len(self.uniforms) < len(self.new) + count:
+            self.uniforms.append(self.random.random())
+        return [(self.request, uniform) for uniform in self.uniforms[len(self.new) : len(self.new) + count]]
 
     @property
     def recent(self) -> list[int]:
@@ -52,8 +66,9 @@ class TransformersBackend(Backend):
     def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
         self.name, self.adapter, self.engine = spec.name, adapter, engine
         self.device, self.dtype = loading.placement(engine.device, engine.dtype)
-        self.concurrency = engine.concurrency or (_int8_batch(self.name) if self.dtype == "int8" else 64)
-        self._pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
+        usual = _CUDA_BATCH if self.device.startswith("cuda") else 64
+        self.concurrency = engine.concurrency or (_int8_batch(self.name) if self.dtype == "int8" else usual)
+        self._whole_pass = _TOKENS_A_PASS["cpu" if self.device == "cpu" else "gpu"]
         self._waiting: list[_Sequence] = []
         self._running: dict[int, _Sequence] = {}
         self._free = list(range(self.concurrency))  # the longest idle first
@@ -70,7 +85,7 @@ class TransformersBackend(Backend):
         model = loading.load_model(self.name, self.dtype, self.adapter, self.device).eval()
         self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:
-            self._pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
+            self._whole_pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
         self._drafter = Drafter(self.encoder, slow=self.device == "cpu" and model.dtype == torch.float32)
         ends = model.generation_config.eos_token_id
@@ -78,10 +93,16 @@ class TransformersBackend(Backend):
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
         # 5 GB holds 40 of 1,700 tokens for SmolLM3-3B, and only what is written takes up memory.
-        memory = 5_000_000_000 if self._large else 750_000_000 * model.dtype.itemsize
+        self._memory = 5_000_000_000 if self._large else 750_000_000 * model.dtype.itemsize
         if model.device.type == "cuda":
-            memory = torch.cuda.mem_get_info(model.device)[0] // 2
-        self._slots = slots_for(model, self.concurrency, memory, self._large)
+            torch.cuda.empty_cache()  # or what loading left behind would count as taken
+            self._memory = torch.cuda.mem_get_info(model.device)[0] // 2
+        self._size_batch(model, halvings=0)
+
+    def _size_batch(self, model: Any, halvings: int) -> None:
+        """With empty slots."""
+        self._halvings, self._pass = halvings, max(16, self._whole_pass >> halvings)
+        self._slots = slots_for(model, max(1, self.concurrency >> halvings), self._memory >> halvings, self._large)
 
     async def complete(self, request: Request) -> Completion:
         prompt = self.encoder.prompt(request.messages)
@@ -112,16 +133,29 @@ class TransformersBackend(Backend):
                 done = await asyncio.to_thread(self._step, waiting)
                 self._waiting[:0] = waiting
             except Exception as error:
-                if isinstance(error, torch.OutOfMemoryError):
-                    error = GenprmError(f"{self.name} ran out of memory. Lower concurrency, or use vLLM.")
-                for sequence in [*waiting, *map(self._release, list(self._running))]:
-                    if not sequence.future.done():
-                        sequence.future.set_exception(error)
-                self._slots.tokens = [[] for _ in self._slots.tokens]
+                self._recover(error, [*map(self._release, list(self._running)), *waiting])
                 continue
             for sequence, completion in done:
                 if not sequence.future.done():
                     sequence.future.set_result(completion)
+
+    def _recover(self, error: Exception, sequences: list[_Sequence]) -> None:
+        """When memory runs out, the sequences start again in half the batch. Any other error goes to their callers."""
+        if isinstance(error, torch.OutOfMemoryError):
+            traceback.clear_frames(error.__traceback__)  # they hold the pass's tensors
+            gives_up = self._halvings == _HALVINGS  # and the next requests get the whole batch again
+            self._size_batch(self._slots.model, 0 if gives_up else self._halvings + 1)
+            loading.release_memory()
+            if not gives_up:
+                for sequence in sequences:
+                    sequence.new, sequence.odds = [], {}
+                self._waiting[:0] = sequences
+                return
+            error = GenprmError(f"{self.name} ran out of memory, even on one sequence. Use a smaller model or prompt.")
+        self._slots.tokens = [[] for _ in self._slots.tokens]
+        for sequence in sequences:
+            if not sequence.future.done():
+                sequence.future.set_exception(error)
 
     def _release(self, slot: int) -> _Sequence:
         self._free.append(slot)
@@ -179,38 +213,33 @@ class TransformersBackend(Backend):
         most = max(0, min(6, spare)) if self._large else 6
         for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
-            guesses = self._drafter.guess(sequence.recent, min(most, sequence.limit - len(sequence.new) - 1), spare)
+            free = 0 if sequence.request.top_p else spare  # to sort a row of logits is never next to nothing
+            guesses = self._drafter.guess(sequence.recent, min(most, sequence.limit - len(sequence.new) - 1), free)
             new[slot] += guesses
             wanted[slot] += len(guesses)
-        logits = self._slots.forward(new, wanted).float()
-        likeliest = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()  # NumPy's is the faster
-        done, outputs = [], zip(self._rows(logits, likeliest), likeliest, strict=True)
+        draws = [draw for slot in new for draw in self._running[slot].draws(wanted[slot])]
+        pairs = {pair for sequence in self._running.values() for pair in sequence.pairs}
+        watched = sorted({token for pair in pairs for token in verdict_tokens(self.encoder, pair)})
+        choices = Choices(self._slots.forward(new, wanted).float(), draws, watched, self.device == "cpu")
+        done, outputs = [], iter(range(len(draws)))
         for slot in new:
             sequence, reply, rows = self._running[slot], None, list(islice(outputs, wanted[slot]))
             # A guess stands only if it is the very token that the sequence takes, so guessing changes no reply.
             for place, row in enumerate(rows):
                 if place and new[slot][place - len(rows)] != sequence.new[-1]:
                     break
-                if reply := self._take(sequence, *row):
+                if reply := self._take(sequence, choices, row):
                     break
             del self._slots.tokens[slot][len(sequence.prompt) + max(0, len(sequence.new) - 1) :]
             if reply:
                 done.append((self._release(slot), reply))
         return done
 
-    def _rows(self, logits: torch.Tensor, likeliest: list[int]) -> list[torch.Tensor]:
-        """Each read from a GPU waits for it, so the rows that are likely to be read come over together."""
-        verdicts = {token for sequence in self._running.values() for pair in sequence.pairs for token in pair}
-        asked = [] if logits.is_cpu else [row for row, token in enumerate(likeliest) if token in verdicts]
-        fetched = dict(zip(asked, logits[asked].cpu(), strict=True)) if asked else {}
-        return [fetched.get(row, on_device) for row, on_device in enumerate(logits)]
-
-    def _take(self, sequence: _Sequence, logits: torch.Tensor, likeliest: int) -> Completion | None:
+    def _take(self, sequence: _Sequence, choices: Choices, row: int) -> Completion | None:
         """Add the next token, and return the reply if it ends there."""
-        request = sequence.request
-        token = _sample(logits, request, sequence.random.random()) if request.temperature else likeliest
+        request, token = sequence.request, choices.tokens[row]
         if pair := verdict_pair(request, sequence.pairs, token):
-            chances = logits.softmax(-1)[list(verdict_tokens(self.encoder, pair))].tolist()
+            chances = choices.chances(row, list(verdict_tokens(self.encoder, pair)))
             sequence.odds[len(sequence.new)] = odds_of(self.encoder, pair, token, chances)
         self._drafter.note(sequence.recent, token)
         sequence.new.append(token)
@@ -235,16 +264,5 @@ def _int8_batch(name: str) -> int:
 def _goes_on_from(held: list[int], prompt: list[int]) -> bool:
     """The last two tokens of a reply may be split or closed another way in the next prompt."""
     length = len(held) - 2
-    return length > 0 and held[:length] == prompt[:length]
-
-
-def _sample(logits: torch.Tensor, request: Request, uniform: float) -> int:
-    """Draw with the request's own random number, so that a sample does not depend on its neighbours in the batch."""
-    order = None
-    if request.top_k or request.top_p:
-        logits, order = logits.topk(min(request.top_k or len(logits), len(logits)))
-    mass = (logits / (request.temperature or 1.0)).softmax(-1).cumsum(-1)
-    if request.top_p:
-        mass = mass[: int((mass < request.top_p).sum()) + 1]
-    place = min(int((mass < uniform * mass[-1]).sum()), len(mass) - 1)
-    return place if order is None else int(order[place])
+    # One token rules out most slots, which spares a wide batch thousands of copies.
+    return 0 < length <= len(prompt) and held[length - 1] == prompt[length - 1] and held[:length] == prompt[:length]

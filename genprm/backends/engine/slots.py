@@ -7,12 +7,14 @@ and a slot is written in place. `generate` copies the whole cache at every token
 import inspect
 import mmap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 from genprm.backends.engine import blocks, pages
+from genprm.backends.engine.choices import sent
 from genprm.models import torch_hooks
 from genprm.models.attention import bears_rounding, has_plain_attention, short_context
 
@@ -61,7 +63,7 @@ class SeparateSlots:
             if len(self.tokens[slot]) <= self._short_context < len(self.tokens[slot]) + len(ids):
                 ids, self.tokens[slot] = self.tokens[slot] + ids, []  # from here on, earlier keys are turned otherwise
                 self._caches.pop(slot, None)
-            inputs = torch.tensor([ids], device=self.model.device)
+            inputs = sent([ids], self.model.device)
             output = self.model(inputs, **{self._cache_name: self._caches.get(slot)}, use_cache=True, logits_to_keep=1)
             self._caches[slot] = next(output[name] for name in _CACHE_NAMES if name in output)
             self.tokens[slot] += ids
@@ -155,11 +157,7 @@ class PackedSlots(SeparateSlots):
         self.tokens[slot] = kept
 
     def forward(self, new: Mapping[int, list[int]], wanted: Mapping[int, int]) -> torch.Tensor:
-        device = self.model.device
-
-        def tensor(values: object) -> torch.Tensor:
-            return torch.tensor(values, dtype=torch.long).to(device, non_blocking=device.type == "cuda")
-
+        tensor = partial(sent, device=self.model.device)
         ids: list[int] = []
         slots: list[int] = []
         positions: list[int] = []
@@ -210,8 +208,10 @@ class PackedSlots(SeparateSlots):
 
     def _together(self, lengths: Mapping[int, int]) -> bool:
         """One call for all one-token sequences also reads idle slots and padding, which a CPU is slow at."""
-        if not lengths or not self._on_cpu or self._by_products:
+        if not lengths or self._by_products:
             return True
+        if not self._on_cpu:  # where most slots are idle, it is cheaper to copy the others out
+            return 4 * len(lengths) > max(lengths)
         if self._in_blocks:  # in bfloat16, idle slots and padding cost more than the calls that they save
             return False
         return (max(lengths) + 1) * max(lengths.values()) < sum(lengths.values()) + _TOKENS_A_CALL * len(lengths)
