@@ -174,7 +174,7 @@ class Sft(Section):
     learning_rate: Positive = setting(2e-4, "5% warm-up, then linear decay")
     epochs: Positive = setting(1, "passes over the rows")
     batch_size: Count = setting(8, "rows a step, over all GPUs")
-    micro_batch_size: Count = setting(4, "rows a pass, at most")
+    micro_batch_size: Count | None = setting(None, "rows a pass, at most; unset, 4, or on a GPU as many as fit")
     max_length: Count = setting(4096, "tokens; longer rows are dropped and counted")
     dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = setting("auto", "of the frozen weights")
     top_layers: Count | None = setting(None, "adapt only this many layers")
@@ -187,6 +187,11 @@ class Sft(Section):
     trainer: Json = setting({}, "further transformers `TrainingArguments`")
 
     operational = frozenset({"processes", "micro_batch_size", "fsdp"})
+
+    @property
+    def rows_a_pass(self) -> int:
+        """Where a pass is not sized by tokens."""
+        return self.micro_batch_size or 4
 
     @model_validator(mode="after")
     def _saves_memory_in_one_way(self) -> Self:

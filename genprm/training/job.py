@@ -79,6 +79,7 @@ class Job:
         self.shards = self.settings.fsdp and self.plan[0] > 1
         rounds = bool(self.settings.top_layers) or rounds_adapted_layers(self.settings)
         self._int8 = dtype == "int8" and rounds and not (self.settings.qlora or self.shards)
+        self.tokens_a_pass: int | None = None  # on a GPU, once `new_model` knows what fits
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0
         host.configure_process()
@@ -90,15 +91,20 @@ class Job:
 
     def new_model(self, head: bool = False) -> Any:
         """The base model with a fresh adapter, once it is known to fit."""
-        settings, (processes, rows_a_pass, _) = self.settings, self.plan
+        settings, (processes, rows_a_pass, passes) = self.settings, self.plan
         rows, dtype = self.rows("rows"), "int8" if self._int8 else self.dtype
-        tokens = rows_a_pass * max(map(_tokens_in, rows), default=settings.max_length)
+        longest = max(map(_tokens_in, rows), default=settings.max_length)
+        tokens = rows_a_pass * longest
         trained = 0 if head else rows_a_pass * max(map(_trained_in, rows), default=0)
         need = memory.estimate(self.base, settings, dtype, tokens, trained, processes if self.shards else 1)
         room = memory.capacity(self.device, processes)
         # Activations are kept while they fit this job's share of what the weights leave, and else computed twice.
         spare = (room - need.weights) / max(4, int(os.environ.get("GENPRM_JOBS", 1)))
         recomputes = settings.trainer.get("gradient_checkpointing", self.device == "cuda" and need.kept > spare)
+        if self.device == "cuda" and all("labels" in row for row in rows):  # pairs go by rows
+            most = tokens if settings.micro_batch_size else tokens * passes
+            self.tokens_a_pass = max(longest, min(most, need.tokens_in(spare, tokens, recomputes)))
+            need = need.times(self.tokens_a_pass / tokens)
         if self.leads:
             memory.check_fit(self.base, settings, need, recomputes, room, self.device == "cuda")
         self.facts["estimated_memory_gb"] = need.total(recomputes) / 1e9
@@ -107,6 +113,13 @@ class Job:
         if recomputes:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return model
+
+    @property
+    def whole_steps(self) -> Json:
+        """Arguments for a trainer that takes `tokens_a_pass`. It gets all of a step's rows, unless limited."""
+        if not self.tokens_a_pass or self.settings.micro_batch_size:
+            return {}
+        return {"per_device_train_batch_size": self.plan[1] * self.plan[2], "gradient_accumulation_steps": 1}
 
     def arguments(self, phase: str, changes: Json, kind: Any = TrainingArguments) -> Any:
         defaults = {

@@ -60,7 +60,7 @@ def check_trainer_arguments(settings: Sft) -> None:
 def write_job(folder: Path, base: str, objective: Objective, place: str = "judge", devices: int = 1) -> int:
     """Returns the number of processes."""
     recipe, kind = objective.recipe, type(objective)
-    plan = batch_plan(recipe.sft.batch_size, recipe.sft.micro_batch_size, devices)
+    plan = batch_plan(recipe.sft.batch_size, recipe.sft.rows_a_pass, devices)
     job = {"base": loading.full_name(base), "recipe": recipe.model_dump(), "place": place, "plan": plan}
     path, commit = folder / "job.json", model_commit(base)
     if commit and path.exists() and json.loads(path.read_text()).get("commit", commit) != commit:

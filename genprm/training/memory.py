@@ -1,7 +1,7 @@
 """Whether a student will fit, worked out from its configuration before any weight is loaded."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -14,6 +14,7 @@ _KEPT_A_NUMBER = 32  # activations that a layer keeps, for each number of its hi
 _FOUR_BITS = 0.52  # bytes a weight, with its share of the scales
 _TRAINED_BYTES = 16  # a float32 weight, its gradient, and Adam's two moments
 _LOGIT_BYTES = 12  # a logit in float32, its log-softmax, and their gradient
+_FULL_PASS = 16384  # tokens, which keep any GPU busy
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Need:
 
     def total(self, recomputes: bool) -> float:
         return self.weights + self.adapter + self.logits + (self.recomputed if recomputes else self.kept)
+
+    def times(self, factor: float) -> "Need":
+        """For a pass with so many times the tokens."""
+        return replace(self, kept=factor * self.kept, recomputed=factor * self.recomputed, logits=factor * self.logits)
+
+    def tokens_in(self, spare: float, tokens: int, recomputes: bool) -> int:
+        """How many a pass may have in `spare` bytes, if this is the need for `tokens`."""
+        return min(_FULL_PASS, int(tokens * spare / (self.total(recomputes) - self.weights - self.adapter)))
 
 
 def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: int, shards: int = 1) -> Need:
@@ -79,7 +88,7 @@ def check_fit(base: str, settings: Sft, need: Need, recomputes: bool, room: floa
         if need.total(recomputes) > room / 10:
             progress.note(summary, "dim")
         return
-    changes = ["sft.micro_batch_size=1"] if settings.micro_batch_size > 1 else []
+    changes = ["sft.micro_batch_size=1"] if settings.rows_a_pass > 1 else []
     if not recomputes:
         changes.append("sft.trainer.gradient_checkpointing=true")
     if not (settings.qlora or settings.fsdp):

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 from torch.nn.functional import scaled_dot_product_attention as attention
-from torch.nn.utils.rnn import pad_sequence
 
 from genprm.models.tokens import IGNORE
 from genprm.records import Json
@@ -23,6 +22,15 @@ class Pass:
     rows: Json
     places: torch.Tensor  # where the token is in the model's output, once that is flattened
     arguments: Json
+
+
+@dataclass
+class Layout:
+    """Where the rows of a pack are."""
+
+    table: torch.Tensor  # the place in the pack of each token of each row
+    origins: torch.Tensor  # for each token of the pack, where the flattened table first has it
+    spans: list[tuple[int, int, int]]  # of each row that brings tokens: its number, how many it shares, its length
 
 
 def lengths(batch: Json) -> list[int]:
@@ -50,6 +58,17 @@ def by_length(batch: Json, step: int) -> Iterator[Pass]:
         left = left[len(part) :]
 
 
+def within(sizes: list[int], tokens: int, least: int = 1) -> list[list[int]]:
+    """Row numbers in at `least` so many parts. Padded to its longest row, a part has at most `tokens`, or one row."""
+    parts, left = list[list[int]](), sorted(range(len(sizes)), key=lambda row: -sizes[row])
+    while left:
+        for_later_parts = least - len(parts) - 1
+        count = max(1, min(tokens // sizes[left[0]], len(left) - for_later_parts))
+        parts.append(left[:count])
+        left = left[count:]
+    return parts
+
+
 def in_pairs(rows: list[Json], seed: int) -> list[Json]:
     """A random order in which rows with the same first prompt come two by two, and so share a pack."""
     chance = random.Random(seed)
@@ -70,38 +89,46 @@ def in_pairs(rows: list[Json], seed: int) -> list[Json]:
 
 
 def packed(batch: Json) -> Pass:
-    """A start that rows share, such as the system prompt or a problem, is there once. The model needs `attend`."""
+    """A start that rows share, such as the system prompt or a problem, is there once. The model needs an `attend`."""
     known: dict[tuple[int, int], int] = {}  # a token's place, by the place of the one before it and its own id
     positions: list[int] = []
-    spans: list[tuple[torch.Tensor, int]] = []
-    all_places = []
-    for ids, length in zip(batch["input_ids"].tolist(), lengths(batch), strict=True):
+    origins: list[int] = []
+    spans: list[tuple[int, int, int]] = []
+    table, sizes = list[list[int]](), lengths(batch)
+    width, tensor = max(sizes), batch["input_ids"].new_tensor
+    for row, (ids, length) in enumerate(zip(batch["input_ids"].tolist(), sizes, strict=True)):
         places, before = [-1], len(known)
         for token in ids[:length]:
             places.append(known.setdefault((places[-1], token), len(known)))
         shared = length - (len(known) - before)
         positions += range(shared, length)
-        all_places.append(torch.tensor(places[1:]))
+        origins += range(row * width + shared, row * width + length)
+        # Any place will do for padding, but a GPU adds up the gradients of equal places one after another.
+        table.append([*places[1:], *range(length, width)])
         if shared < length:
-            spans.append((all_places[-1], shared))
-    arguments = {
-        "input_ids": torch.tensor([[token for _, token in known]]),
-        "position_ids": torch.tensor([positions]),
-        "spans": spans,
-    }
-    table = pad_sequence(all_places, batch_first=True)
-    return Pass({name: batch[name][:, : table.shape[1]] for name in PADDING}, table, arguments)
+            spans.append((row, shared, length))
+    layout = Layout(tensor(table), tensor(origins), spans)
+    arguments = {"input_ids": tensor([[token for _, token in known]]), "position_ids": tensor([positions])}
+    return Pass({name: batch[name][:, :width] for name in PADDING}, layout.table, arguments | {"layout": layout})
 
 
-def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, spans: Any, **options: Any) -> Any:
+def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: Layout, **options: Any) -> Any:
     """Each row attends to its own tokens alone, and gives the outputs of those that it brought to the pack."""
-    sizes = [len(places) for places, _ in spans]
-    order = torch.cat([places for places, _ in spans])
+    sizes = [length for _, _, length in layout.spans]
+    order = torch.cat([layout.table[row, :length] for row, _, length in layout.spans])
     rows = zip(*(part[0].transpose(0, 1)[order].split(sizes) for part in (query, key, value)), strict=True)
     dropout, scale = options.get("dropout", 0.0), options["scaling"]
     outputs = []
-    for row, (_, shared) in zip(rows, spans, strict=True):
+    for row, (_, shared, _) in zip(rows, layout.spans, strict=True):
         queries, keys, values = (part.transpose(0, 1)[None] for part in row)
         output = attention(queries, keys, values, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
         outputs.append(output.transpose(1, 2)[:, shared:])
     return torch.cat(outputs, 1), None
+
+
+def attend_at_once(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: Layout, **options: Any) -> Any:
+    """The same in one call, over rows that are padded for it alone. On a GPU a call costs more than that padding."""
+    rows = (part[0].transpose(0, 1)[layout.table].transpose(1, 2) for part in (query, key, value))
+    dropout, scale = options.get("dropout", 0.0), options["scaling"]
+    output = attention(*rows, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
+    return output.transpose(1, 2).flatten(0, 1)[layout.origins][None], None

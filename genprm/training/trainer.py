@@ -36,14 +36,14 @@ def collate(rows: Sequence[Json]) -> dict[str, torch.Tensor]:
 class SummingTrainer(Trainer):
     """The loss is a mean over a step's labels, however the step is split into passes and processes."""
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, tokens_a_pass: int | None, **arguments: Any) -> None:
+        """With `tokens_a_pass`, as on a GPU, a batch is cut into passes of that size, and each is one call."""
         super().__init__(data_collator=collate, **arguments)
-        self.model_accepts_loss_kwargs = True
-        # Ranks must keep in step, and on a GPU one more call costs more than the padding that it saves.
-        self._alone = self.accelerator.num_processes == 1 and self.args.use_cpu
-        plain = self._alone and has_plain_attention(self.model.config)
-        self._packs = plain and not self.args.bf16  # see `_WIDTH_STEP`
-        adapted = self.model.peft_config["default"].layers_to_transform if plain else None
+        self.model_accepts_loss_kwargs, self._tokens_a_pass = True, tokens_a_pass
+        self._alone = self.accelerator.num_processes == 1 and self.args.use_cpu  # else each pass must be one call
+        plain = has_plain_attention(self.model.config)
+        self._packs = plain and (bool(tokens_a_pass) or (self._alone and not self.args.bf16))  # see `_WIDTH_STEP`
+        adapted = self.model.peft_config["default"].layers_to_transform if plain and self._alone else None
         self._lower = None
         if adapted and min(adapted) and self.args.num_train_epochs > 1 and not self.args.neftune_noise_alpha:
             self._lower = LowerLayers(layers_of(self.model)[1], min(adapted))
@@ -51,8 +51,20 @@ class SummingTrainer(Trainer):
     def train(self, *arguments: Any, **options: Any) -> Any:
         if not self._packs:
             return super().train(*arguments, **options)
-        with torch_hooks.attending(self.model, "genprm_packed", packing.attend):
+        attend = packing.attend_at_once if self._tokens_a_pass else packing.attend
+        with torch_hooks.attending(self.model, "genprm_packed", attend):
             return super().train(*arguments, **options)
+
+    def training_step(self, model: Any, inputs: Json, num_items_in_batch: Any = None) -> torch.Tensor:
+        if not self._tokens_a_pass:
+            return super().training_step(model, inputs, num_items_in_batch)
+        sizes, losses = packing.lengths(inputs), []
+        count = torch.tensor([len(packing.within(sizes, self._tokens_a_pass))], device=self.args.device)
+        most = int(self.accelerator.gather(count).max())  # processes meet in every pass, so all make as many
+        for rows in packing.within(sizes, self._tokens_a_pass, most):
+            part = {name: inputs[name][rows, : sizes[rows[0]]] for name in packing.PADDING}
+            losses.append(super().training_step(model, part, num_items_in_batch))
+        return torch.stack(losses).sum()
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
@@ -84,7 +96,7 @@ class SummingTrainer(Trainer):
     def _choose_attention(self, rows: int, length: int) -> None:
         """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
         config = self.model.config
-        if self.args.use_cpu and self.args.bf16 and bears_rounding(self.model):
+        if self.args.use_cpu and self.args.bf16 and not self._packs and bears_rounding(self.model):
             kept = 6 * rows * length**2 * config.num_attention_heads * config.num_hidden_layers
             self.model.set_attn_implementation("eager" if kept < _EAGER_BYTES else "sdpa")
 
@@ -113,8 +125,8 @@ def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
     order = {}
     if job.settings.solve_first:  # a problem and its solution are a third of a row, and a pack holds them once
         rows, order = packing.in_pairs(rows, job.recipe.seed), {"train_sampling_strategy": "sequential"}
-    arguments = job.arguments("rows", order | job.settings.trainer)
-    trainer = JudgeTrainer(model=model, args=arguments, train_dataset=Dataset.from_list(rows))
+    arguments = job.arguments("rows", order | job.whole_steps | job.settings.trainer)
+    trainer = JudgeTrainer(job.tokens_a_pass, model=model, args=arguments, train_dataset=Dataset.from_list(rows))
     if job.settings.verdict_weight != 1:
         encoder = loading.load_encoder(job.base, job.settings.template_args)
         trainer.verdicts = [token for pair in encoder.verdict_ids(WORDS + SPELLINGS) for token in pair]

@@ -1,7 +1,10 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig
@@ -13,8 +16,8 @@ from genprm.records import say
 from genprm.training import job, lower_layers, memory, packing, worker
 from genprm.training.launch import batch_plan, launch, write_job
 from genprm.training.objective import Objective
-from genprm.training.trainer import collate
-from tests.helpers import write_jsonl
+from genprm.training.trainer import collate, fit_rows
+from tests.helpers import ROOT, write_jsonl
 
 
 @pytest.fixture
@@ -35,6 +38,16 @@ def prepare(tmp_path, tiny):
         return folder, settings, rows
 
     return make
+
+
+class ByTokens(Objective):
+    """Trains on a CPU as on a GPU. The second process has room for one row a pass, and the first for several."""
+
+    def fit(self, job):
+        model, rows = job.new_model(), job.rows("rows")
+        job.tokens_a_pass = 3 * len(rows[-1]["input_ids"]) if job.leads else 1
+        fit_rows(job, model, rows)
+        return model
 
 
 def losses(folder):
@@ -106,12 +119,13 @@ def test_two_ranks_train_at_the_same_global_batch(prepare):
     assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
 
 
-def test_two_processes_under_fsdp_give_one_processes_adapter_and_resume(prepare):
+def test_two_processes_under_fsdp_keep_in_step_and_give_one_processes_adapter_and_resume(prepare, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     alone, (spread, settings, _) = prepare("alone")[0], prepare("spread", processes=2, fsdp=True)
     worker.train(alone)
     wanted = load_file(alone / "judge/adapter_model.safetensors")
     for _ in range(2):  # the second time from the last checkpoint alone
-        launch(spread, settings.model, Objective(Recipe(sft=settings)))
+        launch(spread, settings.model, ByTokens(Recipe(sft=settings)))
         adapter = spread / "judge/adapter_model.safetensors"
         torch.testing.assert_close(load_file(adapter), wanted, atol=1e-4, rtol=1e-3)
         adapter.unlink()
@@ -160,8 +174,53 @@ def test_batch_plan(batch, micro, devices, plan):
     assert batch_plan(batch, micro, devices) == plan
 
 
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=12), st.integers(1, 200), st.integers(0, 12))
+def test_passes_hold_every_row_once_within_their_tokens_and_are_as_many_as_asked(sizes, tokens, more):
+    count = min(len(sizes), len(packing.within(sizes, tokens)) + more)
+    parts = packing.within(sizes, tokens, count)
+    assert len(parts) == count and sorted(row for part in parts for row in part) == list(range(len(sizes)))
+    assert all(len(part) == 1 or len(part) * max(sizes[row] for row in part) <= tokens for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [("llama", {}), ("gemma2", {}), ("qwen3", {"dtype": "bfloat16", "trainer": {"gradient_checkpointing": True}})],
+)
+def test_passes_by_tokens_learn_what_passes_by_rows_do(prepare, tiny, monkeypatch, family, changes):
+    by_rows, (by_tokens, settings, _) = (prepare(name, tiny(family), epochs=3, **changes) for name in "ab")
+    worker.train(by_rows[0])
+    calls, attention = [], packing.attention
+    monkeypatch.setattr(
+        packing, "attention", lambda *rows, **how: calls.append(len(rows[0])) or attention(*rows, **how)
+    )
+    write_job(by_tokens, settings.model, ByTokens(Recipe(sft=settings)))
+    worker.train(by_tokens)
+    assert losses(by_tokens) == pytest.approx(losses(by_rows[0]), rel=0.01 if changes else 1e-4)
+    assert set(calls) == (set() if family == "gemma2" else {3, 1})  # rows in a call; a sliding window is not packed
+
+
+def test_on_a_gpu_a_pass_grows_with_the_memory_from_one_row_to_a_step(prepare, monkeypatch):
+    folder, settings, rows = prepare("job", batch_size=16)
+    monkeypatch.setattr(job, "new_student", lambda *_: Mock())
+
+    def planned(room, limit=None):
+        monkeypatch.setattr(memory, "capacity", lambda *_: room)
+        write_job(
+            folder, settings.model, Objective(Recipe(sft=settings.model_copy(update={"micro_batch_size": limit})))
+        )
+        work = job.Job(folder)
+        work.device = "cuda"
+        work.new_model()
+        arguments = work.whole_steps
+        return work.tokens_a_pass / len(rows[-1]["input_ids"]), arguments.get("per_device_train_batch_size")
+
+    assert [planned(2e7), planned(8e10), planned(8e10, limit=2)] == [(1, 16), (16, 16), (2, None)]
+    assert 4 < planned(2e8)[0] < 16
+
+
+@pytest.mark.parametrize("attend", [packing.attend, packing.attend_at_once])
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "gpt_neox"])
-def test_a_pack_has_the_logits_and_gradients_of_separate_rows(tiny, family):
+def test_a_pack_has_the_logits_and_gradients_of_separate_rows(tiny, family, attend):
     rows = [[5, 6, 7, 8, 9], [5, 6, 1, 8, 9, 3, 3], [5, 6, 7], [5, 6, 7, 8, 9], [2, 6, 7], [5, 6, 1, 8, 9, 3, 3, 4]]
     batch = collate([{"input_ids": ids, "labels": ids} for ids in rows])
     model, marks, results = loading.load_model(tiny(family), "float32"), batch["labels"] >= 0, []
@@ -170,7 +229,7 @@ def test_a_pack_has_the_logits_and_gradients_of_separate_rows(tiny, family):
         logits = model(**part.arguments, use_cache=False).logits.flatten(0, 1)[part.places[marks]]
         results.append([logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))])
 
-    with torch_hooks.attending(model, "packed", packing.attend):
+    with torch_hooks.attending(model, "packed", attend):
         note(pack := packing.packed(batch))
     note(packing.whole(batch))
     assert pack.arguments["input_ids"].tolist() == [[5, 6, 7, 8, 9, 1, 8, 9, 3, 3, 2, 6, 7, 4]]

@@ -64,8 +64,9 @@ class PairTrainer(Trainer):
 
 def fit_head(job: Job, model: Any, rows: list[Json], phase: str = "head", title: str = "Training") -> Any:
     """By cross-entropy, on labelled rows or on pairs."""
-    kind = partial(PairTrainer, labelled_loss) if "right" in rows[0] else HeadTrainer
-    arguments = job.arguments(phase, job.settings.trainer)
+    paired = "right" in rows[0]
+    kind = partial(PairTrainer, labelled_loss) if paired else partial(HeadTrainer, job.tokens_a_pass)
+    arguments = job.arguments(phase, ({} if paired else job.whole_steps) | job.settings.trainer)
     job.fit(kind(model=model, args=arguments, train_dataset=Dataset.from_list(rows)), title)
     return model
 

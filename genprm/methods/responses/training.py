@@ -74,7 +74,7 @@ class Plus(Method):
         rows = list(map(Solution.from_dict, tasks))
         rollouts = [Rollout(row.to_dict(), encoder.prompt(format.ask(row))) for row in rows]
         work = list(zip(rollouts, rows, self.actor.extend(rollouts), strict=True))
-        size = self.recipe.sft.micro_batch_size
+        size = self.recipe.sft.rows_a_pass
         for start in range(0, len(work), size):
             part = work[start : start + size]
             texts = [
