@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("--run", type=Path, default=Path("data/runs/quickstart"), help="a finished quickstart run")
     parser.add_argument("--rows", help="solutions to judge, such as MR-GSM8K (default: the run's held-out ones)")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of each workload, for a quick look")
-    parser.add_argument("--cascade", help="a SPEC from `genprm cascade`, whose large judge is the self-taught teacher")
+    parser.add_argument("--judge", choices=["bundled:small", "bundled:gsm8k"], help="for `large` (default: both)")
+    parser.add_argument("--long-rows", help="long solutions, for `large`'s memory (default: ProcessBench's Omni-MATH)")
+    parser.add_argument("--cascade", help="a SPEC from `genprm cascade`, of the two bundled judges")
     given = parser.parse_args()
     for name in given.names:
         if name not in NAMES:
@@ -42,10 +44,10 @@ def main() -> None:
         raise GenprmError(f"{given.run} holds no judge. Run `make` first.")
     host.configure_process()
     (given.run / "bench").mkdir(exist_ok=True)
-    table = []
+    table, for_large = [], (given.cascade, given.judge, given.long_rows)
     for name in given.names or NAMES:
         with tempfile.TemporaryDirectory(dir=given.run / "bench") as scratch:
-            options = Options(given.run.resolve(), given.rows, given.scale, Path(scratch).resolve(), given.cascade)
+            options = Options(given.run.resolve(), given.rows, given.scale, Path(scratch).resolve(), *for_large)
             rows = import_module(f"benchmarks.{name}").measure(options)
         (given.run / "bench" / f"{name}.json").write_text(json.dumps(list(map(asdict, rows)), indent=2))
         lines = [" | ".join([*astuple(row)[:-1], {True: "yes", False: "no", None: ""}[row.met]]) for row in rows]

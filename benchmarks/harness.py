@@ -22,6 +22,8 @@ class Options:
     scale: float
     scratch: Path
     cascade: str | None = None
+    judge: str | None = None
+    long_rows: str | None = None
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.scale))
@@ -61,11 +63,17 @@ def side(module: str, name: str, job: Json, python: Path | None = None, env: Map
         result = Path(folder) / "result.json"
         environment = os.environ | {"GENPRM_CACHE": folder, "PYTHONPATH": str(ROOT), "HF_HUB_DISABLE_TELEMETRY": "1"}
         command = [python or sys.executable, "-m", f"benchmarks.{module}", name, json.dumps(job), result]
-        subprocess.run(list(map(str, command)), env=environment | dict(env or {}), stdout=sys.stderr, check=True)
+        ended = subprocess.run(list(map(str, command)), env=environment | dict(env or {}), stdout=sys.stderr)
+        if ended.returncode:
+            raise RuntimeError(f"{name}: {result.read_text() if result.exists() else f'exit code {ended.returncode}'}")
         return dict(json.loads(result.read_text()))
 
 
 def serve_sides(*sides: Callable[[Json], Json]) -> None:
     """The other end of `side`."""
     name, job, result = sys.argv[1:]
-    Path(result).write_text(json.dumps({each.__name__: each for each in sides}[name](json.loads(job))))
+    try:
+        Path(result).write_text(json.dumps({each.__name__: each for each in sides}[name](json.loads(job))))
+    except Exception as error:
+        Path(result).write_text(repr(error))
+        raise

@@ -1,9 +1,12 @@
-"""The 3B judges on real solutions: beside llama.cpp, the machine's limit, float32, and with a small judge in front."""
+"""The bundled judges in int8, with reasons, on real solutions.
+
+Each is set beside llama.cpp, the machine's limit and the plain path, and then the small one goes in front of the other.
+"""
 
 import math
 import time
 from pathlib import Path
-from statistics import fmean
+from unittest.mock import patch
 
 from benchmarks import llama_server
 from benchmarks.harness import Json, Options, Row, peak_gigabytes, serve_sides, side, skipped
@@ -11,28 +14,31 @@ from benchmarks.judging import rows_of, timed
 from benchmarks.limit import distinct_tokens
 from genprm.backends.client import Client
 from genprm.backends.spec import parse_spec
-from genprm.config.recipes import load_recipe
 from genprm.config.settings import Engine, Judging
 from genprm.judges.base import Judge
 from genprm.judges.card import JudgeCard
 from genprm.judges.resolve import open_judge, trained_folder
-from genprm.metrics.bootstrap import Problems, estimate
+from genprm.methods.cascade.command import fit_band
+from genprm.metrics.bootstrap import Problems, value_of
 from genprm.metrics.first_error import first_error_figures
 from genprm.models import loading
-from genprm.records import Critique, Solution
+from genprm.records import Critique, Solution, first_false
+from genprm.runtime import host
 from genprm.store.folders import read_rows, write_rows
 
-BUNDLED = "bundled:gsm8k"
-_SOLUTIONS = 40  # as many as our engine takes at once
-_RECIPE = load_recipe("self-taught").teacher
-# The teacher writes no reasons here, so the two judges also stand for the two kinds of work.
-_TEACHER = _RECIPE.model_dump(include={"solve_first", "threshold", "max_tokens", "template_args"}) | {"explain": "none"}
+_GIGABYTES = {"bundled:small": 3, "bundled:gsm8k": 7}  # the targets
+_SOLUTIONS = 100
+_LLAMA_SLOTS = 32  # it fills its whole cache at the start, which for the small judge is 0.2 GB a slot
 
 
 def _open(job: Json) -> Judge:
-    if job["judge"] == BUNDLED:
-        return open_judge(BUNDLED, Judging(dtype=job["dtype"]))
-    return open_judge(job["judge"], Judging.model_validate(_TEACHER | {"dtype": job["dtype"]}), "dialogue")
+    return open_judge(job["judge"], Judging(dtype="int8", concurrency=job.get("concurrency")))
+
+
+def _card(job: Json) -> tuple[Path, JudgeCard]:
+    folder = trained_folder(parse_spec(job["judge"]))
+    assert folder
+    return folder, JudgeCard.read(folder)
 
 
 def _solutions(job: Json) -> list[Solution]:
@@ -44,15 +50,23 @@ def ours(job: Json) -> Json:
         return timed(judge, _solutions(job)) | {"gigabytes": peak_gigabytes()}
 
 
+def plain(job: Json) -> Json:
+    """The same weights, one sequence a pass, on transformers' own attention and cache, with no drafts."""
+    from genprm.backends.engine import backend, slots
+
+    with patch.object(backend, "slots_for", lambda model, count, *_: slots.SeparateSlots(model, count)):
+        return ours(job | {"concurrency": 1})
+
+
 def convert(job: Json) -> Json:
-    folder = trained_folder(parse_spec(job["judge"]))
-    base = JudgeCard.read(folder).base if folder else job["judge"]
-    return {"base": base, "weights": str(llama_server.converted(base, folder))}
+    folder, card = _card(job)
+    return {"weights": str(llama_server.converted(card.base, folder))}
 
 
 def llama_cpp(job: Json) -> Json:
-    solutions = _solutions(job)
-    server = llama_server.LlamaServer(job["base"], Path(job["weights"]), _RECIPE.template_args, len(solutions))
+    solutions, (folder, card) = _solutions(job), _card(job)
+    encoder = loading.load_encoder(card.base, card.template_args, folder)
+    server = llama_server.LlamaServer(encoder, Path(job["weights"]), min(_LLAMA_SLOTS, len(solutions)))
     with _open(job) as judge:
         judge.client = Client(server, Engine())
         return timed(judge, solutions) | {"gigabytes": peak_gigabytes(server.process.pid)}
@@ -61,12 +75,10 @@ def llama_cpp(job: Json) -> Json:
 def limit(job: Json) -> Json:
     """The bare int8 products of the model's layers, at their best number of rows, and the memory's bandwidth."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
 
     from genprm.models import torch_hooks
 
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(_RECIPE.model))
+    model = loading.skeleton(_card(job)[1].base)
     layers = model.model.layers
     shapes = [layer.weight.shape for layer in layers[0].modules() if isinstance(layer, torch.nn.Linear)]
     weights = [torch.randint(-64, 64, shape, dtype=torch.int8) for shape in shapes]
@@ -93,78 +105,105 @@ def limit(job: Json) -> Json:
         "bandwidth": memory.nbytes / best_seconds(0),
         "in_layers": in_a_layer * len(layers),
         "in_head": model.lm_head.weight.numel(),
+        "cached_bytes": 2 * 2 * layers[0].self_attn.k_proj.out_features * len(layers),  # a key and a value, in 16 bits
     }
 
 
-def _least_seconds(machine: Json, calls: list[Json]) -> float:
-    """Either every distinct token's products, or a fetch of the weights for each token of the longest reply."""
+def least_seconds(machine: Json, calls: list[Json]) -> tuple[float, float]:
+    """For the weights, and for reading the cache.
+
+    The weights take every distinct token's products, or if that is more, a fetch for each token of the longest reply.
+    Each written token but a reply's first, which comes with the prompt, reads the cache of all tokens before it.
+    """
     written = [call["written"] for call in calls]
     weights = machine["in_layers"] + machine["in_head"]
     operations = 2 * (distinct_tokens(calls) * machine["in_layers"] + sum(written) * weights)
-    return float(max(operations / machine["operations"], max(written) * weights / machine["bandwidth"]))
+    products = max(operations / machine["operations"], max(written) * weights / machine["bandwidth"])
+    cached = sum(len(call["prompt"]) + place for call in calls for place in range(1, call["written"]))
+    return products, cached * machine["cached_bytes"] / machine["bandwidth"]
 
 
-def _f1(solutions: list[Solution], result: Json) -> Json:
-    problems, critiques = Problems(solutions), list(map(Critique.from_dict, result["critiques"]))
-    found = estimate(first_error_figures(problems, solutions, critiques), problems.count)
-    low, high = found.get("f1_interval") or (math.nan, math.nan)  # a few rows may all be clean, or all faulty
-    return {"value": math.nan if found.get("f1") is None else found["f1"], "low": low, "high": high}
+def _critiques(result: Json) -> list[Critique]:
+    return list(map(Critique.from_dict, result["critiques"]))
 
 
-def _cell(solutions: list[Solution], result: Json) -> str:
-    return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, F1 {100 * _f1(solutions, result)['value']:.0f}"
+def _f1(job: Json, result: Json) -> float:
+    problems = Problems(solutions := _solutions(job))
+    figures = first_error_figures(problems, solutions, _critiques(result))
+    value = value_of(figures["f1"], problems.count) if "f1" in figures else None
+    return math.nan if value is None else value  # a few rows may all be clean, or all faulty
 
 
-def _beside_peers(work: str, job: Json, measured: Json, machine: Json) -> list[Row]:
-    solutions = _solutions(job)
-    least = _least_seconds(machine, measured["calls"])
+def _cell(job: Json, result: Json) -> str:
+    return f"{result['seconds']:.0f} s, {result['gigabytes']:.1f} GB, F1 {100 * _f1(job, result):.1f}"
+
+
+def _beside_the_limit(job: Json, measured: Json) -> Row:
+    machine = side("large", "limit", job)
+    products, cache = least_seconds(machine, measured["calls"])
     rates = f"{machine['operations'] / 1e9:.0f} GOPS, {machine['bandwidth'] / 1e9:.0f} GB a second"
-    share, ours_cell = least / measured["seconds"], _cell(solutions, measured)
-    rows = [Row(work, f"the limit, {least:.0f} s: {rates}", ours_cell, f"{share:.0%}", "70%", share >= 0.7)]
+    baseline = f"the limit, {products:.0f} s of products and {cache:.0f} s of reading the cache: {rates}"
+    share = (products + cache) / measured["seconds"]
+    work = f"{job['judge']}, with reasons, {len(measured['critiques'])} solutions"
+    return Row(work, baseline, _cell(job, measured), f"{share:.0%}", "70%", share >= 0.7)
+
+
+def _beside_llama_cpp(job: Json, measured: Json) -> Row:
     if not llama_server.SERVER.exists():
-        return [*rows, skipped("llama.cpp", "run `make peers`", "2x")]
+        return skipped("llama.cpp", "run `make peers`", "3x")
     peer = side("large", "llama_cpp", job | side("large", "convert", job))
     lead = peer["seconds"] / measured["seconds"]
-    met = lead >= 2 and measured["gigabytes"] <= 6
-    return [*rows, Row("The same", f"llama.cpp, {_cell(solutions, peer)}", ours_cell, f"{lead:.2f}x", "2x, 6 GB", met)]
+    return Row("The same", f"llama.cpp, {_cell(job, peer)}", _cell(job, measured), f"{lead:.2f}x", "3x", lead >= 3)
 
 
-def _beside_float32(job: Json, measured: Json) -> Row:
-    solutions, exact = _solutions(job), side("large", "ours", job | {"dtype": "float32"})
-    gaps = []
-    for one, other in zip(measured["critiques"], exact["critiques"], strict=True):
-        for first, second in zip(Critique.from_dict(one).steps, Critique.from_dict(other).steps, strict=False):
-            if first.score is not None and second.score is not None:
-                gaps.append(abs(first.score - second.score))
-    gain, interval = exact["seconds"] / measured["seconds"], _f1(solutions, exact)
-    met = gain >= 2 and fmean(gaps) <= 0.03 and interval["low"] <= _f1(solutions, measured)["value"] <= interval["high"]
-    baseline = f"float32, {_cell(solutions, exact)} [{100 * interval['low']:.0f}, {100 * interval['high']:.0f}]"
-    result = f"{gain:.2f}x; {len(gaps)} step scores differ by {fmean(gaps):.3f}"
-    return Row("The same", baseline, _cell(solutions, measured), result, "2x, 0.03, F1 inside", met)
+def _beside_the_plain_path(job: Json, measured: Json) -> Row:
+    peer = side("large", "plain", job)
+    errors = [
+        [first_false([step.verdict for step in each.steps]) for each in _critiques(by)] for by in (measured, peer)
+    ]
+    same = sum(one == other and one is not None for one, other in zip(*errors, strict=True))
+    found, share = f"{same} of {len(errors[0])}; {errors[0].count(None)} failed", same / len(errors[0])
+    baseline = f"the plain path, {_cell(job, peer)}"
+    return Row("The same first error", baseline, found, f"{share:.0%}", "97%", share >= 0.97)
 
 
-def _with_a_small_judge(job: Json, measured: Json, spec: str | None) -> Row:
-    work, target = "The same, with a small judge in front", "50%, F1 within 3"
+def _memory(job: Json, measured: Json, long_rows: str) -> Row:
+    usual, long = measured["gigabytes"], side("large", "ours", job | {"rows": long_rows})["gigabytes"]
+    found, peak, most = f"{usual:.1f} GB, and {long:.1f} on long solutions", max(usual, long), _GIGABYTES[job["judge"]]
+    return Row("Peak memory", "", found, f"{peak:.1f} GB", f"{most} GB", peak <= most)
+
+
+def _cascade(job: Json, small: Json, large: Json, spec: str | None) -> Row:
+    work = "The cascade of the two"
     if spec is None:
-        return skipped(work, "give CASCADE a SPEC from `genprm cascade`", target)
-    solutions, both = _solutions(job), side("large", "ours", job | {"judge": spec})
-    share = both["seconds"] / measured["seconds"]
-    met = share <= 0.5 and _f1(solutions, both)["value"] >= _f1(solutions, measured)["value"] - 0.03
-    return Row(
-        work, f"alone, {_cell(solutions, measured)}", _cell(solutions, both), f"{share:.0%} of the time", target, met
-    )
+        band = fit_band(_solutions(job), _critiques(small), _critiques(large), loss=0.02)
+        spec = f"cascade:{','.join(_GIGABYTES)},{band.low},{band.high}"
+        work += f", with a band of {band.low} to {band.high} from these rows, which flatter it"
+    both = side("large", "ours", job | {"judge": spec})
+    share = both["seconds"] / large["seconds"]
+    met = share <= 0.6 and _f1(job, both) >= _f1(job, large) - 0.02
+    baseline = f"bundled:gsm8k alone, {_cell(job, large)}"
+    return Row(work, baseline, _cell(job, both), f"{share:.0%} of the time", "60%, F1 within 2", met)
+
+
+def _saved(options: Options, name: str, source: str) -> str:
+    solutions = rows_of(options.run, source, options.count(_SOLUTIONS))
+    write_rows(options.scratch / name, (solution.to_dict() for solution in solutions))
+    return str(options.scratch / name)
 
 
 def measure(options: Options) -> list[Row]:
-    solutions = rows_of(options.run, options.rows or "Qwen/ProcessBench:gsm8k", options.count(_SOLUTIONS))
-    write_rows(options.scratch / "rows.jsonl", (solution.to_dict() for solution in solutions))
-    machine, rows = side("large", "limit", {}), []
-    for name, judge in (("The bundled judge, with reasons", BUNDLED), ("The teacher, scores only", _RECIPE.model)):
-        job = {"judge": judge, "dtype": "int8", "rows": str(options.scratch / "rows.jsonl")}
-        measured = side("large", "ours", job)
-        rows += _beside_peers(f"{name}, {len(solutions)} solutions", job, measured, machine)
-    return [*rows, _beside_float32(job, measured), _with_a_small_judge(job, measured, options.cascade)]
+    usual_rows = _saved(options, "rows.jsonl", options.rows or "Qwen/ProcessBench:gsm8k")
+    long_rows = _saved(options, "long.jsonl", options.long_rows or "Qwen/ProcessBench:omnimath")
+    rows, results = list[Row](), list[Json]()
+    for judge in [options.judge] if options.judge else _GIGABYTES:
+        job = {"judge": judge, "rows": usual_rows}
+        results.append(measured := side("large", "ours", job))
+        rows += [beside(job, measured) for beside in (_beside_the_limit, _beside_llama_cpp, _beside_the_plain_path)]
+        rows.append(_memory(job, measured, long_rows))
+    return rows if options.judge else [*rows, _cascade(job, results[0], results[1], options.cascade)]
 
 
 if __name__ == "__main__":
-    serve_sides(ours, convert, llama_cpp, limit)
+    host.configure_process()
+    serve_sides(ours, plain, convert, llama_cpp, limit)

@@ -15,6 +15,7 @@ from benchmarks.harness import ROOT
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request
 from genprm.backends.local import completion_of, verdict_pair
 from genprm.models import loading
+from genprm.models.tokens import Encoder
 from genprm.records import Json, digest
 
 HOME = ROOT / ".venv-llama"  # from `make peers`
@@ -38,9 +39,8 @@ def converted(base: str, adapter: Path | None) -> Path:
 
 
 class LlamaServer(Backend):
-    def __init__(self, base: str, weights: Path, template_args: Json, slots: int) -> None:
-        self.weights, self.concurrency = weights, slots
-        self.encoder = loading.load_encoder(base, template_args)
+    def __init__(self, encoder: Encoder, weights: Path, slots: int) -> None:
+        self.encoder, self.weights, self.concurrency = encoder, weights, slots
 
     def identity(self) -> Json:
         return {"engine": "llama.cpp"}
@@ -71,6 +71,7 @@ class LlamaServer(Backend):
         prompt, pairs = self.encoder.prompt(request.messages), self.encoder.verdict_ids(request.words)
         body = {"prompt": prompt, "n_predict": request.max_tokens or LOCAL_MAX_TOKENS, "cache_prompt": True}
         body |= {"temperature": 0, "top_k": 1, "n_probs": _LIKELIEST if pairs else 0, "return_tokens": True}
+        body["stop"] = list(request.stop)
         async with self._session.post("/completion", json=body, raise_for_status=True) as response:
             reply = await response.json()
         odds = {}
