@@ -1,125 +1,168 @@
-"""make gpu-check: run each path that needs a GPU once, on a small student, and write what happened to one file."""
+"""make gpu-check: run each path that needs a GPU, time ours beside its peers, and write what happened to one file.
+
+It needs no network. Paths are checked on random weights of SmolLM2-135M's shape, and timed on OLMo-2-1B's.
+"""
 
 import argparse
 import json
 import os
-import sys
+import random
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from statistics import fmean
 
+from benchmarks import random_models, writing
 from benchmarks.__main__ import hardware
 from benchmarks.harness import Json, side
 from benchmarks.judging import VLLM_ON_CPU, python_with_vllm
 from genprm.config.recipes import load_recipe
+from genprm.config.settings import Judging
 from genprm.errors import GenprmError, explained, first_line
+from genprm.judges.resolve import open_judge
 from genprm.models import loading
+from genprm.models.tokens import IGNORE
 from genprm.pipeline.run import run_of
 from genprm.pipeline.stages import run_stages
+from genprm.records import Solution
 from genprm.runtime import host, progress
-from genprm.store.folders import write_json
+from genprm.store.folders import read_rows, write_json, write_rows
 
-_SETTINGS = ["data.label_count=", "data.test_problems=12", "sft.dtype=bfloat16", "sft.epochs=3", "sft.processes=1"]
-_SCORE_GAP = 0.05  # two engines round bfloat16 differently
-_SAME_SHARE = 0.9
+# Random weights learn no reasons in seconds, but a `direct` student always gives a score.
+_TRAINING = ["data.label_count=24", "sft.format=direct", "sft.batch_size=8", "sft.epochs=3", "sft.processes=1"]
+_GRPO = ["sft.objective=grpo", "grpo.steps=2", "grpo.prompts=2", "grpo.max_tokens=8", "grpo.held_out=0"]
+_LEADS = {
+    "writing, over generate": ("write", "write on generate"),
+    "writing, over continuous batching": ("write", "write on continuous batching"),
+    "writing, over bare vLLM": ("write", "write on bare vLLM"),
+    "training, over TRL": ("train", "train on TRL"),
+}
 
 
 class GpuCheck:
-    """Each step returns its figures, with `ok`. A later step may need an earlier one's."""
+    """Each step returns its figures, with `ok`, which is None if it cannot run here. It may need an earlier step."""
 
-    def __init__(self, out: Path, overrides: Sequence[str]) -> None:
-        self.out, self.overrides = out, overrides
-        self.judged: Json = {}
-        self._job: Json = {}
+    def __init__(self, folder: Path, tiny: bool) -> None:
+        self.folder, self.tiny = folder, tiny
+        self.small, self.large = folder / "small", folder / "large"
+        self.checked = {"model": str(self.small), "count": 4 if tiny else 24, "scheme": "hf", "dtype": "auto"}
+        self.timed = {"model": str(self.large), "count": 4 if tiny else 512}
 
-    def train(self, name: str, *changes: str) -> Json:
-        run = run_of(load_recipe("smoke", [*_SETTINGS, *self.overrides, *changes]), self.out / name)
+    def steps(self) -> dict[str, Callable[[], Json]]:
+        adapted = {"scheme": "vllm", "adapter": str(self.folder / "lora/judge")}
+        return {
+            "make the models": self.make_models,
+            "judge in float32": partial(writing.agrees, self.checked | {"dtype": "float32"}),
+            "judge": partial(writing.agrees, self.checked),
+            "run out of memory": self.run_out_of_memory,
+            "LoRA": partial(self.learn, "lora"),
+            "QLoRA": partial(self.learn, "qlora", "sft.qlora=true", "sft.trainer.gradient_checkpointing=true"),
+            "a head": partial(self.learn, "head", "sft.objective=discriminative"),
+            "GRPO": partial(self.learn, "grpo", *_GRPO),
+            "write": partial(writing.ours, self.timed),
+            "write on generate": partial(writing.padded, self.timed),
+            "write on continuous batching": partial(side, "writing", "continuous", self.timed),
+            "train": partial(self.time_training, "ours"),
+            "train on TRL": partial(self.time_training, "trl"),
+            "judge on vLLM": partial(self.on_vllm, "agrees", self.checked | adapted),
+            "write on bare vLLM": partial(self.on_vllm, "bare_vllm", self.timed),
+        }
+
+    def make_models(self) -> Json:
+        made: Json = {"ok": True}
+        for folder, (family, sizes) in (
+            (self.small, random_models.SMOLLM2_135M),
+            (self.large, random_models.OLMO_2_1B),
+        ):
+            made[folder.name] = random_models.save_model(folder, family, random_models.TINY if self.tiny else sizes)
+        return made
+
+    def run_out_of_memory(self) -> Json:
+        if loading.placement()[0] != "cuda":
+            return {"ok": None, "reason": "only a GPU's memory can be limited"}
+        return writing.short_of_memory({"model": str(self.small), "count": 256})
+
+    def learn(self, name: str, *changes: str) -> Json:
+        """Through the pipeline's own stages, and then the student judges."""
+        run = run_of(load_recipe("smoke", [f"sft.model={self.small}", *_TRAINING, *changes]), self.folder / name)
         run_stages(run, ["data", "teacher", "sft"])
+        solutions = list(map(Solution.from_dict, read_rows(run.data.set_file("test"))))
+        with open_judge(f"hf:{run.out / 'judge'}", Judging()) as judge:
+            failed = sum(critique.score is None for _, critique, _ in judge.assess_all(solutions, False))
         facts = run.sft.manifest
-        first, last = facts["loss"][0][1], fmean(loss for _, loss in facts["loss"][-3:])
-        if name == "bfloat16":
-            self._job = {"model": str(run.out / "judge"), "rows": str(self.out / "rows.jsonl")}
-            Path(self._job["rows"]).write_bytes(run.data.set_file("test").read_bytes())
+        losses = [loss for _, loss in facts["loss"]]
+        first, lowest = losses[0], min(losses[len(losses) // 2 :])
         memory = {key: facts[key] for key in ("gpu_memory_gb", "estimated_memory_gb")}
-        return {"ok": last < first, "first_loss": first, "last_loss": last, **memory}
+        return {"ok": lowest < first and not failed, "losses": losses, "failed_critiques": failed, **memory}
 
-    def judge(self, engine: str) -> Json:
-        python = Path(sys.executable) if engine == "ours" else python_with_vllm()
+    def time_training(self, trainer: str) -> Json:
+        """Rows of 250 to 750 tokens after a shared start of 40, with the last third trained."""
+        chance, rows = random.Random(0), []
+        for _ in range(8 if self.tiny else 512):
+            ids = [*range(2, 42), *chance.choices(range(2, 2000), k=chance.randint(250, 750))]
+            given = 2 * len(ids) // 3
+            rows.append({"input_ids": ids, "labels": [IGNORE] * given + ids[given:]})
+        folder = self.folder / f"timed-{trainer}"
+        folder.mkdir()
+        write_rows(folder / "rows.jsonl", rows)
+        write_rows(folder / "held.jsonl", rows[:4])
+        settings = [f"sft.model={self.large}", "sft.dtype=auto", "sft.batch_size=8", "sft.learning_rate=2e-4"]
+        found = side("training", trainer, {"folder": str(folder), "settings": settings})
+        tokens = sum(len(row["input_ids"]) for row in rows)
+        return {"ok": True, "tokens": tokens, "tokens_a_second": tokens / found["seconds"], "loss": found["loss"]}
+
+    def on_vllm(self, name: str, job: Json) -> Json:
+        python = python_with_vllm()
         if python is None:
-            raise GenprmError("vLLM is not installed")
-        if not self._job:
-            raise GenprmError("there is no student to judge with")
-        found = self.judged[engine] = side("judging", engine, self._job, python, VLLM_ON_CPU)
-        errors = found.get("first_errors", [])
-        failed = errors.count(None)
-        return {"ok": failed <= (1 - _SAME_SHARE) * len(errors), "failed": failed, "judging_seconds": found["seconds"]}
-
-    def agree(self) -> Json:
-        ours, theirs = self._of("ours"), self._of("vllm")
-        same = fmean(a == b for a, b in zip(ours["first_errors"], theirs["first_errors"], strict=True))
-        scores = zip(ours["first_scores"], theirs["first_scores"], strict=True)
-        gap = fmean(1.0 if None in pair else abs(pair[0] - pair[1]) for pair in scores)
-        return {"ok": same >= _SAME_SHARE and gap <= _SCORE_GAP, "same_first_error": same, "mean_score_gap": gap}
-
-    def pace(self) -> Json:
-        """Reported, not judged: on so few rows, a second either way decides it."""
-        through_us = self._of("vllm")["seconds"]
-        self.judge("raw_vllm")
-        return {"ok": True, "share_of_bare_speed": self._of("raw_vllm")["seconds"] / through_us}
-
-    def _of(self, engine: str) -> Json:
-        if engine not in self.judged:
-            raise GenprmError("an earlier step failed")
-        return dict(self.judged[engine])
+            return {"ok": None, "reason": "vLLM is not installed"}
+        return side("writing", name, job, python, VLLM_ON_CPU)
 
 
-def check(out: Path, overrides: Sequence[str] = ()) -> Json:
-    """A step that fails is recorded, and the others still run."""
-    checks = GpuCheck(out, overrides)
-    steps: dict[str, Callable[[], Json]] = {
-        "train in bfloat16": partial(checks.train, "bfloat16"),
-        "train with QLoRA": partial(checks.train, "qlora", "sft.qlora=true"),
-        "judge on transformers": partial(checks.judge, "ours"),
-        "judge on vLLM": partial(checks.judge, "vllm"),
-        "the two agree": checks.agree,
-        "beside bare vLLM": checks.pace,
-    }
-    results: Json = {}
-    for name, step in steps.items():
-        progress.note(f"\n{name}", "bold")
-        began = time.perf_counter()
-        try:
-            results[name] = step()
-        except Exception as error:
-            results[name] = {"ok": False, "error": first_line(error)}
-        results[name]["seconds"] = round(time.perf_counter() - began, 1)
-    wanted = ("torch", "transformers", "peft", "bitsandbytes", "vllm")
+def check(out: Path, tiny: bool) -> Json:
+    """A step that fails is recorded, and the others still run. `out` is written after each, in case one hangs."""
+    wanted = ("torch", "transformers", "peft", "trl", "bitsandbytes", "vllm")
     packages = {each.name: each.version for each in metadata.distributions() if each.name in wanted}
-    return {"version": 1, "hardware": hardware(), "packages": packages, "steps": results}
+    steps: Json = {}
+    result = {"version": 2, "hardware": hardware(), "tiny": tiny, "packages": packages, "steps": steps}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+        os.environ["GENPRM_CACHE"] = str(Path(folder).resolve() / "cache")
+        for name, step in GpuCheck(Path(folder).resolve(), tiny).steps().items():
+            progress.note(f"\n{name}", "bold")
+            began = time.perf_counter()
+            try:
+                steps[name] = step()
+                loading.release_memory()
+            except Exception as error:
+                steps[name] = {"ok": False, "error": first_line(error)}
+            steps[name]["seconds"] = round(time.perf_counter() - began, 1)
+            pace = {name: found["tokens_a_second"] for name, found in steps.items() if "tokens_a_second" in found}
+            result["leads"] = {lead: pace[a] / pace[b] for lead, (a, b) in _LEADS.items() if a in pace and b in pace}
+            write_json(out, result)
+    return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check")
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="on the smoke recipe")
-    parser.add_argument("--cpu", action="store_true", help="run the same steps with no GPU")
-    parser.add_argument("--out", type=Path, default=Path("data/runs/gpu-check"))
+    parser.add_argument("--cpu", action="store_true", help="run the same steps with no GPU, on tiny models")
+    parser.add_argument("--out", type=Path, default=Path("data/runs/gpu-check/result.json"))
     given = parser.parse_args()
     host.configure_process()
+    os.environ["HF_HUB_OFFLINE"] = "1"
     if given.cpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif loading.placement()[0] != "cuda":
         raise GenprmError("PyTorch sees no GPU here, so there is nothing to check.")
-    folder = given.out.resolve() / time.strftime("%Y%m%d-%H%M%S")  # a new one, or finished stages would be skipped
-    result = check(folder, given.overrides)
-    write_json(given.out / "result.json", result)
-    rows = [[name, "ok" if step["ok"] else "FAILED", step["seconds"]] for name, step in result["steps"].items()]
+    result = check(given.out, tiny=given.cpu)
+    words = {True: "ok", False: "FAILED", None: "not run"}
+    rows = [[name, words[step["ok"]], step["seconds"]] for name, step in result["steps"].items()]
+    rows += [[name, f"{lead:.2f}x", ""] for name, lead in result["leads"].items()]
     progress.table(result["hardware"], ["", "", "seconds"], rows)
     print(json.dumps(result))
-    if not all(step["ok"] for step in result["steps"].values()):
-        raise GenprmError(f"Some steps failed. {given.out / 'result.json'} says why.")
+    if any(step["ok"] is False for step in result["steps"].values()):
+        raise GenprmError(f"Some steps failed. {given.out} says why.")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,7 @@
+import json
+import socket
+from pkgutil import resolve_name
+
 import pytest
 
 import genprm
@@ -7,15 +11,30 @@ from genprm.models import loading
 
 def test_the_gpu_check_says_when_there_is_none(monkeypatch):
     monkeypatch.setattr(loading, "placement", lambda: ("cpu", "float32"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")  # so that it is put back
     monkeypatch.setattr("sys.argv", ["gpu_check"])
     with pytest.raises(genprm.GenprmError, match="no GPU"):
         gpu_check.main()
 
 
-def test_the_gpu_checks_steps_run_on_a_cpu(tiny, trains_here, tmp_path, monkeypatch):
-    """Its steps on vLLM are among the tests of `make engines`. Here they fail, and that must be said."""
+def test_the_gpu_checks_steps_run_on_a_cpu_with_no_network_and_leave_one_file(trains_here, tmp_path, monkeypatch):
+    """Its steps on vLLM and TRL are among the tests of `make engines`."""
+
+    def in_this_process(module, name, job):
+        if name == "trl":
+            raise RuntimeError("a fault")
+        return resolve_name(f"benchmarks.{module}:{name}")(job)
+
+    reached = []
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: reached.append(address) or 1 / 0)
     monkeypatch.setattr(gpu_check, "python_with_vllm", lambda: None)
-    small = [f"sft.model={tiny()}", "sft.format=direct", "data.label_count=12", "sft.epochs=2", "data.test_problems=2"]
-    steps = gpu_check.check(tmp_path, small)["steps"]
-    assert [step["ok"] for step in steps.values()] == [True] * 3 + [False] * 3
-    assert steps["judge on vLLM"]["error"] == "vLLM is not installed"
+    monkeypatch.setattr(gpu_check, "side", in_this_process)
+    monkeypatch.setattr(loading, "release_memory", lambda: None)  # a collection takes long among all the tests
+    gpu_check.check(tmp_path / "out/result.json", tiny=True)
+    (file,) = (tmp_path / "out").iterdir()
+    result = json.loads(file.read_text())
+    others = {name: step.get("error") for name, step in result["steps"].items() if not step["ok"]}
+    assert others == {"train on TRL": "a fault"} | dict.fromkeys(
+        ["run out of memory", "judge on vLLM", "write on bare vLLM"]
+    )
+    assert list(result["leads"]) == ["writing, over generate", "writing, over continuous batching"] and not reached

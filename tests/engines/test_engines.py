@@ -139,5 +139,5 @@ def test_a_trained_adapter_gives_the_same_verdicts_on_transformers_and_vllm():
 
 
 def test_every_step_of_the_gpu_check_runs_on_a_cpu(tmp_path):
-    steps = gpu_check.check(tmp_path, [f"sft.model={SMOL}", "sft.dtype=auto"])["steps"]
-    assert all(own["ok"] for own in steps.values()), steps
+    steps = gpu_check.check(tmp_path / "result.json", tiny=True)["steps"]
+    assert [name for name, step in steps.items() if not step["ok"]] == ["run out of memory"], steps
