@@ -25,16 +25,18 @@ data teacher sft eval report: $(INSTALLED)
 ablate: $(INSTALLED)
 	@$(VENV)/bin/genprm ablate $(ARGUMENTS) $(if $(PLAN),--plan '$(PLAN)')
 
-# [BENCH="judging teacher"] [ROWS=file] [CASCADE=SPEC]. The peers are optional: a row says how to install one that is missing.
+# [BENCH="judging teacher"] [ROWS=file] [LONG_ROWS=file] [JUDGE=SPEC] [CASCADE=SPEC].
+# The peers are optional: a row says how to install one that is missing.
 bench: $(INSTALLED) $(VENV)/.dev
 	@$(VENV)/bin/genprm run quickstart >&2
-	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)') $(if $(CASCADE),--cascade '$(CASCADE)')
+	@$(VENV)/bin/python -m benchmarks $(BENCH) $(if $(ROWS),--rows '$(ROWS)') $(if $(CASCADE),--cascade '$(CASCADE)') \
+		$(if $(JUDGE),--judge '$(JUDGE)') $(if $(LONG_ROWS),--long-rows '$(LONG_ROWS)')
 
-# It looks for a GPU before it installs gigabytes of vLLM.
+# [EXTRAS=vllm,qlora]. It looks for a GPU before it installs anything, and once installed it needs no network.
 gpu-check:
 	@nvidia-smi -L >&2 2>/dev/null || { echo "There is no NVIDIA GPU here, so there is nothing to check." >&2; exit 2; }
-	@$(MAKE) --no-print-directory install EXTRAS=vllm,qlora VENV=.venv-vllm
-	@.venv-vllm/bin/python -m benchmarks.gpu_check
+	@$(MAKE) --no-print-directory install EXTRAS=$(or $(EXTRAS),qlora)
+	@$(VENV)/bin/python -m benchmarks.gpu_check
 
 peers:
 	PYTHON=$(PYTHON) benchmarks/peers.sh

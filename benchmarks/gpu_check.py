@@ -32,6 +32,8 @@ from genprm.store.folders import read_rows, write_json, write_rows
 
 # Random weights learn no reasons in seconds, but a `direct` student always gives a score.
 _TRAINING = ["data.label_count=24", "sft.format=direct", "sft.batch_size=8", "sft.epochs=3", "sft.processes=1"]
+# All rows in each step, or noise would decide whether the loss falls.
+_HEAD = ["sft.objective=discriminative", "sft.batch_size=24", "sft.epochs=6", "sft.learning_rate=2e-4"]
 _GRPO = ["sft.objective=grpo", "grpo.steps=2", "grpo.prompts=2", "grpo.max_tokens=8", "grpo.held_out=0"]
 _LEADS = {
     "writing, over generate": ("write", "write on generate"),
@@ -59,7 +61,7 @@ class GpuCheck:
             "run out of memory": self.run_out_of_memory,
             "LoRA": partial(self.learn, "lora"),
             "QLoRA": partial(self.learn, "qlora", "sft.qlora=true", "sft.trainer.gradient_checkpointing=true"),
-            "a head": partial(self.learn, "head", "sft.objective=discriminative"),
+            "a head": partial(self.learn, "head", *_HEAD),
             "GRPO": partial(self.learn, "grpo", *_GRPO),
             "write": partial(writing.ours, self.timed),
             "write on generate": partial(writing.padded, self.timed),

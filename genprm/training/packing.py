@@ -128,7 +128,7 @@ def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: 
 
 def attend_at_once(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: Layout, **options: Any) -> Any:
     """The same in one call, over rows that are padded for it alone. On a GPU a call costs more than that padding."""
-    rows = (part[0].transpose(0, 1)[layout.table].transpose(1, 2) for part in (query, key, value))
+    queries, keys, values = (part[0].transpose(0, 1)[layout.table].transpose(1, 2) for part in (query, key, value))
     dropout, scale = options.get("dropout", 0.0), options["scaling"]
-    output = attention(*rows, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
+    output = attention(queries, keys, values, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
     return output.transpose(1, 2).flatten(0, 1)[layout.origins][None], None

@@ -82,7 +82,8 @@ class PackedSlots(SeparateSlots):
         self._group = config.num_attention_heads // self._heads
         self._width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._paged = large and self._group == 1 and bears_rounding(model)
-        self._dtype, self._page = (pages.DTYPE, pages.PAGE) if self._paged else (model.dtype, 1)
+        self._dtype: torch.dtype = pages.DTYPE if self._paged else model.dtype
+        self._page = pages.PAGE if self._paged else 1
         self._budget = memory // (2 * config.num_hidden_layers * self._heads * self._width * self._dtype.itemsize)
         self._maps: dict[int, mmap.mmap] = {}
         self._pools = [self._zeros(layer, 0) for layer in range(config.num_hidden_layers)]  # these outlive a layout
@@ -162,7 +163,8 @@ class PackedSlots(SeparateSlots):
         slots: list[int] = []
         positions: list[int] = []
         ends: list[int] = []
-        single, short, self._spans = [], [], []
+        single: list[int] = []
+        short, self._spans = [], []
         together = self._together({slot: len(self.tokens[slot]) for slot, added in new.items() if len(added) == 1})
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
