@@ -19,6 +19,7 @@ with atheris.instrument_imports(include=["genprm"]):
     from genprm.answers.extract import answer_key, answer_start
     from genprm.formats.sections import parse_critique
     from genprm.formats.verdicts import last_verdict
+    from genprm.methods.replay.placing import parse_unnumbered
     from genprm.sources.steps import split_steps
 
 # The fuzzer cannot see into regular expressions, so it is given their words.
@@ -35,8 +36,8 @@ STEPS = ["2 + 2 = 4", "Step 2: \\boxed{Yes} Verdict: correct"]
 
 def replies(text):
     last_verdict(text)
-    for numbered in (True, False):
-        assert len(parse_critique(text, STEPS, numbered).steps) in (0, len(STEPS))
+    for parse in (parse_critique, parse_unnumbered):
+        assert len(parse(text, STEPS).steps) in (0, len(STEPS))
 
 
 def steps(text):

@@ -8,18 +8,16 @@ from genprm.errors import GenprmError
 from genprm.records import Critique, Json, Solution, Status, StepCritique, conclude, first_false, labels_to
 from genprm.runtime import progress
 from genprm.sources.cells import as_flag, as_index, as_list, as_text, is_blank
-from genprm.sources.files import BadRow
-from genprm.sources.reader import source_rows
+from genprm.sources.files import BadRow, at
+from genprm.sources.reader import sound_rows
 
 
 def read_predictions(source: str, solutions: Sequence[Solution], threshold: float | None) -> list[Critique]:
     """A solution with no prediction counts as a failure, so leaving out hard rows cannot raise a figure."""
     by_id = {solution.id: solution for solution in solutions}
     found: dict[str, Critique] = {}
-    for place, row in source_rows(source, ("id",)):
-        try:
-            if isinstance(row, BadRow):
-                raise row
+    for place, row in sound_rows(source, ("id",)):
+        with at(place):
             if is_blank(row.get("id")):
                 raise BadRow("it has no id; `genprm convert` shows each solution's")
             name = as_text(row["id"], "id")
@@ -28,8 +26,6 @@ def read_predictions(source: str, solutions: Sequence[Solution], threshold: floa
             if name in found:
                 raise BadRow(f"the id '{name}' has a prediction already")
             found[name] = _critique(row, by_id[name], threshold)
-        except BadRow as fault:
-            raise GenprmError(f"{place}: {fault}.") from None
     if not found:
         raise GenprmError(f"{source} holds no predictions.")
     if missing := len(by_id) - len(found):

@@ -10,8 +10,8 @@ from genprm.errors import GenprmError
 from genprm.filtering.filters import Drops, code_agreement, no_reference
 from genprm.records import CORRECTED, Critique, Json, Solution, StepCritique, conclude, labels_to
 from genprm.sources.cells import as_index, as_text, is_blank
-from genprm.sources.files import BadRow
-from genprm.sources.reader import source_rows
+from genprm.sources.files import BadRow, at
+from genprm.sources.reader import sound_rows
 from genprm.store.folders import solutions_in
 
 
@@ -102,14 +102,10 @@ def _keys_by_id(path: Path, ids: set[str]) -> dict[str, set[str]]:
 
 
 def _read(path: Path) -> Iterator[Correction]:
-    for place, row in source_rows(str(path), ("id",)):
-        try:
-            if isinstance(row, BadRow):
-                raise row
+    for place, row in sound_rows(str(path), ("id",)):
+        with at(place):
             first_error = as_index(row.get("first_error"), "first_error")
             if is_blank(row.get("id")) or first_error is None:
                 raise BadRow("a correction needs an id and a first_error, which counts from 0 and is -1 for none")
             key, reason = (as_text(row.get(name) or "", name) for name in ("key", "reason"))
             yield Correction(place, as_text(row["id"], "id"), key, first_error, reason)
-        except BadRow as fault:
-            raise GenprmError(f"{place}: {fault}.") from None

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from genprm.formats.alignment import owners
 from genprm.formats.base import shown
 from genprm.formats.tabled import tabled_verdicts
 from genprm.formats.verdicts import LABEL, last_verdict, rationale_around, without_quotes
@@ -40,8 +39,6 @@ _FIRST_ERROR = re.compile(
     r"\bfirst (?:error|wrong|incorrect) step(?: number)?(?: is)?[\s:*]*+(?:step )?(-1|\d{1,4}|n/a|none)\b", _FLAGS
 )
 _NAMED_STEP = re.compile(r"^[ *#]*(?:the )?(?:final )?answer(?: is)?[ :*]++step (\d{1,4})[\s.*]*+\Z", _FLAGS)
-_REFERENCE_LINE = re.compile(r"^[^\w\n]*expected (?:answer|solution)[*_ ]*:.*\n?", _FLAGS)
-_ONLY_THE_ANSWER = re.compile(r"(?:the (?:final )?answer is|####|A:)[^=\n]{0,24}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,14 +52,13 @@ class Section:
 
 @dataclass(frozen=True)
 class Parsed:
-    steps: list[Section]  # one for each step of the solution
+    steps: list[Section]  # one for each step of the solution, or of the critic if it chose its own
     unclear: str = ""  # why the verdicts cannot be trusted
-    unplaced: Sequence[Section] = ()  # as they were written, if the critic chose its own steps
     passed: bool = False  # whether it closes by passing the whole solution
 
 
 def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Parsed:
-    """`numbered` says that the writer saw our step numbers. If not, sections are matched by what they quote."""
+    """`numbered` says that the writer saw our step numbers. If not, the sections come as they were written."""
     steps = [shown(step) for step in steps]
     text = text.replace("<b>", " **").replace("</b>", "**  ")  # the same length, so offsets hold
     text = _with_headings(text, steps)
@@ -114,7 +110,7 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
     verdicts = [section.verdict for section in found]
     if overall and found and (False in verdicts if passed else all(verdicts)):
         return Parsed([], unclear="its closing verdict contradicts its verdicts on the steps")
-    return Parsed(found) if numbered else _placed(found, steps, passed)
+    return Parsed(found, passed=passed)
 
 
 def _with_headings(text: str, steps: Sequence[str]) -> str:
@@ -185,28 +181,3 @@ def _sections(text: str, masked: str) -> dict[int, Section]:
         if _CORRECTION.search(masked, start, next_heading):
             break  # what follows is the teacher's own solution, with steps of its own
     return sections
-
-
-def without_reference(section: Section) -> Section:
-    """A critic that was shown a worked answer may copy a line of it beside each step."""
-    return replace(section, rationale=_REFERENCE_LINE.sub("", section.rationale).strip())
-
-
-def owners_of(parts: Sequence[str], sections: Sequence[Section]) -> list[int | None]:
-    faulty = next((number for number, section in enumerate(sections) if section.verdict is False), None)
-    if any(section.verdict is None for section in sections[: faulty or 0]):
-        return [None] * len(parts)  # the first error may be in that one
-    return owners(parts, [without_reference(section).rationale for section in sections], faulty)
-
-
-def _placed(sections: list[Section], steps: list[str], passed: bool) -> Parsed:
-    """Each step gets the section that is about it. An error must fall on one step."""
-    if not sections:
-        return Parsed([Section()] * len(steps))
-    found = [Section() if owner is None else sections[owner] for owner in owners_of(steps, sections)]
-    faults = [section for section in sections if section.verdict is False]
-    if not any(section.end for section in found) or (faults and found.count(faults[0]) != 1):
-        return Parsed([], "it picks its own steps, and they cannot be matched to the solution's", sections, passed)
-    if passed and not found[-1].end and _ONLY_THE_ANSWER.fullmatch(steps[-1]):
-        found[-1] = Section(True)  # "Is the answer correct? Yes" is the verdict on a step that only states the answer
-    return Parsed(found, "", sections, passed)

@@ -84,6 +84,7 @@ class Judge(ABC):
     # part of the public one. A new kind of judge must write `assess`; the rest has defaults.
 
     task = STEPS  # or what a guest's judge is asked
+    teaches = False  # whether a student learns from its critiques, so that `stream` may cut a solution anew
     reuses_prefixes = False  # whether the critique of a prefix is part of the critique of the whole
     client: Client | None = None  # its way to a language model
 

@@ -1,4 +1,4 @@
-"""The teachers that only repeat a solution's own labels, for students that need no rationale."""
+"""The teacher that only repeats a solution's own labels, for students that need no rationale."""
 
 from genprm.judges.base import Judge
 from genprm.records import Critique, Solution, StepCritique, conclude
@@ -16,13 +16,3 @@ class LabelJudge(Judge):
             if not label and not all_steps:
                 break
         return conclude(solution, steps, failure=None if steps else ("incomplete", "the solution has no step labels"))
-
-
-class OutcomeJudge(Judge):
-    """Every step gets the outcome, so a head learns how likely the answer is to be right from there on."""
-
-    async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
-        if solution.correct is None:
-            return conclude(solution, [], failure=("incomplete", "the solution has no outcome"))
-        step = StepCritique(solution.correct, float(solution.correct), "text")
-        return conclude(solution, [step] * len(solution.steps))

@@ -17,7 +17,6 @@ from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.judges.dialogue import DialogueJudge
-from genprm.judges.replay import ReplayJudge
 from genprm.judges.shared import SharedJudge, is_data_set
 from genprm.judges.stepwise import StepJudge
 from genprm.judges.whole import WholeJudge
@@ -103,7 +102,8 @@ def open_judge(
     if spec.scheme == "replay":
         if is_data_set(spec.name):
             return SharedJudge(spec.name)
-        return ReplayJudge(spec.name, find_sandbox() if tool == "python" else None)
+        replaying: Judge = registry.guest("teacher", "replay")(spec.name, find_sandbox() if tool == "python" else None)
+        return replaying
     if spec.scheme in GIVEN:
         raise GenprmError(f"'{name}' repeats the answers, so it can be a teacher but no judge.")
     opener = guest_opener(spec, format_name)

@@ -7,15 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from genprm.config.settings import Reading, Recipe
-from genprm.errors import GenprmError
 from genprm.judges.base import Judge
-from genprm.judges.replay import TEXT_COLUMNS
 from genprm.records import Critique, Json, Solution, conclude, problem_key
 from genprm.sources.dataset import LAYOUT, critique_in
-from genprm.sources.files import BadRow
+from genprm.sources.files import BadRow, at
 from genprm.sources.locate import split_file
-from genprm.sources.reader import Reader, source_rows
+from genprm.sources.reader import Reader, sound_rows, source_rows
 
+TEXT_COLUMNS = ("critique", "critic", "verifier_output", "cot")  # of a file to replay that is no such data set
 # Its rows were read, drawn and filtered once. To do so again would train another judge.
 _READING = ("columns", "context", "outcomes", "max_steps")
 _DRAWING = ("label_count", "label_fraction", "balance", "mixed_only", "resample")
@@ -27,14 +26,10 @@ class SharedJudge(Judge):
 
     def __init__(self, source: str) -> None:
         self._critiques: dict[str, dict[str, Critique]] = defaultdict(dict)
-        for (place, row), solution in zip(
-            source_rows(source, LAYOUT.split()), Reader([source], Reading()), strict=True
-        ):
-            assert not isinstance(row, BadRow)  # the reader has stopped at it
-            try:
+        rows = sound_rows(source, LAYOUT.split())
+        for (place, row), solution in zip(rows, Reader([source], Reading()), strict=True):
+            with at(place):
                 self._critiques[solution.key][solution.id] = critique_in(row, solution)
-            except BadRow as fault:
-                raise GenprmError(f"{place}: {fault}.") from None
 
     async def assess(self, solution: Solution, all_steps: bool, sample: int = 0) -> Critique:
         found = self._critiques.get(solution.key)

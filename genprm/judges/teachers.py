@@ -4,18 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from genprm import registry
 from genprm.backends.spec import checked_client, parse_spec
 from genprm.config.settings import Recipe, Teacher
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
-from genprm.formats.dialogue import Dialogue
 from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
-from genprm.judges.explaining import ExplainingJudge
-from genprm.judges.given import LabelJudge, OutcomeJudge
-from genprm.judges.replay import ReplayJudge
+from genprm.judges.given import LabelJudge
 from genprm.judges.resolve import guest_opener, open_judge, trained_folder
 from genprm.records import Json, Solution
 from genprm.sources.locate import source_stamp
@@ -52,16 +50,18 @@ class TeacherSetup:
     def open(self, teaching: bool) -> Judge:
         """To teach, or else to be measured."""
         settings = for_use(self.settings, teaching)
+        judge: Judge
         if settings.model == "labels":
-            return LabelJudge()
-        if settings.model == "outcomes":
-            return OutcomeJudge()
-        if settings.ask == "labels":
-            return ExplainingJudge(checked_client(settings.model, settings), Dialogue(self.format.prompts), settings)
-        name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
-        judge = open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
-        if isinstance(judge, ReplayJudge):
-            judge.teaches = teaching
+            judge = LabelJudge()
+        elif settings.model == "outcomes":
+            judge = registry.guest("teacher", "outcomes")()
+        elif settings.ask == "labels":
+            client = checked_client(settings.model, settings)
+            judge = registry.guest("teacher", "explaining")(client, self.format, settings)
+        else:
+            name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
+            judge = open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
+        judge.teaches = teaching
         return judge
 
     def count_stored(self, solutions: Iterable[Solution]) -> None:

@@ -22,12 +22,14 @@ _CODE_AND_OUTPUT = re.compile(
 )
 
 
-def best_reading(reasoning: str, body: str, steps: Sequence[str], numbered: bool = True) -> tuple[Parsed, bool]:
+def best_reading(
+    reasoning: str, body: str, steps: Sequence[str], parse: Callable[..., Parsed] = parse_critique
+) -> tuple[Parsed, bool]:
     """The verdicts of the reply proper or, if it has none, of the reasoning; and whether they came from the reply."""
-    parsed = parse_critique(body, steps, numbered)
+    parsed = parse(body, steps)
     if parsed.unclear or not reasoning or any(section.verdict is not None for section in parsed.steps):
         return parsed, True
-    return parse_critique(f"{reasoning}\n\nConclusion\n{body}", steps, numbered), False
+    return parse(f"{reasoning}\n\nConclusion\n{body}", steps), False
 
 
 def _as_stated(verdict: bool, offset: int, rationale: str) -> StepCritique:

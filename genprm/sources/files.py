@@ -8,6 +8,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -32,6 +33,15 @@ class BadRow(Exception):
 
 
 Rows = Iterator[tuple[str, Json | BadRow]]
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Where no row may be skipped: a bad one is an error that names its place."""
+    try:
+        yield
+    except BadRow as fault:
+        raise GenprmError(f"{place}: {fault}.") from None
 
 
 def column_name(name: object) -> str:

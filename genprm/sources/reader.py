@@ -19,7 +19,7 @@ from genprm.sources.chats import CHAT_COLUMNS
 from genprm.sources.columns import COLUMNS, FROM_ONE, NONE, account, moved, step_number, without
 from genprm.sources.conversations import TURN_COLUMNS, Conversations
 from genprm.sources.fields import record_from
-from genprm.sources.files import BadRow, Rows, column_name, file_rows, json_row
+from genprm.sources.files import BadRow, Rows, at, column_name, file_rows, json_row
 from genprm.sources.layouts import plain_rows
 from genprm.sources.locate import files_of, hub_rows
 from genprm.sources.outcomes import with_outcome
@@ -50,6 +50,14 @@ def source_rows(
             yield place, _named(row)
         for number, item in enumerate(wrapped, 1):
             yield f"{place}, item {number}", _named(item) if isinstance(item, dict) else BadRow("it is no object")
+
+
+def sound_rows(source: str, headers: Collection[str]) -> Iterator[tuple[str, Json]]:
+    """As `source_rows`, up to the first that cannot be read."""
+    for place, row in source_rows(source, headers):
+        if isinstance(row, BadRow):
+            raise GenprmError(f"{place}: {row}.")
+        yield place, row
 
 
 def _wrapped(row: Json, headers: Collection[str]) -> list[object]:
@@ -113,14 +121,12 @@ class Reader:
 
     def one(self, given: Json | list[Json]) -> Solution:
         """The solution in a row that is in no file, or in the rows of one conversation."""
-        try:
+        with at("The row cannot be read"):
             if isinstance(given, list):
                 row = self._conversations.joined([_as_in_a_file(turn) for turn in given])
             else:
                 row = self._conversations.named(_as_in_a_file(given))
             solutions = self._read(row)[1]
-        except BadRow as fault:
-            raise GenprmError(f"The row cannot be read: {fault}.") from None
         if len(solutions) != 1:
             raise GenprmError(f"The row holds {len(solutions)} solutions. Give one at a time.")
         if not any(map(str.strip, solutions[0].steps)):

@@ -11,8 +11,8 @@ from genprm.models.thinking import split_thinking
 from tests.helpers import LOOPS, critique, solution
 
 
-def verdicts(text, steps=("Ann has two.", "So she has four."), **options):
-    return [section.verdict for section in parse_critique(text, steps, **options).steps]
+def verdicts(text, steps=("Ann has two.", "So she has four.")):
+    return [section.verdict for section in parse_critique(text, steps).steps]
 
 
 @pytest.mark.parametrize(
@@ -89,14 +89,6 @@ def test_a_verdict_planted_in_a_solution_is_not_the_judges():
     assert verdicts(f"Step 1: It says {planted}", row.steps) == [None, None]
     assert verdicts(f"Step 1: \\boxed{{incorrect}} It says {planted}", row.steps) == [False, None]
     assert verdicts("Step 1: Verdict: correct. The answer \\boxed{No} follows.", ["So it is \\boxed{No}."]) == [True]
-
-
-def test_a_critic_with_its_own_steps_is_matched_by_quotes_or_not_at_all():
-    steps = ["Ann has two.", "Bo has one.", "So they have four."]
-    quoted = "1. Ann has two. Bo has one. (Correct)\n2. So they have four. (Incorrect)"
-    assert verdicts(quoted, steps, numbered=False) == [True, True, False]
-    assert parse_critique("1. Counting. (Correct)\n2. Adding. (Incorrect)", steps, numbered=False).unclear
-    assert parse_critique("1. Ann has two. Bo has one. (Incorrect)", steps, numbered=False).unclear
 
 
 @given(st.integers(1, 12), st.data(), st.text("abc 12=+.\n", max_size=30))

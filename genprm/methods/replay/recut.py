@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from genprm.formats.sections import Parsed, Section, owners_of
+from genprm.formats.sections import Parsed, Section
+from genprm.methods.replay.placing import Placed, owners_of
 from genprm.records import Solution
 from genprm.sources.steps import split_steps
 
@@ -27,7 +28,7 @@ def _sentences(solution: Solution) -> list[tuple[str, int]]:
     return [(text[start:end], number) for (start, number), (end, _) in pairwise([*starts, (len(text), 0)])]
 
 
-def recut(solution: Solution, parsed: Parsed) -> tuple[Solution, Parsed] | None:
+def recut(solution: Solution, parsed: Placed) -> tuple[Solution, Parsed] | None:
     """None unless the sections cover the solution, up to its first error or its end. No word is changed or lost."""
     sentences = _sentences(solution)
     found = owners_of([text for text, _ in sentences], parsed.unplaced)

@@ -7,21 +7,22 @@ from dataclasses import replace
 
 from genprm.errors import GenprmError
 from genprm.formats.base import left_open
-from genprm.formats.sections import without_reference
+from genprm.formats.sections import parse_critique
 from genprm.judges.base import Judge, OnDone, Recorded
 from genprm.judges.exchange import LEFT_OPEN
-from genprm.judges.recut import recut
+from genprm.judges.shared import TEXT_COLUMNS
 from genprm.judges.whole import best_reading, checks_after_the_fact, critique_from
+from genprm.methods.replay.placing import Placed, parse_unnumbered, without_reference
+from genprm.methods.replay.recut import recut
 from genprm.models.thinking import split_thinking
 from genprm.records import Critique, Json, Solution, conclude, problem_key
 from genprm.runtime import loop
 from genprm.sources.cells import as_list, as_text, is_blank
 from genprm.sources.columns import COLUMNS
-from genprm.sources.files import BadRow
-from genprm.sources.reader import source_rows
+from genprm.sources.files import BadRow, at
+from genprm.sources.reader import sound_rows
 from genprm.tools.sandbox import Sandbox
 
-TEXT_COLUMNS = ("critique", "critic", "verifier_output", "cot")
 _SOLUTION = ("steps", "prefix_steps", "model_output", "response", "solution")
 
 
@@ -32,19 +33,13 @@ def _first(row: Json, names: tuple[str, ...]) -> object:
 class ReplayJudge(Judge):
     """A row is matched to a solution by its problem and solution, else by its problem, else by its id."""
 
-    teaches = False  # whether `stream` may cut a solution anew, into the critic's steps
-
     def __init__(self, source: str, sandbox: Sandbox | None) -> None:
         self._sandbox = sandbox
         self._claimed: dict[str, str] = {}
         self._texts: dict[str, list[tuple[str, bool]]] = defaultdict(list)  # and whether its writer saw our steps
-        for place, row in source_rows(source, TEXT_COLUMNS):
-            try:
-                if isinstance(row, BadRow):
-                    raise row
+        for place, row in sound_rows(source, TEXT_COLUMNS):
+            with at(place):
                 self._add(row)
-            except BadRow as fault:
-                raise GenprmError(f"{place}: {fault}.") from None
         if not self._texts:
             raise GenprmError(f"{source} holds no critiques.")
 
@@ -98,11 +93,12 @@ class ReplayJudge(Judge):
         if left_open(text):
             return solution, conclude(solution, [], failure=LEFT_OPEN)
         reasoning, start = split_thinking(text)
-        parsed, in_body = best_reading(reasoning, text[start:], solution.steps, numbered)
+        parse = parse_critique if numbered else parse_unnumbered
+        parsed, in_body = best_reading(reasoning, text[start:], solution.steps, parse)
         checks = (
             await checks_after_the_fact(text[start:] if in_body else reasoning, self._sandbox) if self._sandbox else []
         )
-        if may_cut and parsed.unplaced and (cut := recut(solution, parsed)):
+        if may_cut and isinstance(parsed, Placed) and (cut := recut(solution, parsed)):
             solution, parsed = cut
         parsed = replace(parsed, steps=[without_reference(section) for section in parsed.steps])
         return solution, replace(critique_from(solution, parsed, checks, all_steps), reasoning=reasoning)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from genprm.config.settings import Filter
 from genprm.filtering.filters import Drop, reasons
+from genprm.methods.replay.placing import parse_unnumbered
 from genprm.records import Critique
 from tests.helpers import lines_of, solution, sums, write_jsonl
 
@@ -81,3 +82,11 @@ def test_steps_that_have_labels_are_not_cut_anew(cli):
 def test_an_error_in_something_that_the_solution_does_not_say_gets_no_step(cli):
     critic = "1. Each crate has 9 melons: 12 * 9 = 108. (Correct)\n2. Rotten ones are forgotten. (Incorrect)"
     assert taught_by_replay(cli, critic=critic)["critique"]["status"] == "unparsed"
+
+
+def test_a_critic_with_its_own_steps_is_matched_by_quotes_or_not_at_all():
+    steps = ["Ann has two.", "Bo has one.", "So they have four."]
+    quoted = "1. Ann has two. Bo has one. (Correct)\n2. So they have four. (Incorrect)"
+    assert [section.verdict for section in parse_unnumbered(quoted, steps).steps] == [True, True, False]
+    assert parse_unnumbered("1. Counting. (Correct)\n2. Adding. (Incorrect)", steps).unclear
+    assert parse_unnumbered("1. Ann has two. Bo has one. (Incorrect)", steps).unclear

@@ -1,0 +1,1 @@
+"""Critiques that another tool wrote, as a teacher or a judge: `replay:FILE`."""
