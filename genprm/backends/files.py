@@ -9,7 +9,7 @@ from genprm.backends.base import Backend, Completion, Request, Spec, Transient
 from genprm.backends.chat_reply import read_reply
 from genprm.backends.chat_request import request_body
 from genprm.backends.faults import REFUSED, TOO_LONG, without_keys
-from genprm.config.recipes import bundled
+from genprm.config.recipes import shipped
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError, Waiting
 from genprm.records import Json, digest, say
@@ -29,9 +29,7 @@ class FilesBackend(Backend):
     def __init__(self, spec: Spec, adapter: Path | None, engine: Engine) -> None:
         self.engine, self._name = engine, spec.name
         self._ships = spec.name.startswith("bundled:")
-        self.folder = bundled("data/replies") / spec.name.removeprefix("bundled:") if self._ships else Path(spec.name)
-        if self._ships and not self.folder.is_dir():
-            raise GenprmError(f"No folder of replies called '{spec.name}' ships with genprm.")
+        self.folder = shipped(spec.name, "replies/*/") if self._ships else Path(spec.name)
         if self.folder.is_file():
             raise GenprmError(f"files: takes a folder for the requests and replies, but {self.folder} is a file.")
         if engine.max_cost:

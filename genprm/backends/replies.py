@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from genprm.backends.base import Completion
-from genprm.config.recipes import bundled
+from genprm.config.recipes import shipped
 from genprm.errors import GenprmError, suggest
 
 
@@ -18,10 +18,7 @@ class StoredReply(BaseModel, defer_build=True):
 
 def replies_file(name: str) -> Path:
     if name.startswith("bundled:"):
-        known = {f"bundled:{path.stem}": path for path in bundled("data/replies").glob("*.jsonl")}
-        if name not in known:
-            raise GenprmError(f"There are no replies called '{name}'. {suggest(name, known)}")
-        return known[name]
+        return shipped(name, "replies/*.jsonl")
     path = Path(name).expanduser()
     if not path.is_file():
         raise GenprmError(f"No such file of replies: {name}. `genprm export --what replies` writes one.")

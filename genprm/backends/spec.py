@@ -13,7 +13,7 @@ from genprm.backends import keys
 from genprm.backends.base import GIVEN, Backend, Spec
 from genprm.backends.client import Client
 from genprm.backends.replies import replies_file
-from genprm.config.recipes import bundled
+from genprm.config.recipes import shipped
 from genprm.config.settings import Engine, Eval
 from genprm.errors import GenprmError, missing_extra, suggest
 from genprm.models import loading
@@ -37,21 +37,14 @@ def parse_spec(spec: str) -> Spec:
     if scheme in registry.guest_names("scheme"):
         return Spec(scheme, name, parts=tuple(map(parse_spec, registry.guest("scheme", scheme).parts_of(name))))
     if scheme == "bundled":
-        return Spec("", _bundled_judge(name))
-    if scheme in ("hf", "vllm") and name.startswith("bundled:"):
-        return Spec(scheme, _bundled_judge(name.removeprefix("bundled:")))
+        scheme, name = "", spec
+    if scheme in ("", "hf", "vllm") and name.startswith("bundled:"):
+        return Spec(scheme, str(shipped(name, "judges/*/")))
     if scheme != "openai":
         return Spec(scheme, os.path.expanduser(name))
     name, *given = re.split(r"@(?=https?://|localhost|[\w.]+:\d)", name, maxsplit=1)
     url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or keys.OPENAI
     return Spec(scheme, name, _plain_url(url))
-
-
-def _bundled_judge(name: str) -> str:
-    known = {path.parent.name: path.parent for path in bundled("data/judges").glob("*/genprm.json")}
-    if name not in known:
-        raise GenprmError(f"No judge called '{name}' ships with genprm. {suggest(name, known)}")
-    return str(known[name])
 
 
 def _plain_url(url: str) -> str:

@@ -27,6 +27,14 @@ def bundled(relative: str) -> Path:
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
 
 
+def shipped(name: str, pattern: str) -> Path:
+    """What `bundled:NAME` stands for, among the files or folders in `data/` that fit the pattern."""
+    known = {f"bundled:{path.stem}": path for path in bundled("data").glob(pattern)}
+    if name not in known:
+        raise GenprmError(f"No '{name}' ships with genprm's {Path(pattern).parts[0]}. {suggest(name, known)}")
+    return known[name]
+
+
 def recipe_files(out: Path) -> list[Path]:
     return sorted((out / "recipes").glob("[0-9][0-9][0-9][0-9].json"))
 

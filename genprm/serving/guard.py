@@ -4,6 +4,7 @@ import hmac
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -35,18 +36,14 @@ class Guard:
         # A web page whose name resolves to 127.0.0.1 could otherwise spend this judge from the user's browser.
         if self._local_only and not self._key and "origin" in headers and not _is_loopback(headers.get("host", "")):
             return await refuse(403, "A browser reaches this server as localhost only, unless it has a key.")
-        body, more = bytearray(), True
-        while more:
+        size = 0
+
+        async def within_the_limit() -> Message:
+            nonlocal size
             message = await receive()
-            if message["type"] == "http.disconnect":
-                return None
-            body += message.get("body", b"")
-            more = message.get("more_body", False)
-            if len(body) > self._max_body:
-                return await refuse(413, f"The body is over the limit of {self._max_body} bytes (--max-body).")
-        waiting: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+            size += len(message.get("body", b""))
+            if size > self._max_body:
+                raise HTTPException(413, f"The body is over the limit of {self._max_body} bytes (--max-body).")
+            return message
 
-        async def again() -> Message:
-            return waiting.pop() if waiting else await receive()
-
-        return await self._app(scope, again, send)
+        return await self._app(scope, within_the_limit, send)

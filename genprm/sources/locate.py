@@ -8,7 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from genprm.config.recipes import bundled
+from genprm.config.recipes import shipped
 from genprm.errors import GenprmError, first_line, suggest
 from genprm.models import loading
 from genprm.records import Json, digest
@@ -30,10 +30,7 @@ def split_file(folder: Path, split: str) -> Path:
 def files_of(source: str) -> list[Path]:
     """The files that a source names; none means that it is a hub name."""
     if source.startswith("bundled:"):
-        known = {f"bundled:{path.stem}": path for path in bundled("data/problems").glob("*.jsonl")}
-        if source not in known:
-            raise GenprmError(f"There is no '{source}'. {suggest(source, known)}")
-        return [known[source]]
+        return [shipped(source, "problems/*.jsonl")]
     if re.match("https?://", source):
         return [_fetched(source)]
     path = Path(source).expanduser()
