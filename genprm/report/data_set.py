@@ -11,7 +11,7 @@ from pyarrow.parquet import ParquetWriter
 
 from genprm.config.settings import Recipe
 from genprm.records import Critique, Solution
-from genprm.report.model_card import as_plain_text, public_name
+from genprm.report.model_card import markdown, public_name
 from genprm.sources.dataset import OF_THE_CRITIQUE, OF_THE_SOLUTION, row_of
 from genprm.sources.locate import split_file
 from genprm.sources.reader import unique_name
@@ -47,27 +47,7 @@ def write_data_set(folder: Path, recipe: Recipe, splits: Mapping[str, Rows], sho
                     table.append(row_of(replace(solution, id=unique_name(solution.id, ids), extra=extra), critique))
                 writer.write_table(pyarrow.Table.from_pylist(table, schema))
                 sizes[split] += len(table)
-    (folder / "README.md").write_text(_card(recipe, sizes, teachers), encoding="utf-8")
-
-
-def _card(recipe: Recipe, sizes: Mapping[str, int], teachers: Iterable[str]) -> str:
-    files = [f"  - {{split: {split}, path: {split_file(Path(), split)}}}" for split in sizes]
-    header = ["tags: [genprm, process-supervision, critiques]", "configs:", "- config_name: default", "  data_files:"]
-    facts = {
-        "Rows": ", ".join(f"{count} in {split}" for split, count in sizes.items()),
-        "Solutions from": ", ".join(map(public_name, recipe.data.source)),
-        "Teacher": ", ".join(teachers),
-        "Filter": f"agreement={recipe.filter.agreement}",
-    }
-    command = f"genprm run data.source=FOLDER sft.model={public_name(recipe.sft.model)} sft.format={recipe.sft.format}"
-    command += " teacher.tool=python" if recipe.teacher.tool == "python" else ""
-    lines = ["---", *header, *files, "---", "", "# Critiques of solutions, step by step", ""]
-    lines += ["`train` holds the critiques that genprm kept. The other splits were held out, and have none.", ""]
-    lines += [f"- {name}: {as_plain_text(value)}" for name, value in facts.items()]
-    lines += ["", "## Columns", "", "Column | Holds", "---|---"]
-    lines += [f"`{name}` | {meaning}" for name, (_, meaning) in _COLUMNS.items()]
-    lines += ["", "## Use", "", "```python", 'datasets.load_dataset("FOLDER")', "```", ""]
-    lines += ["To train a judge on it, with no teacher:", "", "```sh", command, "```", ""]
-    lines += ["## Limits", "", "- Unless a row is `corrected`, no person has checked its reasons."]
-    lines += ["- The licences of the solutions and of the teacher's output apply."]
-    return "\n".join(lines) + "\n"
+    files = {split: split_file(Path(), split) for split in sizes}
+    counts = ", ".join(f"{count} in {split}" for split, count in sizes.items())
+    card = markdown("data_set.md", recipe=recipe, files=files, sizes=counts, teachers=teachers, columns=_COLUMNS)
+    (folder / "README.md").write_text(card, encoding="utf-8")

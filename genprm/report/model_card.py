@@ -1,8 +1,9 @@
 """judge/README.md: the model card that the Hugging Face hub shows."""
 
-import json
 import re
 from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from genprm.config.settings import Recipe
 from genprm.evaluation.tables import set_table
@@ -21,39 +22,22 @@ def public_name(name: str) -> str:
     return name if named else Path(name).name
 
 
-def as_plain_text(text: object) -> str:
+def _as_plain_text(text: object) -> str:
     return re.sub(r"([\\`*_<>|])", r"\\\1", " ".join(str(text).split()))
 
 
+def markdown(template: str, **values: object) -> str:
+    """From a template beside this file. Names go through the filter `public`, and users' text through `plain`."""
+    files = PackageLoader("genprm.report", "")
+    jinja = Environment(loader=files, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    jinja.filters |= {"public": public_name, "plain": _as_plain_text}
+    return jinja.get_template(template).render(values)
+
+
 def model_card(card: JudgeCard, recipe: Recipe, metrics: Json | None) -> str:
-    base, teacher = public_name(card.base_model), public_name(recipe.teacher.model)
-    header = ["library_name: peft", "tags: [genprm, lora, reward-model]"]
-    header += [f"base_model: {json.dumps(base)}"] * (not Path(card.base_model).is_absolute())
-    facts = {
-        "Base model": base,
-        "Kind": f"{card.kind}, format {card.format}, tool {card.tool}, threshold {card.threshold:.4g}",
-        "Data": ", ".join(map(public_name, recipe.data.source)),
-        "Teacher": teacher,
-        "Labels consulted": card.labels_consulted,
-        "Labels kept": card.labels_kept,
-    }
-    job = "which response to a prompt is better" if recipe.data.pairs else "which step of a solution is wrong"
-    lines = ["---", *header, "---", MARK, "", "# A genprm judge", "", f"A LoRA adapter that says {job}.", ""]
-    lines += [f"- {name}: {as_plain_text(value)}" for name, value in facts.items()]
-    lines += ["", "## Use", "", "```python", "import genprm", "", 'judge = genprm.load_judge("OWNER/NAME")']
-    lines += ["print(judge.critique(problem, steps))", "```", ""]
-    lines += ["The weights also load with plain peft; `genprm.json` holds the prompts that they were trained with."]
-    lines += ["", "## Results", ""]
+    tables = []
     for name, result in (metrics or {}).get("sets", {}).items():
         named = {part: {public_name(role): each for role, each in roles.items()} for part, roles in result.items()}
-        grid = set_table(public_name(name), named)
-        rows = [grid["header"], ["---"] * len(grid["header"]), *grid["rows"]]
-        lines += [as_plain_text(grid["title"]), "", *(f"| {' | '.join(map(as_plain_text, row))} |" for row in rows), ""]
-        lines += [f"{as_plain_text(note)}\n" for note in grid["notes"]]
-    lines += [] if metrics else ["It has not been evaluated.", ""]
-    lines += ["## Limits", "", "- It is no better than its teacher, and was measured only on the sets above."]
-    if teacher == "calculator":
-        lines += ["- Its teacher checks arithmetic only, so a wrong plan with right sums passes."]
-    lines += ["- It judges what is written: omitted reasoning can score well. In RL, add an outcome reward."]
-    lines += ["- The licences of the base model, the data and the teacher's output apply."]
-    return "\n".join(lines) + "\n"
+        tables.append(set_table(public_name(name), named))
+    on_the_hub = not Path(card.base_model).is_absolute()
+    return markdown("model_card.md", card=card, recipe=recipe, tables=tables, base_on_the_hub=on_the_hub, mark=MARK)
