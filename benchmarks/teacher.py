@@ -39,9 +39,8 @@ def ours(job: Json) -> Json:
     settings = [f"data.source={job['rows']}", "data.label_count=", "data.test_problems=0", "teacher.ask=whole"]
     settings += [f"teacher.model=openai:teacher@{job['url']}", f"teacher.concurrency={job['at_once']}"]
     run = run_of(load_recipe("smoke", settings), Path(job["folder"]))
-    run.make_data()
-    run.make_teacher()
-    run.make_filter()
+    for stage in ("data", "teacher", "filter"):
+        run.make(stage)
     assert set(run.filter.manifest["funnel"]["statuses"]) == {"ok"}
     return {"ended": time.time()}
 

@@ -22,7 +22,7 @@ class Jobs:
         self.stopping = False
 
     def make(self, run: Run, stage: str) -> None:
-        folder = getattr(run, stage)
+        folder = run.folder(stage)
         with self._guard:
             lock = self._locks[folder.path]
         with lock:

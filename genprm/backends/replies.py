@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from genprm.backends.base import Completion
 from genprm.config.recipes import shipped
-from genprm.errors import GenprmError, suggest
+from genprm.errors import GenprmError
 
 
 class StoredReply(BaseModel, defer_build=True):

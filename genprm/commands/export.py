@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,11 +14,12 @@ from genprm.formats import make_format
 from genprm.formats.templates import render, variables_of
 from genprm.judges.card import JudgeCard, judge_folder
 from genprm.models import loading
+from genprm.pipeline.eval import labelled
 from genprm.pipeline.run import Run
-from genprm.records import Json, Solution, labels_to
+from genprm.records import Json
 from genprm.report.calls import replies_in
 from genprm.runtime import progress
-from genprm.store.folders import pairs_in, solutions_in, write_rows
+from genprm.store.folders import pairs_in, write_rows
 
 _FOLDERS = ("dataset", "merged")
 _KINDS = ("chat", "stepwise", "replies", *_FOLDERS)
@@ -65,20 +65,13 @@ def _drafting(target: Path) -> Iterator[Path]:
     draft.rename(target)
 
 
-def _as_checked(run: Run, solution: Solution) -> Solution:
-    first_error = run.checked.get(solution.key)
-    if first_error is None:
-        return solution
-    return replace(solution, first_error=first_error, step_labels=labels_to(first_error, len(solution.steps)))
-
-
 def _write_data_set(run: Run, target: Path) -> None:
     from genprm.report.data_set import Rows, write_data_set
 
     splits: dict[str, Rows] = {"train": pairs_in(run.filter.path / "kept.jsonl")}
     for name in ("validation", "test"):
         if name in run.data.manifest["sets"]:
-            splits[name] = [(_as_checked(run, solution), None) for solution in solutions_in(run.data.set_file(name))]
+            splits[name] = [(solution, None) for solution in labelled(run.data.set_file(name), run.checked)]
     prompts = run.objective.student_format().prompts
     shown = {name for _, template in prompts for name in variables_of(template or "")}
     with _drafting(target) as draft:

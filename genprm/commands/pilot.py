@@ -56,7 +56,7 @@ def _projection(small: Run, stage: str) -> Json:
     names = {"data": list(sets), "eval": [name for name in sets if name != "train"]}.get(stage, ["train"])
     drawn = {name: facts.get("before_mixed_only", facts["solutions"]) for name, facts in sets.items()}
     scale = sum(sets[name]["planned"] for name in names) / sum(drawn[name] for name in names)
-    manifest = getattr(small, stage).manifest
+    manifest = small.folder(stage).manifest
     usage = manifest.get("usage") or {}
     usages = list(usage.values()) if stage == "eval" else [usage]
     usages += [facts["usage"] for facts in manifest.get("passes", {}).values()]

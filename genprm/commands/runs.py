@@ -14,7 +14,7 @@ from genprm.records import Json
 from genprm.runtime import progress
 from genprm.sources.splits import labels_consulted
 from genprm.store.folders import read_versioned
-from genprm.store.history import differences, last_settings
+from genprm.store.history import differences, finished, last_settings
 
 
 def command(
@@ -39,8 +39,8 @@ def command(
 
 
 def _newest(folder: Path, stage: str) -> Json:
-    manifests = sorted(folder.glob(f"{stage}/*/manifest.json"), key=lambda path: path.stat().st_mtime)
-    return read_versioned(manifests[-1]) if manifests else {}
+    folders = finished(folder, stage)
+    return read_versioned(folders[0] / "manifest.json") if folders else {}
 
 
 def _summary(folder: Path) -> Json:

@@ -89,10 +89,6 @@ def update_table(update: Json) -> Json:
     }
 
 
-def show_update(update: Json) -> None:
-    progress.table(**update_table(update))
-
-
 def show_metrics(metrics: Json) -> None:
     """The answers come last, where a terminal leaves them in view."""
     for name, result in metrics["sets"].items():

@@ -43,7 +43,7 @@ def _child(run: Run, stage: str, report: Connection, log: Path | None, jobs: int
             os.dup2(file.fileno(), 2)
     with explained():
         try:
-            getattr(run, f"make_{stage}")()
+            run.make(stage)
         except GenprmError as error:
             report.send(str(error)[:2000])
 

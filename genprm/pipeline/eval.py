@@ -1,6 +1,6 @@
 """eval: the trained judge beside its baselines, on the held-out set and on each benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -98,7 +98,8 @@ class Contestants:
 
 def make_eval(contestants: Contestants, measure: type[Measured], data: StageFolder, folder: StageFolder) -> None:
     settings, usage = contestants.settings, {}
-    sets = {name: labelled(data.set_file(name), folder) for name in set_names(settings, data)}
+    checked = folder.inputs.get("checked", {})
+    sets = {name: labelled(data.set_file(name), checked) for name in set_names(settings, data)}
     threshold, fit = _threshold(contestants, data)
     fitted = {role: _threshold(contestants, data, role)[0] for role in contestants.with_a_fit}
     # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
@@ -114,7 +115,6 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
     card = JudgeCard.read(contestants.judge)
     facts: Json = {"version": RUN_VERSION, "labels_consulted": card.labels_consulted, "labels_kept": card.labels_kept}
     facts |= {"threshold": threshold, "threshold_fit": fit} | ({"baseline_thresholds": fitted} if fitted else {})
-    checked = folder.inputs.get("checked", {})
     facts["checked"] = {name: sum(row.key in checked for row in rows) for name, rows in sets.items()}
     write_metrics(contestants, measure, data, folder, facts)
     failed = sum(each["failed"] for each in usage.values())
@@ -144,11 +144,12 @@ def make_threshold(contestants: Contestants, data: StageFolder, folder: StageFol
     folder.finish(threshold=_threshold(contestants, data)[0])
 
 
-def labelled(path: Path, evaluation: StageFolder) -> list[Solution]:
+def labelled(path: Path, checked: Mapping[str, int]) -> list[Solution]:
     """A held-out set, with a person's corrections as step labels."""
     solutions = list(solutions_in(path))
     for number, solution in enumerate(solutions):
-        if (first_error := evaluation.inputs.get("checked", {}).get(solution.key)) is not None:
+        first_error = checked.get(solution.key)
+        if first_error is not None:
             labels = labels_to(first_error, len(solution.steps))
             solutions[number] = replace(solution, first_error=first_error, step_labels=labels)
     return solutions

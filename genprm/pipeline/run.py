@@ -30,12 +30,15 @@ from genprm.store.history import held_out_before
 from genprm.training.objective import Objective, objective_of
 
 # Raising a number renames a folder in every stored run. `staleness` notices new readers, filters and metrics.
-CODE = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "threshold": 1, "eval": 1}
+_STAGE_VERSIONS = {"data": 2, "teacher": 1, "filter": 2, "sft": 2, "threshold": 1, "eval": 1}
 
 
 @dataclass
 class Run:
-    """Get one from `run_of`. A guest that brings its own stages does so as a subclass."""
+    """Get one from `run_of`. A guest that brings its own stages does so as a subclass.
+
+    For each stage, `recipe.STAGE` is its settings and `run.STAGE` its folder. `teacher_setup` opens the teacher.
+    """
 
     recipe: Recipe
     out: Path
@@ -46,25 +49,26 @@ class Run:
     def plan(self) -> Plan:
         return Plan(self.recipe, held_out_before(self._home, self.data), self.updates)
 
-    def make_data(self) -> None:
-        make_data(self.plan(), self.formats, self.pilot, self.data)
+    def folder(self, stage: str) -> StageFolder:
+        folder: StageFolder = getattr(self, stage)
+        return folder
 
-    def make_teacher(self) -> None:
-        make_teacher(self.teacher_setup, self.data, self.teacher)
-
-    def make_filter(self) -> None:
-        make_filter(
-            self.sieve, Corrections(self.corrections, self.recipe.filter), self.checked, self.teacher, self.filter
-        )
-
-    def make_sft(self) -> None:
-        make_sft(self.objective, self.data, self.filter, self.sft)
-
-    def make_threshold(self) -> None:
-        make_threshold(self._contestants, self.data, self.threshold)
-
-    def make_eval(self) -> None:
-        make_eval(self._contestants, self.measure, self.data, self.eval)
+    def make(self, stage: str) -> None:
+        """Fill a stage's folder, from its settings and the folders before it."""
+        match stage:
+            case "data":
+                make_data(self.plan(), self.formats, self.pilot, self.data)
+            case "teacher":
+                make_teacher(self.teacher_setup, self.data, self.teacher)
+            case "filter":
+                corrections = Corrections(self.corrections, self.recipe.filter)
+                make_filter(self.sieve, corrections, self.checked, self.teacher, self.filter)
+            case "sft":
+                make_sft(self.objective, self.data, self.filter, self.sft)
+            case "threshold":
+                make_threshold(self._contestants, self.data, self.threshold)
+            case "eval":
+                make_eval(self._contestants, self.measure, self.data, self.eval)
 
     def measure_again(self) -> None:
         write_metrics(self._contestants, self.measure, self.data, self.eval, metrics_in(self.eval))
@@ -187,7 +191,7 @@ class Run:
         return Contestants(self.objective, self.sft.path / "judge", self.teacher_setup, self.teacher.manifest["usage"])
 
     def _folder(self, stage: str, **inputs: object) -> StageFolder:
-        return StageFolder(self.out, stage, {"code": CODE[stage], **inputs})
+        return StageFolder(self.out, stage, {"code": _STAGE_VERSIONS[stage], **inputs})  # stored names hash this key
 
 
 def run_of(recipe: Recipe, out: Path, pilot: int | None = None) -> Run:

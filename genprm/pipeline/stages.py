@@ -30,7 +30,7 @@ def run_stages(run: Run, stages: Sequence[str]) -> None:
     """Make the stages, print what each found, and keep the report and `judge/` up to date."""
     if stages[0] in ("sft", "eval") and run.corrections and run.teacher.done:
         stages = ["teacher", *stages]  # whose filters take the corrections in
-    getattr(run, stages[0])  # a missing file or an earlier stage is an error before any folder is made
+    run.folder(stages[0])  # a missing file or an earlier stage is an error before any folder is made
     with exclusive(run.out):
         for stage in _with_filter(STAGES[: STAGES.index(stages[0])]):
             check_code(run, stage, _make)
@@ -69,9 +69,9 @@ def make_stage(run: Run, stage: str) -> None:
 
 def has_work(run: Run, stage: str) -> bool:
     """After any stale result has been set aside or brought up to date."""
-    set_aside_if_moved(getattr(run, stage), partial(commits, run, stage))
+    set_aside_if_moved(run.folder(stage), partial(commits, run, stage))
     check_code(run, stage, _make)
-    return not getattr(run, stage).done
+    return not run.folder(stage).done
 
 
 def _with_filter(stages: Sequence[str]) -> list[str]:
@@ -84,7 +84,7 @@ def _make(run: Run, stage: str, is_last: bool = False) -> None:
         progress.note(reason)
         make_stages(earlier, stages)
     if is_last or stage in ("filter", "sft") or not loading.has_nvidia_gpu():
-        getattr(run, f"make_{stage}")()
+        run.make(stage)
     else:
         in_child(run, stage)  # to free the GPU for the next; training has its own processes anyway
 
@@ -107,7 +107,7 @@ def show_stage(run: Run, stage: str) -> None:
         show_sft(run.sft)
     elif stage == "eval":
         show_metrics(metrics_in(run.eval))
-    failed = getattr(run, stage).manifest.get("failed_requests")
+    failed = run.folder(stage).manifest.get("failed_requests")
     if failed:
         what = {"data": "policy requests failed", "teacher": "teacher requests failed"}
         counted = what.get(stage, "requests failed, and count as wrong")

@@ -30,7 +30,7 @@ _CODE_OF = {
 
 
 def record_versions(run: Run, stage: str) -> None:
-    folder = getattr(run, stage)
+    folder = run.folder(stage)
     folder.note(commits=folder.manifest.get("commits", {}) | commits(run, stage), code=_code(run, stage))
 
 
@@ -67,7 +67,7 @@ def set_aside_if_moved(folder: StageFolder, commits_now: Callable[[], Json]) -> 
 
 def check_code(run: Run, stage: str, make: Callable[[Run, str], None]) -> None:
     """Bring a stage that other code made up to date."""
-    folder, code = getattr(run, stage), _code(run, stage)
+    folder, code = run.folder(stage), _code(run, stage)
     if stage == "eval":
         check_metrics(run)
     elif folder.exists and folder.manifest.get("code", {}) != code:
@@ -85,7 +85,7 @@ def check_metrics(run: Run) -> None:
 
 def _make_again(run: Run, stage: str, make: Callable[[Run, str], None]) -> None:
     """If the same comes of it, or it fails, the run stays as it was."""
-    folder = getattr(run, stage)
+    folder = run.folder(stage)
     earlier = folder.manifest
     shutil.rmtree(folder.previous, ignore_errors=True)
     folder.path.rename(folder.previous)

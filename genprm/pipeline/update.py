@@ -12,7 +12,7 @@ from pathlib import Path
 
 from genprm.errors import GenprmError, Stopped
 from genprm.evaluation.promotion import objection
-from genprm.evaluation.usable import LEAD, show_update
+from genprm.evaluation.usable import LEAD, update_table
 from genprm.judges.card import JudgeCard
 from genprm.pipeline.checks import STAGES
 from genprm.pipeline.eval import Contestants, judge_all, judged_file, labelled, metrics_in, needs_all_steps, set_names
@@ -64,12 +64,15 @@ class Update(Run):
         inputs = {"judge": digest(judge), "eval": self.recipe.eval.essence(), "checked": self.checked}
         return StageFolder(self.out, "served", inputs | {"sets": self.data.output, "data": self.data.path.name})
 
-    def make_served(self) -> None:
+    def make(self, stage: str) -> None:
+        if stage != "served":
+            super().make(stage)
+            return
         folder, served = self.served, self.out / "judge"
         pending = solutions_in(self.pending) if self.pending.exists() else ()
         marks = {row.key if row.steps else row.problem for row in pending}  # a policy may have written the steps
         new = [row for row in solutions_in(self.data.set_file("train")) if row.key in marks or row.problem in marks]
-        sets = {"new": new, "test": labelled(self.data.set_file(self.test_set), folder)}
+        sets = {"new": new, "test": labelled(self.data.set_file(self.test_set), self.checked)}
         settings = self.recipe.eval.model_copy(update={"threshold": None})  # it has its own
         objective = objective_of(self.recipe.model_copy(update={"eval": settings}))
         judges = Contestants(objective, served, self.teacher_setup, {})
@@ -126,7 +129,7 @@ def run_update(update: Update, counts: Json, force: bool) -> Json:
             then = f"{out / 'judge'} stays as it is. To replace it all the same: `genprm update {out} --force`."
         result["decision"] = f"{against or 'The new judge is not worse.'} {then}"
         write_json(out / "update.json", result)
-        show_update(result)
+        progress.table(**update_table(result))
     progress.note(f"Report: {write_report(run)}")
     return result
 

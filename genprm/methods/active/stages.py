@@ -54,9 +54,9 @@ class ActiveRun(Run):
             inputs["active"] = [Active.of(recipe).essence(), way]
         return super().where_set(stage, **inputs)
 
-    def make_data(self) -> None:
-        if self.pilot:
-            super().make_data()
+    def make(self, stage: str) -> None:
+        if stage != "data" or self.pilot:
+            super().make(stage)
             return
         source, folder = self._candidates.data, self.data
         shutil.copytree(source.path, folder.path, ignore=shutil.ignore_patterns("manifest.json"), dirs_exist_ok=True)

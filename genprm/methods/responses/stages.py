@@ -33,7 +33,10 @@ from genprm.training.objective import Objective
 class ComparisonRun(Run):
     measure = MeasuredPicks
 
-    def make_data(self) -> None:
+    def make(self, stage: str) -> None:
+        if stage != "data":
+            super().make(stage)
+            return
         facts = write_sets(self.plan(), self.formats, self.pilot, self.data)
         refine(self.recipe, self.data.path, facts)
         for name, written in facts["sets"].items():
