@@ -5,8 +5,6 @@ import weakref
 from collections.abc import Iterator
 from hashlib import blake2b
 
-_IN_MEMORY = 20_000
-
 
 def _database(owner: object, table: str) -> sqlite3.Connection:
     db = sqlite3.connect("", check_same_thread=False)  # nameless: SQLite deletes it, also after a kill
@@ -16,32 +14,22 @@ def _database(owner: object, table: str) -> sqlite3.Connection:
 
 
 class Tally:
-    """A dictionary of counts that moves to a temporary SQLite file once it is large. A missing key counts 0."""
+    """A dictionary of counts, which SQLite moves to a temporary file once it is large. A missing key counts 0."""
 
     def __init__(self) -> None:
-        self._small: dict[str, int] = {}
-        self._db: sqlite3.Connection | None = None
+        self._db = _database(self, "tally (key BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID")
 
     def __getitem__(self, key: str) -> int:
-        if self._db is None:
-            return self._small.get(key, 0)
         row = self._db.execute("SELECT count FROM tally WHERE key = ?", (_short(key),)).fetchone()
         return row[0] if row else 0
 
     def add(self, key: str) -> int:
         """Count a key once more, and return its count."""
-        if self._db is not None:
-            short = (_short(key),)
-            if self._db.execute("INSERT OR IGNORE INTO tally VALUES (?, 1)", short).rowcount:
-                return 1
-            self._db.execute("UPDATE tally SET count = count + 1 WHERE key = ?", short)
-            return self[key]
-        count = self._small[key] = self._small.get(key, 0) + 1
-        if len(self._small) > _IN_MEMORY:
-            self._db = _database(self, "tally (key BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID")
-            self._db.executemany("INSERT INTO tally VALUES (?, ?)", ((_short(k), n) for k, n in self._small.items()))
-            self._small = {}
-        return count
+        short = (_short(key),)
+        if self._db.execute("INSERT OR IGNORE INTO tally VALUES (?, 1)", short).rowcount:
+            return 1
+        self._db.execute("UPDATE tally SET count = count + 1 WHERE key = ?", short)
+        return self[key]
 
 
 class Ranking:

@@ -7,16 +7,12 @@ from genprm.store import scratch
 
 
 @given(st.lists(st.text("ab\ud800", max_size=3), max_size=40))
-def test_it_counts_alike_in_memory_and_on_disk(keys):
-    before, scratch._IN_MEMORY = scratch._IN_MEMORY, 3
-    try:
-        counts, wanted = scratch.Tally(), Counter()
-        for key in keys:
-            wanted[key] += 1
-            assert counts.add(key) == counts[key] == wanted[key]
-        assert counts["missing"] == 0
-    finally:
-        scratch._IN_MEMORY = before
+def test_a_tally_counts_as_a_counter_does(keys):
+    counts, wanted = scratch.Tally(), Counter()
+    for key in keys:
+        wanted[key] += 1
+        assert counts.add(key) == counts[key] == wanted[key]
+    assert counts["missing"] == 0
 
 
 @given(st.lists(st.tuples(st.text("019e", min_size=3, max_size=3), st.sampled_from([None, False, True])), max_size=40))
