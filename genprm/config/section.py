@@ -1,8 +1,5 @@
 """What every section of a recipe is made of: kinds of values, described fields, and its part in a fingerprint."""
 
-import json
-from collections import ChainMap
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast
 
@@ -50,29 +47,20 @@ def unwritten(default: Any, description: str | None = None) -> Any:
     return Field(default, description=description, exclude_if=lambda value: value == default)
 
 
-@cache
-def _baselines() -> Json:
-    return dict(json.loads(Path(__file__).with_name("baselines.json").read_text(encoding="utf-8")))
-
-
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
     operational: ClassVar[frozenset[str]] = frozenset()  # settings that change no result
+    first_defaults: ClassVar[Json] = {}  # of the settings whose default has changed since
 
     def essence(self) -> Json:
-        """The settings that decide the result, but for those at their baseline. So a new one renames no stored folder.
+        """The settings that decide the result, but for those at their first default. So a new one renames no folder.
 
-        The baseline is a setting's first default, and never changes. If today's default were left out instead, a stage
-        made with an earlier default would pass for one made with today's.
+        If today's default were left out instead, a stage made with an earlier one would pass for one made with today's.
         """
-        baseline = ChainMap(*(_baselines().get(kind.__name__, {}) for kind in type(self).__mro__))
-        essence = {}
-        for name, written in self.model_dump(mode="json", exclude=set(self.operational)).items():
-            value = getattr(self, name)
-            if isinstance(value, Section):
-                written = value.essence()
-            elif isinstance(value, list) and value and isinstance(value[0], Section):
-                written = [item.essence() for item in value]
-            if name not in baseline or written != baseline[name]:
-                essence[name] = written
-        return essence
+        changed = self.model_dump(mode="json", exclude={*self.operational, *self.first_defaults}, exclude_defaults=True)
+        for name, value in self:
+            if isinstance(value, Section) and not changed.get(name):
+                changed.pop(name, None)
+            elif name in self.first_defaults and value != self.first_defaults[name]:
+                changed[name] = value
+        return changed

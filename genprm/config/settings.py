@@ -222,6 +222,8 @@ class Eval(Judging):
     scale_votes: list[Count] = setting([], "also score the judge with each number of votes")
     scale_rechecks: list[Count] = setting([], "likewise, with rechecks")
 
+    first_defaults = {"ask_untrained": "alike"}
+
     @property
     def fits_threshold(self) -> bool:
         return bool(self.target_fpr or self.tune_threshold)
