@@ -1,7 +1,8 @@
 """Sort an update's files into the rows that are new to a run, and those that it leaves out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from genprm.answers.grading import Grader
 from genprm.errors import GenprmError
@@ -16,9 +17,10 @@ from genprm.store.history import finished
 _LEFT_OUT = {
     "repeated": "Repeats of rows that the run has",
     "held_out": "Rows on held-out problems, which would give the test away",
+    "continued": "Later turns of conversations that the run has, without their beginning",
     "not_for_training": "Rows marked as not for training",
     "no_steps": "Rows with no steps to judge",
-    "no_outcome": "Rows with no outcome, which the filter would drop",
+    "no_outcome": "Rows with no outcome or labels to hold a critique to, which the filter would drop",
 }
 
 
@@ -32,7 +34,7 @@ def new_rows(run: Run, files: Sequence[str]) -> tuple[list[Solution], Counter[st
             f"{gone} held-out rows are no longer in {', '.join(run.recipe.data.source)}, so the test would change. "
             "Restore that file and the settings that read it, and give the new logs under another name."
         )
-    known, rows, counts = _known(run, plan), [], Counter[str]()
+    known, rows, counts = _known(run, plan), list[Solution](), Counter[str]()
     with Grader(run.recipe.data.grader) as grader:
         for file in files:
             reader = Reader([file], run.recipe.data)
@@ -41,8 +43,12 @@ def new_rows(run: Run, files: Sequence[str]) -> tuple[list[Solution], Counter[st
             counts["other_layout"] += _in_other_layouts(file, reader, plan.pool)
             if reader.layouts.keys().isdisjoint(plan.pool.layouts):
                 continue
+            tails = _continued([row for row in read if row.id in reader.conversations.ids], chain(_rows(plan), rows))
             for row in read:
-                fate = "repeated" if row.key in known else _fate(run, plan, graded(row, grader))
+                if row.key in known:
+                    fate = "repeated"
+                else:
+                    fate = "continued" if row.id in tails else _fate(run, plan, graded(row, grader))
                 counts[fate] += 1
                 if fate == "new":
                     known.add(row.key)
@@ -66,6 +72,17 @@ def _known(run: Run, plan: Plan) -> set[str]:
     return {slot.row.key for slot in plan.train()}
 
 
+def _rows(plan: Plan) -> Iterator[Solution]:
+    return (slot.row for slot in chain(plan.train(), *plan.sets.values()))
+
+
+def _continued(joined: list[Solution], earlier: Iterable[Solution]) -> set[str]:
+    """The known ids that now have another beginning. If most have, the file numbers its conversations anew."""
+    problems = {row.id: row.problem for row in earlier} if joined else {}
+    ids = {row.id for row in joined if problems.get(row.id, row.problem) != row.problem}
+    return ids if 2 * len(ids) <= max(2, min(len(joined), len(problems))) else set()
+
+
 def _fate(run: Run, plan: Plan, row: Solution) -> str:
     if plan.holds_out(row):
         return "held_out"
@@ -75,7 +92,10 @@ def _fate(run: Run, plan: Plan, row: Solution) -> str:
         return "new"
     if not row.steps:
         return "no_steps"
-    return "no_outcome" if row.correct is None and run.recipe.filter.agreement == "outcome" else "new"
+    agreement = "consensus" if run.recipe.teacher.ask == "labels" else run.recipe.filter.agreement
+    has_outcome, has_labels = row.correct is not None, row.first_error is not None
+    can_agree = {"outcome": has_outcome, "consensus": has_labels, "steps": has_outcome or has_labels}
+    return "new" if can_agree.get(agreement, True) else "no_outcome"
 
 
 def _in_other_layouts(file: str, reader: Reader, source: Reader) -> int:

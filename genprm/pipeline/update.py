@@ -19,7 +19,7 @@ from genprm.pipeline.eval import Contestants, judge_all, judged_file, labelled, 
 from genprm.pipeline.report import write_report
 from genprm.pipeline.run import Run
 from genprm.pipeline.stages import make_stage, make_stages, show_stage
-from genprm.records import Json, Solution, digest
+from genprm.records import Json, Solution, digest, problem_key
 from genprm.report.calls import replies_in
 from genprm.report.publishing import PREVIOUS, adapter_in, bring_back, mend_swap, publish
 from genprm.runtime import progress
@@ -173,9 +173,11 @@ def _after(update: Update, stage: str) -> None:
 
 def _compared(update: Update) -> Json:
     settings, name = update.recipe.eval, update.test_set
-    measured = []
+    measured, learnt = [], set(JudgeCard.read(update.out / "judge").training_problems)
     for path in (update.served.path / "test.jsonl", judged_file(settings, "judge", name, update.data, update.eval)):
-        solutions, critiques = zip(*pairs_in(path), strict=True)
+        # A test that was made larger may hold rows that the old judge was trained on.
+        fair = [pair for pair in pairs_in(path) if problem_key(pair[0].problem) not in learnt]
+        solutions, critiques = zip(*(fair or pairs_in(path)), strict=True)
         measured.append(update.measure(solutions, critiques, settings.aggregate))
     old, new = measured
     return {

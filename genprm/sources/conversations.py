@@ -39,6 +39,7 @@ class Conversations:
 
     def __init__(self, mapping: dict[str, str], optional: Collection[str]) -> None:
         self._mapping = mapping
+        self.ids: set[str] = set()  # of those that were joined
         self._wanted = [mapping[ours] for ours in TURN_COLUMNS if ours in mapping and ours not in optional]
         self._outcomes = [mapping["correct"]] if "correct" in mapping else [*COLUMNS["correct"], *OUTCOME_COLUMNS]
         self._names = dict(TURN_COLUMNS)
@@ -62,6 +63,7 @@ class Conversations:
                     raise BadRow(f"it is one turn, but its '{self._column(row, 'conversation')}' is empty")
             except BadRow as fault:
                 yield place, fault
+        self.ids.update(places)
         for name, place in places.items():
             try:
                 yield place, self.joined(turns.pop(name))

@@ -96,7 +96,7 @@ class Reader:
                 raise GenprmError(f"There is no column '{name}' to map to. {suggest(name, known)}")
         self._optional = inherited.keys() - reading.columns.keys()
         self._mapping = {ours: column_name(theirs) for ours, theirs in (inherited | reading.columns).items()}
-        self._conversations = Conversations(self._mapping, self._optional)
+        self.conversations = Conversations(self._mapping, self._optional)
         self._explained: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[Solution]:
@@ -123,9 +123,9 @@ class Reader:
         """The solution in a row that is in no file, or in the rows of one conversation."""
         with at("The row cannot be read"):
             if isinstance(given, list):
-                row = self._conversations.joined([_as_in_a_file(turn) for turn in given])
+                row = self.conversations.joined([_as_in_a_file(turn) for turn in given])
             else:
-                row = self._conversations.named(_as_in_a_file(given))
+                row = self.conversations.named(_as_in_a_file(given))
             solutions = self._read(row)[1]
         if len(solutions) != 1:
             raise GenprmError(f"The row holds {len(solutions)} solutions. Give one at a time.")
@@ -144,7 +144,7 @@ class Reader:
         """Each with the column of its first error, unless it is known how that counts."""
         headers = dict.fromkeys([*COLUMNS["problem"], *self._mapping.values(), *CHAT_COLUMNS])
         rows = source_rows(source, headers, self.reading.encoding, [*TURN_COLUMNS["conversation"], "role"])
-        for place, row in self._conversations.rows(rows):
+        for place, row in self.conversations.rows(rows):
             try:
                 layout, solutions, taken = self._read(row)
             except BadRow as fault:

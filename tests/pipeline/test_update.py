@@ -14,6 +14,7 @@ from genprm.evaluation.promotion import objection
 from genprm.evaluation.usable import LEAD
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.pipeline import update
+from genprm.pipeline.new_rows import new_rows
 from genprm.records import CORRECTED, digest
 from genprm.store.folders import pairs_in, solutions_in
 from genprm.store.migrate import open_recipe
@@ -198,6 +199,8 @@ def test_a_worse_judge_is_not_promoted_and_one_that_is_can_be_undone(cli, week_o
     assert "You undid" in cli("update", "run", "two.jsonl").out and served() == week_one
     cli("update", "run", "--undo")
     assert served() == promoted
+    cli("update", "run", "data.test_problems=12")  # four of which the judge in use has learnt
+    assert json.loads(Path("run/update.json").read_text())["old"]["n"] == 8
 
 
 def test_bad_input_is_counted_and_an_interrupted_update_resumes(cli, week_one, monkeypatch):
@@ -228,6 +231,44 @@ def test_bad_input_is_counted_and_an_interrupted_update_resumes(cli, week_one, m
     assert counts == {"read": 37, "new": 6} | left_out
     assert opened().data.manifest["sets"]["train"]["solutions"] == 16 + 6
     assert files_in("run/previous-judge").items() >= week_one[0].items()
+
+
+def turns(name, request):
+    said = [{"role": "user", "content": request}, {"role": "assistant", "content": "Done.", "thumbs": "up"}]
+    return [turn | {"session_id": name} for turn in said]
+
+
+def test_a_conversation_that_goes_on_is_told_from_ids_that_begin_again(cli):
+    def fates(conversations):
+        rows = [turn for conversation in conversations for turn in conversation]
+        return +new_rows(opened(), [str(write_jsonl(Path("two.jsonl"), rows))])[1]
+
+    write_jsonl(Path("one.jsonl"), [turn for n in range(8) for turn in turns(n, f"Refund order {n}.")])
+    cli("data", "smoke", "data.source=one.jsonl", "data.test_problems=2", "--out", "run")
+    tested, trained = (next(solutions_in(opened().data.set_file(name))) for name in ("test", "train"))
+    fresh = [turns(n, f"Cancel order {n}.") for n in range(12)]
+    assert fates(fresh) == {"read": 12, "new": 12}
+    tails = [turns(row.id, "And the lamp?") for row in (tested, trained)]
+    assert fates(tails + fresh[8:]) == {"read": 6, "new": 4, "continued": 2}
+    whole = [turns(row.id, row.problem) + turns(row.id, "And the lamp?") for row in (tested, trained)]
+    assert fates(whole) == {"read": 2, "new": 1, "held_out": 1}
+
+
+@pytest.mark.parametrize(
+    ("setting", "new"),
+    [
+        ("seed=0", [0]),
+        ("teacher.ask=labels", [1]),
+        ("filter.agreement=consensus", [1]),
+        ("filter.agreement=steps", [0, 1]),
+    ],
+)
+def test_an_update_takes_the_rows_that_its_filter_can_keep(cli, setting, new):
+    write_jsonl(Path("one.jsonl"), parcels(range(4)))
+    known = [{"correct": True}, {"first_error": -1}, {}]
+    write_jsonl(Path("two.jsonl"), [{"problem": f"Find {n}.", "steps": ["Here"]} | row for n, row in enumerate(known)])
+    run = on_runs.open_run(["smoke", "data.source=one.jsonl", "data.test_problems=1", setting], Path("run"))
+    assert [int(row.id) for row in new_rows(run, ["two.jsonl"])[0]] == new
 
 
 @pytest.mark.parametrize(
