@@ -93,7 +93,7 @@ def _rows(run: Run, what: str) -> Iterator[Json]:
         elif not format.lacks_a_reason(critique):
             yield {"messages": [message.to_chat() for message in format.conversation(solution, critique)]}
         else:
-            progress.warn(f"Critiques that lack a reason are left out, as in training a '{format.name}' student.")
+            progress.warn(f"Critiques that lack a reason are left out, since a '{format.name}' student writes one.")
 
 
 def _copy_processor(base: str, target: Path) -> None:

@@ -8,7 +8,7 @@ from genprm.errors import GenprmError
 from genprm.formats.echoes import without_echoes
 from genprm.formats.templates import compiled, render
 from genprm.models.thinking import still_thinking
-from genprm.records import CORRECTED, Critique, Message, Solution, say
+from genprm.records import Critique, Message, Solution, say
 
 WORDS = (("correct", "incorrect"), ("Yes", "No"))  # the verdicts whose probabilities an engine is asked for
 CUE = "Verdict:"
@@ -75,9 +75,8 @@ class Format(ABC):
         return ""
 
     def lacks_a_reason(self, critique: Critique) -> bool:
-        """Whether the critique would teach it to skip a reason. Of a person's bare verdict it learns the word alone."""
         bare = any(step.verdict is not None and not step.rationale.strip() for step in critique.steps)
-        return self.reasons_first and bare and critique.detail != CORRECTED
+        return self.reasons_first and bare
 
     @abstractmethod
     def conversation(self, solution: Solution, critique: Critique) -> list[Message]:

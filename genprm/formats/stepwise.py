@@ -32,7 +32,7 @@ class StepFormat(Format):
             if step.verdict is None:
                 break
             parts, word = self.turn(step), verdict_word(step.verdict)
-            if self.reasons_first and step.score_source == "person" and not step.rationale:
+            if self.reasons_first and not step.rationale.strip():  # the gap is not trained
                 parts = ["", "".join(parts).removesuffix(word), word]
             messages += [*self.ask(solution, index, solved), say("assistant", *parts)]
         return messages

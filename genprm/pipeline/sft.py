@@ -36,7 +36,7 @@ def make_sft(objective: Objective, data: StageFolder, filtered: StageFolder, fol
         raise GenprmError(message)
     check_room(folder.out / "judge")
     maker = _write_rows(objective, filtered, folder.path)
-    if maker.too_long and not is_pilot:
+    if (maker.too_long or maker.without_reason) and not is_pilot:
         _require_enough(objective.recipe, maker)
     launch(folder.path, objective.student.name, objective)
     consulted = labels_consulted(data.manifest["counts"])
@@ -116,6 +116,8 @@ def _write_rows(objective: Objective, filtered: StageFolder, folder: Path) -> Ro
         )
     if maker.too_long:
         progress.warn(f"{maker.too_long} rows are over sft.max_length ({settings.max_length}) and are left out.")
+    if maker.without_reason:
+        progress.warn(f"{maker.without_reason} critiques lack a reason for some verdict, and are left out.")
     if "corrections" in filtered.inputs:
         corrected = {row.id for row, critique in kept() if critique.detail == CORRECTED}
         if lost := sorted(corrected - maker.labelled):
@@ -134,6 +136,8 @@ def _require_enough(recipe: Recipe, maker: RowMaker) -> None:
         left = f"fewer than filter.min_kept ({settings.min_kept})"
     elif len(maker.findings) == 1 and not settings.allow_one_verdict:
         left = f"and all of them are {min(maker.findings)}"
+    if left and not maker.too_long:
+        raise GenprmError(f"Only {maker.rows} critiques have every reason, {left}. Set sft.format=direct.")
     if left:
         raise GenprmError(
             f"Only {maker.rows} of {maker.rows + maker.too_long} training rows fit sft.max_length "

@@ -15,7 +15,6 @@ from genprm.judges.shared import by_calculator
 from genprm.models import loading
 from genprm.models.tokens import Encoder
 from genprm.records import Json
-from genprm.runtime import progress
 from genprm.store.folders import StageFolder
 from genprm.training.rows import RowMaker
 
@@ -68,15 +67,12 @@ class Objective:
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:
         """Each is written to NAME.jsonl before the next is asked for, and `fit` reads it as `job.rows(NAME)`."""
         yield "rows", maker(kept())
-        fault = (
-            f"A '{maker.format.name}' student writes a reason before each verdict, and {maker.without_reason} "
-            "critiques lack one"
-        )
         if maker.without_reason > maker.rows:
-            remedy = "name a language model as teacher.model with teacher.ask=labels, or set sft.format=direct"
-            raise GenprmError(f"{fault}. To learn from step labels, {remedy}.")
-        if maker.without_reason:
-            progress.warn(f"{fault}. They are left out.")
+            raise GenprmError(
+                f"A '{maker.format.name}' student writes a reason before each verdict, and {maker.without_reason} "
+                "critiques lack one. To learn from step labels, name a language model as teacher.model with "
+                "teacher.ask=labels, or set sft.format=direct."
+            )
 
     def fit(self, job: "Job") -> Any:
         """Runs in the training process, and returns the model whose adapter is saved."""

@@ -8,7 +8,7 @@ from genprm.formats.base import Format
 from genprm.formats.dialogue import Dialogue
 from genprm.formats.stepwise import StepFormat
 from genprm.models.tokens import IGNORE, Encoder, Row
-from genprm.records import Critique, Json, Message, Solution, problem_key
+from genprm.records import CORRECTED, Critique, Json, Message, Solution, problem_key
 
 
 @dataclass
@@ -33,7 +33,7 @@ class RowMaker:
 
     def __call__(self, pairs: Iterable[tuple[Solution, Critique]]) -> Iterator[Json]:
         for solution, critique in pairs:
-            if self.format.lacks_a_reason(critique):
+            if self.format.lacks_a_reason(critique) and critique.detail != CORRECTED:  # its verdicts still teach
                 self.without_reason += 1
                 continue
             rows = self._rows(solution, critique)

@@ -60,7 +60,21 @@ def test_bare_labels_do_not_train_a_student_that_writes_reasons(cli, tiny):
 
 @pytest.mark.parametrize("format", ["compact", "genprm", "thinkprm"])
 def test_a_missing_reason_is_never_trained(format):
-    row, maker = solution(steps=1), RowMaker(loading.load_encoder(SMOL), make_format(format), 4096)
-    corrected = replace(conclude(row, [StepCritique(False, 0.0, "person")]), detail=CORRECTED)
+    row, maker = solution(steps=2), RowMaker(loading.load_encoder(SMOL), make_format(format), 4096)
+    corrected = replace(
+        conclude(row, [StepCritique(True, 1.0, "text"), StepCritique(False, 0.0, "person")]), detail=CORRECTED
+    )
     (trained,) = maker([(row, critique(row, 0)), (row, corrected)])
-    assert maker.without_reason == 1 and "Verdict:⟦ incorrect" in maker.preview(trained)
+    assert maker.without_reason == 1
+    assert all(f"Verdict:⟦ {word}" in maker.preview(trained) for word in ("correct", "incorrect"))
+
+
+def test_the_critiques_that_have_reasons_must_hold_both_verdicts(cli, tiny):
+    rows = [{"problem": f"Halve {n}.", "steps": ["It is 2."], "correct": n == 4} for n in (4, 6, 8)]
+    for row in rows:
+        row["critique"] = "Step 1: " + ("\nVerdict: correct" if row["correct"] else "It is more.\nVerdict: incorrect")
+    source = write_jsonl(Path("rows.jsonl"), rows)
+    words = [f"data.source={source}", f"teacher.model=replay:{source}", "data.test_problems=0", "filter.min_kept=1"]
+    for stage in ("data", "teacher"):
+        cli(stage, "smoke", *words, "filter.allow_one_verdict=false", f"sft.model={tiny()}", "--out", "run")
+    assert "all of them are flagged" in " ".join(cli("sft", "run", code=2).err.split())
