@@ -12,7 +12,8 @@ from genprm.records import CORRECTED, Critique, Json, Solution, StepCritique, co
 from genprm.sources.cells import as_index, as_text, is_blank
 from genprm.sources.files import BadRow, at
 from genprm.sources.reader import sound_rows
-from genprm.store.folders import solutions_in
+from genprm.store.folders import pairs_in, solutions_in
+from genprm.store.history import finished
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,12 @@ def _keys_by_id(path: Path, ids: set[str]) -> dict[str, set[str]]:
             for solution in solutions_in(file) if wanted and file.is_file() else ():
                 if solution.id in wanted:
                     keys[solution.id].add(solution.key)
+    for folder in finished(path.parent, "teacher") if ids else ():
+        if (folder / "manifest.json").stat().st_mtime_ns <= path.stat().st_mtime_ns:
+            for solution, _ in pairs_in(folder / "critiques.jsonl"):  # as it was shown, for replay may cut it anew
+                if len(keys.get(solution.id, ())) == 1:
+                    keys[solution.id] = {solution.key}
+            break
     return keys
 
 

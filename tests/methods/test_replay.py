@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+from genprm.commands.on_runs import open_run
 from genprm.config.settings import Filter
 from genprm.filtering.filters import Drop, reasons
 from genprm.methods.replay.placing import parse_unnumbered
@@ -90,3 +91,12 @@ def test_a_critic_with_its_own_steps_is_matched_by_quotes_or_not_at_all():
     assert [section.verdict for section in parse_unnumbered(quoted, steps).steps] == [True, True, False]
     assert parse_unnumbered("1. Counting. (Correct)\n2. Adding. (Incorrect)", steps).unclear
     assert parse_unnumbered("1. Ann has two. Bo has one. (Incorrect)", steps).unclear
+
+
+def test_a_correction_by_id_counts_the_steps_as_they_were_cut(cli):
+    cut = taught_by_replay(cli)["solution"]
+    write_jsonl(Path("run/corrections.jsonl"), [{"id": cut["id"], "first_error": 0}])
+    cli("teacher", "run")
+    (kept,) = lines_of(open_run(["run"], None).filter.path.joinpath("kept.jsonl").read_text())
+    assert (kept["solution"], kept["critique"]["first_error"]) == (cut, 0)
+    assert not Path(cli("export", "run").out.strip()).read_text()  # a chat cannot mask the reason that it lacks
