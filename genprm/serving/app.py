@@ -64,8 +64,11 @@ class Question(BaseModel):
 def _kind_of(body: Any) -> str:
     if isinstance(body, list):
         return "turns"
-    is_question = not isinstance(body, dict) or {"problem", "steps"} <= body.keys() <= Question.model_fields.keys()
-    return "steps" if is_question else "row"
+    if not isinstance(body, dict):
+        return "steps"
+    is_of_a_file = isinstance(body.get("id"), int) or isinstance(body.get("context"), str | list)
+    has_its_fields = {"problem", "steps"} <= body.keys() <= Question.model_fields.keys()
+    return "steps" if has_its_fields and not is_of_a_file else "row"
 
 
 class Row(BaseModel):

@@ -111,3 +111,9 @@ def calculator():
 def test_a_row_that_cannot_be_read_is_refused_with_the_cause(calculator, body, cause):
     status, refusal = post(calculator, body)
     assert status == 422 and cause in refusal["detail"][0]["msg"]
+
+
+@pytest.mark.parametrize("columns", [{"id": 7}, {"context": "Work in tens."}])
+def test_steps_with_an_id_or_a_context_as_a_file_has_them(calculator, columns):
+    status, found = post(calculator, {"problem": "Add.", "steps": ["1 + 7 = 9"]} | columns)
+    assert (status, found["id"], found["first_error"]) == (200, str(columns.get("id", 0)), 0)
