@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from genprm.backends.base import Completion, Request
 from genprm.backends.bill import price_of
+from genprm.backends.files import FilesBackend
 from genprm.backends.spec import open_client, parse_spec
 from genprm.config.settings import Generation, Policy, Teacher
 from genprm.formats.dialogue import SPELLINGS, Dialogue
@@ -30,6 +31,7 @@ from genprm.store.folders import solutions_in
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
 _SOLUTION_TOKENS, _STEPS, _STEP_TOKENS = 300, 6, 500
 _VERDICT_TOKENS, _REASON_TOKENS = 2, 60
+_REMOTE = ("openai", "files")
 _LARGE = 2000  # critiques, which take a large teacher hours
 _SAMPLE = 300  # solutions of a set, from which a large run is forecast
 T = TypeVar("T")
@@ -56,10 +58,19 @@ class _Estimate:
 def _estimate(
     is_new: IsNew, model: str, settings: Generation, requests: Callable[[Stored], Iterable[Guess]]
 ) -> _Estimate:
-    """Each request comes with a guess at its reply's length. Only an endpoint's stored replies are looked up."""
+    """Each request comes with a guess at its reply's length. A local model's stored replies are not looked up."""
     spec, total = parse_spec(model), _Estimate()
-    client = open_client(spec, settings) if spec.scheme == "openai" else None
-    stored: Stored = client.stored if client else lambda request: None
+    client = open_client(spec, settings) if spec.scheme in _REMOTE else None
+    folder = FilesBackend(spec, None, settings) if spec.scheme == "files" else None  # never closed, as that writes
+    if folder:
+        loop.wait(folder.start())
+
+    def stored(request: Request) -> Completion | None:
+        reply = client.stored(request) if client else None
+        if folder and not reply:
+            reply = loop.wait(folder.complete(request))
+        return reply if reply and reply.storable else None
+
     identity = digest(model, settings.template_args, settings.extra_body)
     for request, guess, count in requests(stored):
         if not is_new(identity + request.key):
@@ -84,7 +95,7 @@ def _teacher_requests(
     run: Run, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
 ) -> Iterator[Guess]:
     teacher = for_use(run.teacher_setup.settings, teaching)
-    format, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme == "openai"
+    format, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme in _REMOTE
     for solutions, stride in sets:
         all_steps = teacher.all_steps if teaching else needs_all_steps(run.recipe.eval, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
@@ -163,7 +174,7 @@ def _estimates(
         sizes = {name: each["solutions"] for name, each in run.data.manifest["sets"].items()}
         sets = {name: _spread(solutions_in(run.data.set_file(name)), size, most) for name, size in sizes.items()}
     else:
-        plan, remote = run.plan(), parse_spec(recipe.policy.model).scheme == "openai"
+        plan, remote = run.plan(), parse_spec(recipe.policy.model).scheme in _REMOTE
         sizes = {"train": plan.counts["chosen"]} | {name: len(each) for name, each in plan.sets.items()}
         splits = {key: _spread(each, sizes[key], most) for key, each in {"train": plan.train(), **plan.sets}.items()}
         for name, (slots, stride) in splits.items():

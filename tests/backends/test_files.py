@@ -41,6 +41,9 @@ def test_one_round_of_replies_in_any_order_and_encoding_is_enough(cli, asked):
     assert not list(Path("run").glob("teacher/*/manifest.json"))
     random.Random(0).shuffle(requests)
     write_jsonl(Path("box/b.jsonl"), map(answered, requests[:7]))
+    written = REQUESTS.read_text()
+    ahead = json.loads(cli(*asked, "--dry-run").out)["teacher"]
+    assert (ahead["stored"], ahead["requests"], REQUESTS.read_text()) == (7, 13, written)
     saved_on_windows = "".join(json.dumps(answered(row)) + "\r\n" for row in requests[7:])
     Path("box/a.jsonl").write_text(saved_on_windows, encoding="utf-8-sig", newline="")
     cli(*asked)
