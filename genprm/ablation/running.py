@@ -19,7 +19,6 @@ from genprm.pipeline.run import Run, run_of
 from genprm.pipeline.stages import make_stages
 from genprm.records import Json
 from genprm.runtime import progress
-from genprm.store.folders import solutions_in
 
 Task = Callable[[], tuple[Json, Run]]  # gives a cell's tuned settings and its finished run
 
@@ -46,11 +45,10 @@ def run_cells(run: Run, cells: list[Cell]) -> Generator[tuple[Outcome, Run | Non
 
 
 def _count_stored(run: Run, cells: list[Cell]) -> None:
-    """The grid has one `teacher.max_cost`, so cells that an earlier command has paid for count too."""
+    """The grid has one `max_cost` a section, so cells that an earlier command has paid for count too."""
     for each in (run_of(recipe, run.out) for cell in cells for _, recipe in cell.candidates):
         with suppress(GenprmError):  # it fails again, and is reported, in its turn
-            if each.recipe.teacher.max_cost and each.data.exists:
-                each.teacher_setup.count_stored(solutions_in(each.data.set_file("train")))
+            each.count_stored()
 
 
 def _of_equal_size(run: Run, cells: list[Cell]) -> list[Cell]:

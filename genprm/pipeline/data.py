@@ -48,7 +48,7 @@ def write_sets(plan: Plan, formats: dict[str, Format], pilot: int | None, folder
         grader = stack.enter_context(Grader(recipe.data.grader))
         client = stack.enter_context(_policy_client(recipe, folder)) if plan.samples else None
         if client:
-            _count_stored(recipe, client, chain(*few.values()) if pilot else chain(plan.train(), *held_out.values()))
+            count_samples(recipe, client, chain(*few.values()) if pilot else chain(plan.train(), *held_out.values()))
         for number, (name, slots) in enumerate(splits.items()):
             file = f"{name}.jsonl" if name in ("train", "test", "validation") else f"benchmark-{number}.jsonl"
             solutions = _solutions(recipe, client, slots, f"Solutions ({name})", sizes[name], folder.previous / file)
@@ -102,7 +102,9 @@ def _policy_client(recipe: Recipe, folder: StageFolder) -> Client:
     return checked_client(recipe.policy.model, recipe.policy)
 
 
-def _count_stored(recipe: Recipe, client: Client, slots: Iterable[Slot]) -> None:
+def count_samples(recipe: Recipe, client: Client, slots: Iterable[Slot]) -> None:
+    """Toward `max_cost`, as far as they are stored."""
+
     async def ask(slot: Slot) -> None:
         if slot.sample is not None:
             await policy_reply(client, policy_request(recipe.policy, slot.row, slot.sample, client.backend.remote))

@@ -62,6 +62,14 @@ class Contestants:
         fits = self.settings.fits_threshold and self.settings.ask_untrained == "best"
         return [role for role in self.roles if fits and role in UNTRAINED]
 
+    def count_stored(self, data: StageFolder) -> None:
+        caps = {"teacher": self.teacher.settings.max_cost} | dict.fromkeys(self.settings.rivals, self.settings.max_cost)
+        for role in filter(caps.get, self.roles):
+            with self.open(role, 0.5) as judge:
+                for name in set_names(self.settings, data):
+                    solutions = list(solutions_in(data.set_file(name)))
+                    judge.count_stored(solutions, needs_all_steps(self.settings, solutions))
+
     def open(self, role: str, threshold: float) -> Judge:
         if role in self.settings.rivals:
             return open_judge(role, for_one_of(role, self.settings.rivals, self.settings.for_rivals))

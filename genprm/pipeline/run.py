@@ -7,17 +7,18 @@ was reruns nothing further on.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from genprm.answers.imports import grader_stamp
-from genprm.backends.spec import parse_spec
+from genprm.backends.spec import open_client, parse_spec
 from genprm.config.settings import Recipe
 from genprm.evaluation.summary import Measured
 from genprm.filtering.corrections import Corrections
 from genprm.formats.base import Format
 from genprm.judges.teachers import TeacherSetup
 from genprm.models.loading import file_hash
-from genprm.pipeline.data import make_data
+from genprm.pipeline.data import count_samples, make_data
 from genprm.pipeline.eval import Contestants, make_eval, make_threshold, metrics_in, write_metrics
 from genprm.pipeline.filter import Sieve, make_filter
 from genprm.pipeline.sft import make_sft
@@ -69,6 +70,16 @@ class Run:
                 make_threshold(self._contestants, self.data, self.threshold)
             case "eval":
                 make_eval(self._contestants, self.measure, self.data, self.eval)
+
+    def count_stored(self) -> None:
+        """Count toward each `max_cost` what earlier commands have paid for these stages."""
+        if self.recipe.policy.max_cost:
+            plan = self.plan()
+            with open_client(parse_spec(self.recipe.policy.model), self.recipe.policy) as client:
+                count_samples(self.recipe, client, chain(plan.train(), *plan.sets.values()))
+        if self.data.exists:
+            self.teacher_setup.count_stored(solutions_in(self.data.set_file("train")))
+            self._contestants.count_stored(self.data)
 
     def measure_again(self) -> None:
         write_metrics(self._contestants, self.measure, self.data, self.eval, metrics_in(self.eval))

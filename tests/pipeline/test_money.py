@@ -67,6 +67,20 @@ def test_an_ablation_has_one_cap(cli, taught, endpoint, trains_here):
     assert len(endpoint.bodies) == 8
 
 
+@pytest.mark.parametrize("payer", ["policy", "teacher"])
+def test_a_restarted_ablation_counts_what_its_policy_and_its_evaluation_cost(cli, taught, endpoint, trains_here, payer):
+    grid = [f"ablate.grid.{payer}.temperature=[0.1,0.2]", "data.label_count=2", f"{payer}.max_cost=5"]
+    grid += ["filter.min_kept=1", "filter.agreement=none", "filter.allow_one_verdict=true", "eval.baselines=teacher"]
+    grid += ["data.test_problems=1", "data.test_samples=1", "sft.trainer.max_steps=1"]
+    if payer == "policy":
+        grid += [f"policy.{each}" for each in (f"model={endpoint.spec}", "samples=1", *PRICES)]
+        grid += ["data.resample=true", "teacher.model=calculator", "teacher.ask=", "filter.min_kept=99"]
+        endpoint.answer = lambda body: "The answer is 1."
+    for _ in range(2):  # a cell costs $3
+        cli("ablate", *taught, *grid, code=2 if payer == "policy" else 0)
+        assert len(endpoint.bodies) == 5
+
+
 @pytest.mark.parametrize("command", ["judge", "teacher"])
 def test_rows_that_failed_are_not_bought_before_the_stored_ones_behind_them_count(
     cli, judge, taught, endpoint, command
