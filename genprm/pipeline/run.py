@@ -27,7 +27,7 @@ from genprm.records import Json, digest
 from genprm.sources.locate import source_stamp
 from genprm.sources.splits import Plan
 from genprm.store.folders import StageFolder, solutions_in
-from genprm.store.history import held_out_before
+from genprm.store.history import held_out_before, held_rows
 from genprm.training.objective import Objective, objective_of
 
 # Raising a number renames a folder in every stored run. `staleness` notices new readers, filters and metrics.
@@ -48,7 +48,7 @@ class Run:
     measure = Measured
 
     def plan(self) -> Plan:
-        return Plan(self.recipe, held_out_before(self._home, self.data), self.updates)
+        return Plan(self.recipe, held_out_before(self._home, self.data), self.updates, held_rows(self._home))
 
     def folder(self, stage: str) -> StageFolder:
         folder: StageFolder = getattr(self, stage)

@@ -1,7 +1,7 @@
 """Which rows go into which split. It is settled before any model is called, and what a run has held out stays so."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -83,15 +83,22 @@ def _as_held(rows: list[Solution], keys: list[str]) -> list[Solution]:
 class Plan:
     """Held-out sets are kept in memory. The training pool is streamed, so it may be large.
 
-    `earlier` is what the run has held out so far, latest first. The rows in `updates` are trained on, with no draw.
+    `earlier` is what the run has held out so far, latest first, and `stored` has those rows by their keys.
+    The rows in `updates` are trained on, with no draw.
     """
 
-    def __init__(self, recipe: Recipe, earlier: Sequence[HeldOut] = (), updates: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        earlier: Sequence[HeldOut] = (),
+        updates: Sequence[Path] = (),
+        stored: Mapping[str, Solution] | None = None,
+    ) -> None:
         self.recipe, data = recipe, recipe.data
         self.counts: Counter[str] = Counter()
         self.samples = False  # whether the policy is needed
         self.pool = Reader(data.source, data)
-        self._earlier = earlier
+        self._earlier, self._stored = earlier, stored or {}
         self.held_out: HeldOut = {}
         self.sets: dict[str, list[Slot]] = {}
         self._benchmark: set[str] = set()
@@ -168,6 +175,7 @@ class Plan:
             key = problem_key(row.problem)
             place = ages.get(key, len(before)), key
             if key in ages:
+                row = self._as_it_was(row, before[ages[key]][key])
                 missing.discard(row.key)
             if place <= last and taken.isdisjoint(keys_of(row)):
                 problems[place].append(row)
@@ -193,6 +201,13 @@ class Plan:
         draws = [sorted(slots[key], key=lambda slot: digest(slot.row.key, slot.row.id)) for key in sorted(slots)]
         plain = [slot for draw in draws for slot in islice(draw, data.test_samples)]
         return self._balanced(draws, plain) if balance else plain
+
+    def _as_it_was(self, row: Solution, keys: list[str]) -> Solution:
+        """A held-out conversation may have gone on in its log."""
+        for held in filter(None, map(self._stored.get, keys)) if row.key not in keys else ():
+            if held.id == row.id and row.text != held.text and row.text.startswith(held.text):
+                return held
+        return row
 
     def _balanced(self, draws: list[list[Slot]], plain: list[Slot]) -> list[Slot]:
         """Right and wrong solutions in pairs, from each problem's draw."""

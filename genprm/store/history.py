@@ -4,7 +4,7 @@ from pathlib import Path
 
 from genprm.config.recipes import dotted, recipe_files
 from genprm.config.settings import RECIPE_VERSION, Recipe
-from genprm.records import Json, problem_key
+from genprm.records import Json, Solution, problem_key
 from genprm.runtime import progress
 from genprm.store.folders import StageFolder, read_versioned, solutions_in, write_json
 
@@ -37,6 +37,12 @@ def held_out_before(out: Path, data: StageFolder) -> list[HeldOut]:
     """By each data stage, latest first. One that is being made again goes by its own earlier result."""
     folders = sorted(finished(out, "data"), key=lambda folder: folder.stem != data.path.name)
     return [_held_out(folder) for folder in folders]
+
+
+def held_rows(out: Path) -> dict[str, Solution]:
+    """Those of every data stage, by their keys."""
+    files = [folder / f"{name}.jsonl" for folder in finished(out, "data")[::-1] for name in ("test", "validation")]
+    return {row.key: row for file in files if file.is_file() for row in solutions_in(file)}
 
 
 def _held_out(folder: Path) -> HeldOut:

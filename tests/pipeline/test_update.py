@@ -253,6 +253,14 @@ def test_a_conversation_that_goes_on_is_told_from_ids_that_begin_again(cli):
     whole = [turns(row.id, row.problem) + turns(row.id, "And the lamp?") for row in (tested, trained)]
     assert fates(whole) == {"read": 2, "new": 1, "held_out": 1}
 
+    test = opened().data.set_file("test").read_text()
+    for _ in range(2):  # the source itself grows
+        with Path("one.jsonl").open("a") as log:
+            log.writelines(json.dumps(turn) + "\n" for tail in tails for turn in tail)
+        assert len(new_rows(opened(), ["one.jsonl"])[0]) == 1
+        cli("data", "run")
+        assert opened().data.set_file("test").read_text() == test
+
 
 @pytest.mark.parametrize(
     ("setting", "new"),
