@@ -91,7 +91,7 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here, small_judges):
         return open_recipe(name, [*overrides, *small, *sources], plan, out)
 
     monkeypatch.setattr(on_runs, "open_recipe", open_small)
-    monkeypatch.setattr(spec, "bundled", small_judges.joinpath)
+    monkeypatch.setattr(spec, "shipped", lambda name, _: small_judges / "data/judges" / name.partition(":")[2])
 
 
 def commands_of(words):
