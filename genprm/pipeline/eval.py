@@ -108,8 +108,8 @@ def make_eval(contestants: Contestants, measure: type[Measured], data: StageFold
     settings, usage = contestants.settings, {}
     checked = folder.inputs.get("checked", {})
     sets = {name: labelled(data.set_file(name), checked) for name in set_names(settings, data)}
-    threshold, fit = _threshold(contestants, data)
-    fitted = {role: _threshold(contestants, data, role)[0] for role in contestants.with_a_fit}
+    threshold, fit = _threshold(contestants, data, checked)
+    fitted = {role: _threshold(contestants, data, checked, role)[0] for role in contestants.with_a_fit}
     # The lower threshold reads further into each solution, so after it the other finds its verdicts stored.
     for role in sorted(contestants.roles, key=lambda role: role != AT_HALF or threshold < 0.5):
         with contestants.open(role, fitted.get(role, threshold)) as judge:
@@ -149,7 +149,8 @@ def write_metrics(
 
 def make_threshold(contestants: Contestants, data: StageFolder, folder: StageFolder) -> None:
     """For a judge that is published before it is measured. `make_eval` then finds these replies stored."""
-    folder.finish(threshold=_threshold(contestants, data)[0])
+    checked = folder.inputs["eval"].get("checked", {})
+    folder.finish(threshold=_threshold(contestants, data, checked)[0])
 
 
 def labelled(path: Path, checked: Mapping[str, int]) -> list[Solution]:
@@ -181,11 +182,13 @@ def judge_all(judge: Judge, title: str, solutions: Sequence[Solution], all_steps
         return judge.assess_all(solutions, all_steps, advance)
 
 
-def _threshold(contestants: Contestants, data: StageFolder, role: str = "judge") -> tuple[float, Json | None]:
+def _threshold(
+    contestants: Contestants, data: StageFolder, checked: Mapping[str, int], role: str = "judge"
+) -> tuple[float, Json | None]:
     settings = contestants.settings
     if not settings.fits_threshold:
         return settings.threshold or 0.5, None
-    solutions = list(solutions_in(data.set_file("validation")))
+    solutions = labelled(data.set_file("validation"), checked)
     with contestants.open(role, 0.5) as judge:
         judged = judge_all(judge, f"Fitting the threshold ({role})", solutions, all_steps=True)
     try:

@@ -44,7 +44,7 @@ def test_training_is_held_against_the_stronger_baseline(interval, answer):
 
 def test_a_baseline_judges_at_the_threshold_that_was_fitted_for_it(cli, small_run, trains_here, monkeypatch):
     fits = {"judge": 1e-9, "untrained_direct": 1 - 1e-9}
-    monkeypatch.setattr(evaluation, "_threshold", lambda contestants, data, role="judge": (fits[role], None))
+    monkeypatch.setattr(evaluation, "_threshold", lambda contestants, data, checked, role="judge": (fits[role], None))
     held_out = ["data.validation_problems=4", "eval.tune_threshold=true", "eval.baselines=untrained_direct"]
     cli("run", *small_run, *held_out, "sft.format=direct")
     judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
@@ -64,3 +64,16 @@ def test_a_correction_of_a_test_row_is_its_label_and_trains_nothing(cli, small_r
     judged = [each for each, _ in pairs_in(open_run(["run"], None).eval.path / "judge/test.jsonl")]
     assert [each.step_labels for each in judged] == [None, None, (True, False), None]
     assert len(list(Path("run/sft").iterdir())) == 1
+
+
+def test_the_threshold_is_fitted_to_corrected_validation_rows(cli, small_run, trains_here, monkeypatch):
+    seen = []
+    monkeypatch.setattr(evaluation, "choose_threshold", lambda rows, *_: seen.append(rows[0].first_error) or (0.5, {}))
+    cli("data", *small_run, "sft.format=direct", "data.validation_problems=4", "eval.tune_threshold=true")
+    row = lines_of(next(Path("run").glob("data/*/validation.jsonl")).read_text())[0]
+    step = 1 if row["first_error"] != 1 else 0
+    Path("run/corrections.csv").write_text(f"id,first_error\n{row['id']},{step}\n")
+    cli("teacher", "run")
+    cli("sft", "run")
+    cli("eval", "run", "eval.baselines=[]")
+    assert seen == [step, step]
