@@ -43,7 +43,8 @@ def new_rows(run: Run, files: Sequence[str]) -> tuple[list[Solution], Counter[st
             counts["other_layout"] += _in_other_layouts(file, reader, plan.pool)
             if reader.layouts.keys().isdisjoint(plan.pool.layouts):
                 continue
-            tails = _continued([row for row in read if row.id in reader.conversations.ids], chain(_rows(plan), rows))
+            joined = [row for row in read if row.id in reader.conversations.ids]
+            tails = _continued(file, joined, chain(_rows(plan), rows))
             for row in read:
                 if row.key in known:
                     fate = "repeated"
@@ -76,11 +77,17 @@ def _rows(plan: Plan) -> Iterator[Solution]:
     return (slot.row for slot in chain(plan.train(), *plan.sets.values()))
 
 
-def _continued(joined: list[Solution], earlier: Iterable[Solution]) -> set[str]:
+def _continued(file: str, joined: list[Solution], earlier: Iterable[Solution]) -> set[str]:
     """The known ids that now have another beginning. If most have, the file numbers its conversations anew."""
     problems = {row.id: row.problem for row in earlier} if joined else {}
     ids = {row.id for row in joined if problems.get(row.id, row.problem) != row.problem}
-    return ids if 2 * len(ids) <= max(2, min(len(joined), len(problems))) else set()
+    if 2 * len(ids) <= max(2, min(len(joined), len(problems))):
+        return ids
+    progress.warn(
+        f"{file}: {len(ids)} of {len(joined)} conversations have an id that the run knows, but another beginning. "
+        "They are read as new ones that are numbered anew. If they are later turns, give the whole conversations."
+    )
+    return set()
 
 
 def _fate(run: Run, plan: Plan, row: Solution) -> str:

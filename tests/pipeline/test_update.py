@@ -238,7 +238,7 @@ def turns(name, request):
     return [turn | {"session_id": name} for turn in said]
 
 
-def test_a_conversation_that_goes_on_is_told_from_ids_that_begin_again(cli):
+def test_a_conversation_that_goes_on_is_told_from_ids_that_begin_again(cli, capfd):
     def fates(conversations):
         rows = [turn for conversation in conversations for turn in conversation]
         return +new_rows(opened(), [str(write_jsonl(Path("two.jsonl"), rows))])[1]
@@ -248,6 +248,7 @@ def test_a_conversation_that_goes_on_is_told_from_ids_that_begin_again(cli):
     tested, trained = (next(solutions_in(opened().data.set_file(name))) for name in ("test", "train"))
     fresh = [turns(n, f"Cancel order {n}.") for n in range(12)]
     assert fates(fresh) == {"read": 12, "new": 12}
+    assert "8 of 12 conversations have an id that the run knows" in " ".join(capfd.readouterr().err.split())
     tails = [turns(row.id, "And the lamp?") for row in (tested, trained)]
     assert fates(tails + fresh[8:]) == {"read": 6, "new": 4, "continued": 2}
     whole = [turns(row.id, row.problem) + turns(row.id, "And the lamp?") for row in (tested, trained)]
