@@ -34,7 +34,7 @@ def run_stages(run: Run, stages: Sequence[str]) -> None:
     with exclusive(run.out):
         for stage in _with_filter(STAGES[: STAGES.index(stages[0])]):
             check_code(run, stage, _make)
-        make_stages(run, stages, partial(_present, run), remembered=True)
+        make_stages(run, stages, partial(_after, run), remembered=True)
     if stages[-1] != "data":
         progress.note(f"Report: {run.out / 'report.html'}")
 
@@ -89,7 +89,7 @@ def _make(run: Run, stage: str, is_last: bool = False) -> None:
         in_child(run, stage)  # to free the GPU for the next; training has its own processes anyway
 
 
-def _present(run: Run, stage: str) -> None:
+def _after(run: Run, stage: str) -> None:
     remember(run.out, run.recipe)
     if stage in ("sft", "eval"):
         _publish(run)
