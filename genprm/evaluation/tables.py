@@ -34,7 +34,7 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
     yardsticks = [f"{label} {100 * judge[key]:.1f}" for key, label in YARDSTICKS.items() if judge.get(key) is not None]
     notes = [f"With no judge: {', '.join(yardsticks)}."] if yardsticks else []
     if 0 < judge["with_first_error"] < judge["n"]:
-        notes.append(f"The figures on first errors rest on the {judge['with_first_error']} solutions with step labels.")
+        notes.append(f"Solutions with step labels, on which the first-error figures rest: {judge['with_first_error']}.")
     for other, gaps in result["differences"].items():
         listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in MAIN if gaps.get(key) is not None]
         flag = " Over 2% of one side's critiques failed, and count as wrong." if gaps["many_failures"] else ""

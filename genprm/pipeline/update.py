@@ -137,7 +137,7 @@ def run_update(update: Update, counts: Json, force: bool) -> Json:
 def undo(run: Run) -> None:
     out, leaving, last = run.out, adapter_in(run.out / "judge"), _last_update(run.out)
     bring_back(out)
-    decision = f"`--undo` has swapped {out / 'judge'} with {out / PREVIOUS}. {_RESTART}"
+    decision = f"Undone: {out / 'judge'} and {out / PREVIOUS} are swapped. {_RESTART}"
     if last:
         promoted = adapter_in(out / "judge") == last["adapters"]["new"]
         write_json(out / "update.json", last | {"promoted": promoted, "decision": decision, "undone": leaving})
