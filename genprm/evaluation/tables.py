@@ -21,7 +21,9 @@ def percent(figures: Json, name: str, sign: str = "") -> str:
 
 def set_table(name: str, result: Json, details: bool = False) -> Json:
     """A title, a header, rows and notes for one evaluated set."""
-    judges, judge = result["judges"], result["judges"]["judge"]
+    judges, differences, judge = dict(result["judges"]), dict(result["differences"]), result["judges"]["judge"]
+    if judges.get(AT_HALF) == judge:  # the fit has changed nothing
+        del judges[AT_HALF], differences[AT_HALF]
     names = MAIN | (DETAILS if details else {})
     for key in judge:
         if key.startswith(("f1_", "prmscore_")) and not key.endswith("_interval") and key not in names:
@@ -35,7 +37,7 @@ def set_table(name: str, result: Json, details: bool = False) -> Json:
     notes = [f"With no judge: {', '.join(yardsticks)}."] if yardsticks else []
     if 0 < judge["with_first_error"] < judge["n"]:
         notes.append(f"Solutions with step labels, on which the first-error figures rest: {judge['with_first_error']}.")
-    for other, gaps in result["differences"].items():
+    for other, gaps in differences.items():
         listed = [f"{names[key]} {percent(gaps, key, '+')}" for key in MAIN if gaps.get(key) is not None]
         flag = " Over 2% of one side's critiques failed, and count as wrong." if gaps["many_failures"] else ""
         notes.append(f"Judge minus {other}: {'; '.join(listed) or 'no labels to compare on'}.{flag}")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from genprm.commands.on_runs import open_run
-from genprm.evaluation.tables import did_training_help
+from genprm.evaluation.tables import AT_HALF, did_training_help, set_table
 from genprm.pipeline import eval as evaluation
 from genprm.store.folders import pairs_in
 from tests.helpers import lines_of, sums, write_jsonl
@@ -77,3 +77,11 @@ def test_the_threshold_is_fitted_to_corrected_validation_rows(cli, small_run, tr
     cli("sft", "run")
     cli("eval", "run", "eval.baselines=[]")
     assert seen == [step, step]
+
+
+@pytest.mark.parametrize(("failed", "columns"), [(0, ["", "judge"]), (1, ["", "judge", AT_HALF])])
+def test_the_judge_at_one_half_is_shown_only_if_it_differs(failed, columns):
+    judge = dict.fromkeys(("n", "problems", "with_first_error", "failed", "tokens_per_solution", "best_of_n_curve"), 0)
+    judges = {"judge": judge, AT_HALF: judge | {"failed": failed}}
+    table = set_table("test", {"judges": judges, "differences": {AT_HALF: {"many_failures": False}}})
+    assert table["header"] == columns and len(table["notes"]) == failed
