@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, Self
 
@@ -37,6 +38,11 @@ _encode = json.JSONEncoder(sort_keys=True).encode
 def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values."""
     return hashlib.sha256(_encode(parts).encode()).hexdigest()[:32]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def problem_key(text: str) -> str:

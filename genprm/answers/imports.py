@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
 
-from genprm.models.loading import file_hash
+from genprm.records import file_hash
 
 
 def grader_stamp(grader: str) -> list[str]:

@@ -17,13 +17,12 @@ from genprm.evaluation.summary import Measured
 from genprm.filtering.corrections import Corrections
 from genprm.formats.base import Format
 from genprm.judges.teachers import TeacherSetup
-from genprm.models.loading import file_hash
 from genprm.pipeline.data import count_samples, make_data
 from genprm.pipeline.eval import Contestants, make_eval, make_threshold, metrics_in, write_metrics
 from genprm.pipeline.filter import Sieve, make_filter
 from genprm.pipeline.sft import make_sft
 from genprm.pipeline.teacher import make_teacher
-from genprm.records import Json, digest
+from genprm.records import Json, digest, file_hash
 from genprm.sources.locate import source_stamp
 from genprm.sources.splits import Plan
 from genprm.store.folders import StageFolder, solutions_in

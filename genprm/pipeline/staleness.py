@@ -13,10 +13,9 @@ from pathlib import Path
 from genprm.answers.imports import imported_code
 from genprm.backends.spec import parse_spec
 from genprm.judges.card import judge_folder
-from genprm.models.loading import file_hash
 from genprm.models.revisions import data_set_commit, model_commit, same_model
 from genprm.pipeline.run import Run
-from genprm.records import Json, digest
+from genprm.records import Json, digest, file_hash
 from genprm.runtime import progress
 from genprm.sources.locate import files_of
 from genprm.store.folders import StageFolder

@@ -6,8 +6,7 @@ from pathlib import Path
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.judges.card import JudgeCard
-from genprm.models import loading
-from genprm.records import Json
+from genprm.records import Json, file_hash
 from genprm.report.model_card import MARK, model_card
 from genprm.store.folders import StageFolder, replacing, write_json
 
@@ -17,7 +16,7 @@ _LEAVING, _ITS_METRICS = ".judge.old", ".metrics.json"
 
 def adapter_in(judge: Path) -> str | None:
     weights = judge / "adapter_model.safetensors"
-    return loading.file_hash(weights) if weights.is_file() else None
+    return file_hash(weights) if weights.is_file() else None
 
 
 def check_room(target: Path) -> None:

@@ -10,8 +10,7 @@ from urllib.request import urlopen
 
 from genprm.config.recipes import shipped
 from genprm.errors import GenprmError, first_line, suggest
-from genprm.models import loading
-from genprm.records import Json, digest
+from genprm.records import Json, digest, file_hash
 from genprm.store.cache import cache_folder
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".traj")
@@ -56,7 +55,7 @@ def files_of(source: str) -> list[Path]:
 
 def source_stamp(source: str) -> list[str]:
     """Changes when the source's contents do. A hub data set counts by its name."""
-    return [loading.file_hash(path) for path in files_of(source)] or [source]
+    return [file_hash(path) for path in files_of(source)] or [source]
 
 
 def hub_rows(source: str) -> Iterator[tuple[str, Json]]:

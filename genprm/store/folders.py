@@ -11,12 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TextIO
 
-import jsonlines
-from filelock import FileLock, Timeout
-
 from genprm.errors import GenprmError
-from genprm.models.loading import file_hash
-from genprm.records import Critique, Json, Solution, digest
+from genprm.records import Critique, Json, Solution, digest, file_hash
 
 RUN_VERSION = 1
 DEFAULTS = 3  # raised in each release that changes a default; see `kept.toml`
@@ -60,6 +56,8 @@ def read_versioned(path: Path, version: int = RUN_VERSION) -> Json:
 
 @contextmanager
 def writing_rows(path: Path) -> Iterator[Callable[[Json], Any]]:
+    import jsonlines
+
     with replacing(path) as file, jsonlines.Writer(file) as writer:
         yield writer.write
 
@@ -71,6 +69,8 @@ def write_rows(path: Path, rows: Iterable[Json]) -> None:
 
 
 def read_rows(path: Path) -> Iterator[Json]:
+    import jsonlines
+
     try:
         with jsonlines.open(path) as reader:
             yield from reader
@@ -182,6 +182,8 @@ def _hash(path: Path, size: int, changed: int) -> str:
 
 def exclusive(out: Path) -> AbstractContextManager[object]:
     """One command at a time in a run folder. The system frees the lock when its process dies."""
+    from filelock import FileLock, Timeout
+
     out.mkdir(parents=True, exist_ok=True)
     try:
         return FileLock(out / ".lock").acquire(timeout=0)

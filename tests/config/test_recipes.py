@@ -67,7 +67,7 @@ def test_a_recipe_error_loads_no_heavy_library():
     result = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 2
-    assert not imported & {"torch", "transformers", "numpy", "openai"}
+    assert not imported & {"torch", "transformers", "numpy", "openai", "rich", "jsonlines", "filelock", "genprm.models"}
 
 
 def test_the_agents_recipe_never_speaks_of_maths(cli, endpoint, tiny, tmp_path):
