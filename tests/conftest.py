@@ -29,7 +29,7 @@ def isolated(tmp_path, monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "GENPRM_DEBUG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
-    progress._warned.clear()
+    progress.note_once.cache_clear()
 
 
 @pytest.fixture

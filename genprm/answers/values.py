@@ -159,6 +159,8 @@ def as_number(answer: str) -> Fraction | None:
     """The exact value of a plain number, as in `$1,250.50`, `2 1/3`, `\\frac{3}{4}`, `2e-7` or `3 million`."""
     if len(answer) > 200:
         return None
+    if answer.isascii() and answer.isdigit():  # as most answers are
+        return Fraction(int(answer))
     plain = re.sub(r"\\?\$|\\!", "", answer).replace("{,}", ",").strip()
     plain = re.sub(r"^(-?\d*?) ?\\[dt]?frac\{(\d+)\}\{(\d+)\}$", r"\1 \2/\3", plain)
     plain = re.sub(r"^(-?) ", r"\1", plain)

@@ -50,16 +50,14 @@ def configure_process() -> None:
 def starting_children() -> Iterator[None]:
     """For a library that starts processes for us, and takes their settings from the environment alone."""
     changes = _environment()
-    before = {name: os.environ.get(name) for name in changes}
+    before = {name: os.environ[name] for name in changes if name in os.environ}
     os.environ.update(changes)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        for name in changes.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def prepare_for_a_model() -> None:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -13,7 +14,6 @@ from rich.table import Table
 from rich.text import Text
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-_warned: set[str] = set()
 _spent: list[float] = []
 _LOG_EVERY = 20  # seconds between lines when stderr is not a terminal
 
@@ -27,11 +27,11 @@ def note(text: str, style: str | None = None) -> None:
     console.print(printable(text), style=style, soft_wrap=True)
 
 
+note_once = cache(note)
+
+
 def warn(text: str) -> None:
-    """Say it once."""
-    if text not in _warned:
-        _warned.add(text)
-        note(f"Warning: {text}", "yellow")
+    note_once(f"Warning: {text}", "yellow")
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str] = ()) -> None:

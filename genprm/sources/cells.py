@@ -17,6 +17,7 @@ _FALSE = {"false", "f", "no", "n", "0", "0.0", "-", "-1", "-1.0", "incorrect", "
 _FALSE |= {"fail", "failed", "failure", "unresolved", "down", "thumbs_down", "thumbs down", "👎"}
 FLAG_WORDS = _TRUE | _FALSE
 _WIDE = re.compile(r"[-−－\d.．,\u00a0\u202f]+")
+_OPENS_A_LIST = re.compile(r"\s*\[\s*([\"'\]{]|(true|false|null|none|-?[\d.]+(e-?\d+)?)\s*[,\]])", re.I)
 
 
 def is_blank(value: Any) -> bool:
@@ -76,9 +77,7 @@ def as_list(value: Any, name: str) -> list[Any] | None:
     """A list, also one written into a cell as JSON or as pandas prints it; None for anything else."""
     if isinstance(value, list):
         return value
-    if not isinstance(value, str) or not re.match(
-        r"\s*\[\s*([\"'\]{]|(true|false|null|none|-?[\d.]+(e-?\d+)?)\s*[,\]])", value, re.I
-    ):
+    if not isinstance(value, str) or not _OPENS_A_LIST.match(value):
         return None
     for parse in (json.loads, ast.literal_eval):
         try:

@@ -19,6 +19,8 @@ _VERDICT = re.compile(r"\A\s*([+-])\s*\Z|Judge?ment\W{0,12}boxed\{(Yes|No)\}")
 def chat_columns(row: Json) -> list[str]:
     """Under an unusual name, messages count unless the row has a solution or a problem apart from them."""
     chats = [name for name, value in row.items() if messages_in(value) and name not in ("context", "tools")]
+    if not chats:
+        return []
     usual = [name for name in (*CHAT_COLUMNS, *COLUMNS["problem"]) if name in chats]
     others = [name for name in chats if name not in usual and name != "completion"]
     beside = without(row, *chats) if others else {}

@@ -150,7 +150,7 @@ class Picker:
         if value is not None and field not in self.settled:
             for name in COLUMNS[field]:
                 other = self.rest.get(name)
-                if not is_placeholder(str(other)) and _differ(field, value, other):
+                if other is not None and not is_placeholder(str(other)) and _differ(field, value, other):
                     raise self.rivals(field, name)
         return value
 

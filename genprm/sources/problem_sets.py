@@ -22,10 +22,8 @@ _OUTCOMES = (*COLUMNS["correct"], "score", "scores", "correctness_math_verify", 
 def svamp(row: Json) -> Iterator[Json]:
     body = as_text(row["body"], "Body")
     problem = f"{body}{'' if body.endswith(('.', '?', '!', ',')) else '.'} {as_text(row['question'], 'Question')}"
-    yield without(row, "body", "question") | {
-        "problem": problem,
-        ORIGIN: row.get(ORIGIN, {}) | {"problem": "body and question"},
-    }
+    origin = row.get(ORIGIN, {}) | {"problem": "body and question"}
+    yield without(row, "body", "question") | {"problem": problem, ORIGIN: origin}
 
 
 def gsm8k(row: Json) -> Iterator[Json]:

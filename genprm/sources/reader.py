@@ -42,10 +42,7 @@ def source_rows(
     files, wanted = files_of(source), [*headers, *in_tables]
     rows = chain.from_iterable(file_rows(path, wanted, encoding) for path in files) if files else hub_rows(source)
     for place, row in rows:
-        if isinstance(row, BadRow):
-            yield place, row
-            continue
-        wrapped = _wrapped(row, headers)
+        wrapped = [] if isinstance(row, BadRow) else _wrapped(row, headers)
         if not wrapped:
             yield place, _named(row)
         for number, item in enumerate(wrapped, 1):
@@ -62,22 +59,23 @@ def sound_rows(source: str, headers: Collection[str]) -> Iterator[tuple[str, Jso
 
 def _wrapped(row: Json, headers: Collection[str]) -> list[object]:
     """The rows in {"data": [...]}, or in an object that lists them under each problem's id."""
-    for name in row:
-        if _column_name(name) in headers:
-            return []
+    if any(_column_name(name) in headers for name in row):
+        return []
     lists = [value for value in row.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     holds_rows = all(any(_column_name(name) in headers for name in rows[0]) for rows in lists)
     only_lists = all(isinstance(value, list) for value in row.values())
     return list(chain(*lists)) if holds_rows and (len(lists) == 1 or only_lists) else []
 
 
-def _named(row: Json) -> Json | BadRow:
+def _named(row: Json | BadRow) -> Json | BadRow:
+    if isinstance(row, BadRow):
+        return row
     named = {_column_name(name): value for name, value in row.items()}
     return named if len(named) == len(row) else BadRow("two of its columns differ only in case or spacing")
 
 
 class Reader:
-    """Iterate over it for the records. `correct` is not graded here; see `graded`.
+    """Iterate over it once for the records. `correct` is not graded here; see `graded`.
 
     `trained` is how a judge's training rows were read. It holds for what `reading` does not set, and for the columns
     that a row has.
@@ -100,18 +98,11 @@ class Reader:
         self._explained: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[Solution]:
-        return self.rows(named=True)
-
-    def rows(self, named: bool) -> Iterator[Solution]:
-        """Unless `named`, ids may repeat, which saves keeping track of them."""
-        self.skipped, count = 0, 0
-        self.layouts.clear()
-        ids = Tally()
+        count, ids = 0, Tally()
         for source in self.sources:
             before = count
             for solution in _checked_numbering(source, self._solutions_in(source)):
-                name = solution.id or str(count)
-                name = unique_name(name, ids) if named else name
+                name = unique_name(solution.id or str(count), ids)
                 count += 1
                 yield solution if name == solution.id else replace(solution, id=name)
             if count == before:
@@ -133,10 +124,8 @@ class Reader:
             raise GenprmError("There is nothing to judge: the row has no solution, and no turn of the agent.")
         return solutions[0]
 
-    def _read(self, row: Json | BadRow) -> tuple[str, list[Solution], dict[str, str]]:
+    def _read(self, row: Json) -> tuple[str, list[Solution], dict[str, str]]:
         """The row's layout, its records, and the columns that they came from."""
-        if isinstance(row, BadRow):
-            raise row
         layout, plain = plain_rows(self._texts.filled(row) if KEY in row else self._mapped(row), self.reading.runs)
         return layout, *self._records(plain)
 
@@ -146,11 +135,12 @@ class Reader:
         rows = source_rows(source, headers, self.reading.encoding, [*TURN_COLUMNS["conversation"], "role"])
         for place, row in self.conversations.rows(rows):
             try:
+                if isinstance(row, BadRow):
+                    raise row
                 layout, solutions, taken = self._read(row)
             except BadRow as fault:
                 self._skip(place, fault)
                 continue
-            assert not isinstance(row, BadRow)
             self.layouts[layout] += len(solutions)
             if (source, layout) not in self._explained:
                 self._explained.add((source, layout))
@@ -163,7 +153,7 @@ class Reader:
 
     @cached_property
     def _texts(self) -> Texts:
-        return Texts(Reader(self.reading.texts, Reading()).rows(named=False))
+        return Texts(Reader(self.reading.texts, Reading()))
 
     def _skip(self, place: str, fault: BadRow) -> None:
         if not self.reading.skip_bad_rows:
@@ -211,10 +201,9 @@ def _as_in_a_file(row: Any) -> Json:
         read = json_row(json.dumps(row, default=lambda value: getattr(value, "model_dump", value.__str__)()))
     except (RecursionError, TypeError, ValueError):
         raise BadRow("it cannot be written as JSON") from None
-    read = read if isinstance(read, BadRow) else _named(read)
-    if isinstance(read, BadRow):
-        raise read
-    return read
+    if isinstance(named := _named(read), BadRow):
+        raise named
+    return named
 
 
 def unique_name(name: str, ids: Tally) -> str:
@@ -231,7 +220,7 @@ def _explain(source: str, layout: str, first: Solution, taken: dict[str, str], r
     if first.reference_solution:
         column = taken.get("solution", "solution")
         taken = taken | {"solution": f"{column if column in row else 'answer'} (a worked reference)"}
-    progress.note(f"{source}{f' ({layout})' if layout else ''}: {account(taken, row)}.", "dim")
+    progress.note_once(f"{source}{f' ({layout})' if layout else ''}: {account(taken, row)}.", "dim")
 
 
 def _checked_numbering(source: str, rows: Iterator[tuple[Solution, str]]) -> Iterator[Solution]:

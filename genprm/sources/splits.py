@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 from genprm.answers.grading import Grader
@@ -14,7 +14,7 @@ from genprm.records import Json, Solution, digest, problem_key
 from genprm.sources.reader import Reader, graded
 from genprm.store.folders import solutions_in
 from genprm.store.history import HeldOut
-from genprm.store.scratch import Ranking, Tally
+from genprm.store.scratch import Ranking, Spool, Tally
 
 _OF_THE_TRAINING_FILE: Json = {"columns": {}, "encoding": None}  # settings that a benchmark does not share
 
@@ -81,7 +81,7 @@ def _as_held(rows: list[Solution], keys: list[str]) -> list[Solution]:
 
 
 class Plan:
-    """Held-out sets are kept in memory. The training pool is streamed, so it may be large.
+    """Held-out sets are kept in memory. The training pool is read once and kept on disk, so it may be large.
 
     `earlier` is what the run has held out so far, latest first, and `stored` has those rows by their keys.
     The rows in `updates` are trained on, with no draw.
@@ -98,6 +98,7 @@ class Plan:
         self.counts: Counter[str] = Counter()
         self.samples = False  # whether the policy is needed
         self.pool = Reader(data.source, data)
+        self._rows = Spool(self.pool)
         self._earlier, self._stored = earlier, stored or {}
         self.held_out: HeldOut = {}
         self.sets: dict[str, list[Slot]] = {}
@@ -149,8 +150,7 @@ class Plan:
         return added
 
     def _chosen(self) -> Iterator[Slot]:
-        marked = zip(self._candidates(Counter(), True), self._marks, strict=True)
-        return (slot for slot, is_chosen in marked if is_chosen)
+        return compress(self._candidates(Counter()), self._marks)
 
     def _slots(self, row: Solution, samples: int) -> list[Slot]:
         if row.steps and not row.reference_solution and not self.recipe.data.resample:
@@ -171,7 +171,7 @@ class Plan:
         missing = {key for keys in before[0].values() for key in keys} if before else set()
         problems: dict[tuple[int, str], list[Solution]] = defaultdict(list)  # the first, and at least one more
         last = len(before), "~"  # sorts after every place
-        for row in Reader(sources, data) if sources else self.pool:
+        for row in Reader(sources, data) if sources else self._rows:
             key = problem_key(row.problem)
             place = ages.get(key, len(before)), key
             if key in ages:
@@ -223,10 +223,10 @@ class Plan:
         self.counts["validation_passed_over"] = read - len(chosen)
         return chosen
 
-    def _candidates(self, counts: Counter[str], named: bool) -> Iterator[Slot]:
+    def _candidates(self, counts: Counter[str]) -> Iterator[Slot]:
         sampled = Tally()
         leaked: set[str] = set()
-        for row in self.pool.rows(named):
+        for row in self._rows:
             key, slots = problem_key(row.problem), self._slots(row, self.recipe.policy.samples)
             keys = keys_of(row) if row.original_problem else {key}
             if keys & self._benchmark:
@@ -242,7 +242,7 @@ class Plan:
         data, pool = self.recipe.data, Ranking()
         seed = self.recipe.seed if data.seed is None else data.seed
         with Grader(data.grader) if data.balance else nullcontext() as grader:
-            for number, slot in enumerate(self._candidates(self.counts, named=False)):
+            for number, slot in enumerate(self._candidates(self.counts)):
                 # `mixed_only` compares the solutions to a problem, so they are drawn together.
                 apart = () if data.mixed_only else (slot.row.steps, slot.sample)
                 outcome = graded(slot.row, grader).correct if grader else None
@@ -272,7 +272,6 @@ def piloted(slots: list[Slot], problems: int) -> list[Slot]:
     if not slots:
         return []
     longest = max(slots, key=lambda slot: len(slot.row.problem) + len(slot.row.text))
-    wanted = set(
-        islice(dict.fromkeys([longest.row.problem, *sorted((s.row.problem for s in slots), key=digest)]), problems)
-    )
+    by_hash = sorted((slot.row.problem for slot in slots), key=digest)
+    wanted = set(islice(dict.fromkeys([longest.row.problem, *by_hash]), problems))
     return [slot for slot in slots if slot.row.problem in wanted]

@@ -32,9 +32,8 @@ def split_steps(text: str, splitter: str = "auto") -> tuple[str, ...]:
     thinking, reply = split_thinking(text)
     if thinking and text[reply:].strip():  # each is laid out in its own way
         runs_on = text[reply - 1].isalpha()  # its marks are bare words, which would read as the model's
-        return _split(with_thinking(thinking, "") if runs_on else text[:reply], splitter) + _split(
-            text[reply:].strip(), splitter
-        )
+        trace = with_thinking(thinking, "") if runs_on else text[:reply]
+        return _split(trace, splitter) + _split(text[reply:].strip(), splitter)
     return _split(text, splitter)
 
 

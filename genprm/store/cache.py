@@ -53,9 +53,8 @@ class Cache:
 
     def add_wasted(self, key: str, prompt: int, completion: int) -> None:
         sums = "prompt = prompt + excluded.prompt, completion = completion + excluded.completion"
-        self._execute(
-            f"INSERT INTO wasted VALUES (?, ?, ?) ON CONFLICT(key) DO UPDATE SET {sums}", key, prompt, completion
-        )
+        statement = f"INSERT INTO wasted VALUES (?, ?, ?) ON CONFLICT(key) DO UPDATE SET {sums}"
+        self._execute(statement, key, prompt, completion)
 
     def batch_of(self, key: str) -> str | None:
         """The id of the provider's input file that a request was sent in."""

@@ -1,9 +1,13 @@
-"""Counts and orders, for more rows than memory should hold."""
+"""Counts, orders and copies, for more rows than memory should hold."""
 
+import pickle
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
+
+from genprm.errors import GenprmError
+from genprm.records import Solution
 
 
 def _database(owner: object, table: str) -> sqlite3.Connection:
@@ -17,18 +21,15 @@ class Tally:
     """A dictionary of counts, which SQLite moves to a temporary file once it is large. A missing key counts 0."""
 
     def __init__(self) -> None:
-        self._db = _database(self, "tally (key BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID")
+        self._db = _database(self, "tally (key BLOB PRIMARY KEY, n INTEGER) WITHOUT ROWID")
 
     def __getitem__(self, key: str) -> int:
-        row = self._db.execute("SELECT count FROM tally WHERE key = ?", (_short(key),)).fetchone()
+        row = self._db.execute("SELECT n FROM tally WHERE key = ?", (_short(key),)).fetchone()
         return row[0] if row else 0
 
     def add(self, key: str) -> int:
         """Count a key once more, and return its count."""
-        short = (_short(key),)
-        if self._db.execute("INSERT OR IGNORE INTO tally VALUES (?, 1)", short).rowcount:
-            return 1
-        self._db.execute("UPDATE tally SET count = count + 1 WHERE key = ?", short)
+        self._db.execute("INSERT INTO tally VALUES (?, 1) ON CONFLICT(key) DO UPDATE SET n = n + 1", (_short(key),))
         return self[key]
 
 
@@ -49,6 +50,22 @@ class Ranking:
     def numbers(self, side: bool | None = None) -> Iterator[int]:
         query = "SELECT number FROM ranking WHERE :side IS NULL OR side = :side ORDER BY rank, number"
         return (number for (number,) in self._db.execute(query, {"side": side}))
+
+
+class Spool:
+    """Reads its rows when they are first wanted, and gives copies of them on each pass."""
+
+    def __init__(self, rows: Iterable[Solution]) -> None:
+        self._db = _database(self, "spool (pickled BLOB)")
+        self._unread = ((pickle.dumps(row),) for row in rows)
+
+    def __iter__(self) -> Iterator[Solution]:
+        try:
+            self._db.executemany("INSERT INTO spool VALUES (?)", self._unread)
+        except sqlite3.OperationalError as error:
+            raise GenprmError(f"Cannot keep a copy of the rows ({error}). Free disk space, or set TMPDIR.") from None
+        for (pickled,) in self._db.execute("SELECT pickled FROM spool ORDER BY rowid"):
+            yield pickle.loads(pickled)
 
 
 def _short(key: str) -> bytes:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 
 MAX_LENGTH = 300
 _MAX_BITS = 4096
@@ -21,6 +22,7 @@ class Unreadable(ValueError):
     pass
 
 
+@lru_cache(maxsize=64)  # each reading of a claim asks for the same sides
 def evaluate(expression: str) -> Fraction:
     """The value of numbers joined by + - * / ^ and brackets; `25%` is a quarter."""
     if len(expression) > MAX_LENGTH:
@@ -101,20 +103,24 @@ def holds(left: str, right: str) -> bool:
     return gap == 0
 
 
+def surely_holds(left: str, right: str) -> bool:
+    with suppress(Unreadable):
+        return holds(left, right)
+    return False
+
+
 def has_another_reading(left: str, right: str) -> bool:
     """Whether an equation that fails as it stands may be right as its writer meant it."""
     if re.search(r"/[\d.]+/", left + " " + right) or re.fullmatch(r"(19|20)\d\d-(19|20)\d\d", left):
         return True  # "6/3/4" may divide by three quarters, and "2019-2020" may be a school year
     if re.search(r"[-+][\d.]+%", left) and "%" not in right:
         return True  # "50+10%" adds a tenth of 50
-    for pattern, replacement in _READINGS:
-        with suppress(Unreadable):
-            if holds(re.sub(pattern, replacement, left), re.sub(pattern, replacement, right)):
-                return True
+    readings = {(re.sub(pattern, meant, left), re.sub(pattern, meant, right)) for pattern, meant in _READINGS}
+    if any(surely_holds(*sides) for sides in readings):
+        return True
     value, claimed = evaluate(left), evaluate(right)
-    for pattern, share in _ROUNDED:
-        if re.search(pattern, left) and abs(value - claimed) <= abs(claimed) / share:
-            return True
+    if any(re.search(pattern, left) and abs(value - claimed) <= abs(claimed) / share for pattern, share in _ROUNDED):
+        return True
     if not re.search("[*/]", left) or not re.fullmatch(r"-?\d+%?", right):
         return False
     if "%" in right:

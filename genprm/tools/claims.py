@@ -8,7 +8,7 @@ from contextlib import suppress
 from fractions import Fraction
 from itertools import pairwise, takewhile
 
-from genprm.tools.calculator import Unreadable, evaluate, has_another_reading, holds
+from genprm.tools.calculator import Unreadable, evaluate, has_another_reading, surely_holds
 from genprm.tools.notation import LINK, SCALE, Token, segments_of, words_in
 
 _MATHS = ("number", "operator", "open", "aside", "close")
@@ -52,7 +52,7 @@ def find_claims(step: str) -> list[str]:
             continue
         with suppress(Unreadable):
             # A running total, "2 + 3 = 5 * 2 = 10", is loose notation and no slip.
-            if true := [part for part in _beginnings(right) if _holds(equation[0], part)]:
+            if true := [part for part in _beginnings(right) if surely_holds(equation[0], part)]:
                 claims.append(f"{equation[0]}={true[0]}")
             elif not (
                 has_another_reading(*equation)
@@ -95,12 +95,6 @@ def _written(tokens: list[Token]) -> str:
             return ""
         text += "*(" if ended and token.kind in ("open", "aside") else token.text
     return re.sub(r"^\(([\d./]+)\)$", r"\1", text.translate(str.maketrans("[]∘", "()*")))
-
-
-def _holds(left: str, right: str) -> bool:
-    with suppress(Unreadable):
-        return holds(left, right)
-    return False
 
 
 def _beginnings(tokens: list[Token]) -> list[str]:
@@ -153,7 +147,7 @@ def _may_be_two_thoughts(left: list[Token], right: list[Token], chained: bool) -
     for place, (first, second) in enumerate(pairwise(left), 1):
         if second.text == "∘" or (first.unit and second.text == "-"):
             starts += [place, place + 1]
-    return any(_holds(_written(left[start:]), part) for start in starts for part in _beginnings(right))
+    return any(surely_holds(_written(left[start:]), part) for start in starts for part in _beginnings(right))
 
 
 def _may_convert(left: list[Token], right: list[Token], tail: list[Token], value: Fraction, claimed: Fraction) -> bool:

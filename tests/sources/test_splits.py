@@ -2,8 +2,10 @@ import json
 import re
 from pathlib import Path
 from unicodedata import normalize
+from unittest.mock import Mock
 
 from genprm.config.recipes import load_recipe
+from genprm.sources import reader
 from genprm.sources.splits import Plan
 from tests.helpers import sums, write_jsonl
 
@@ -24,3 +26,14 @@ def test_a_benchmarks_problem_leaves_training_however_its_accents_are_stored():
     settings = [f"data.source={write_jsonl(Path('rows.jsonl'), rows)}", "data.test_problems=0"]
     counts = Plan(load_recipe("smoke", [*settings, f"eval.benchmarks={benchmark}"])).counts
     assert (counts["benchmark_problems_removed"], counts["pool"]) == (1, 2)
+
+
+def test_a_plan_reads_its_source_once_and_later_plans_do_not_name_its_columns_again(monkeypatch, capsys):
+    monkeypatch.setattr(reader, "file_rows", file_rows := Mock(wraps=reader.file_rows))
+    source = write_jsonl(Path("rows.jsonl"), sums(20))
+    recipe = load_recipe("smoke", [f"data.source={source}", "data.validation_problems=2"])
+    plan = Plan(recipe)
+    assert list(plan.train()) == list(plan.train()) != []
+    assert file_rows.call_count == 1
+    Plan(recipe)
+    assert capsys.readouterr().err.count("; unused: ") == 1

@@ -1,8 +1,11 @@
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from genprm.errors import GenprmError
+from genprm.records import Solution
 from genprm.store import scratch
 
 
@@ -24,3 +27,17 @@ def test_a_ranking_is_a_stable_sort_of_text(rows):
     for side in (None, False, True):
         wanted = [number for number in order if side in (None, rows[number][1])]
         assert (list(ranking.numbers(side)), ranking.count(side)) == (wanted, len(wanted))
+
+
+def test_a_spool_gives_whole_rows_on_passes_that_overlap():
+    rows = [Solution(str(n), "p", ("s",), extra={"odd": "\ud800"}, step_messages=(n,)) for n in range(3)]
+    spool = scratch.Spool(iter(rows))
+    assert list(zip(spool, spool, strict=True)) == list(zip(rows, rows, strict=True))
+    assert [row.step_messages for row in spool] == [(0,), (1,), (2,)]
+
+
+def test_a_spool_with_no_room_names_the_remedy():
+    spool = scratch.Spool([Solution("1", "long " * 10_000)])
+    spool._db.execute("PRAGMA max_page_count = 2")
+    with pytest.raises(GenprmError, match=r"disk is full.*TMPDIR"):
+        list(spool)
