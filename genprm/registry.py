@@ -50,7 +50,7 @@ GUESTS = {
     ("teacher", "replay"): "genprm.methods.replay.judge:ReplayJudge",
     ("teacher", "explaining"): "genprm.methods.explaining:ExplainingJudge",
     ("teacher", "outcomes"): "genprm.methods.heads.outcomes:OutcomeJudge",
-    ("whole", "thinkprm"): "genprm.methods.thinkprm:ThinkPrmJudge",
+    ("whole", "rechecks"): "genprm.methods.thinkprm:ThinkPrmJudge",
     ("whole", "same_turn"): "genprm.methods.same_turn:SameTurnJudge",
     ("scheme", "cascade"): "genprm.methods.cascade.judge",
     ("command", "cascade"): "genprm.methods.cascade.command:command",

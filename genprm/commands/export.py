@@ -114,7 +114,7 @@ def merge_judge(folder: Path, target: Path) -> None:
     has_head = make_format(card.format).has_head
     model = loading.load_model(card.base, loading.placement()[1], folder, head=has_head)
     with _drafting(target) as draft:
-        model.save_pretrained(draft)
+        loading.save_model(model, draft)
         if model.config.get_text_config() is not model.config:
             _copy_processor(card.base, draft)
         loading.load_encoder(card.base).tokenizer.save_pretrained(draft)

@@ -75,6 +75,12 @@ class Judging(Generation):
     score: Literal["lowest", "closing"] | None = setting(None, "a solution's: its lowest step's, or ThinkPRM's")
     same_turn: bool = setting(False, "go on after Python's output in the same turn, as GenPRM does")
 
+    @property
+    def plain(self) -> Self:
+        """With no extra effort, as a baseline is asked."""
+        unset = {"votes": 1, "rechecks": 0, "solve_first": None, "score": None, "same_turn": False}
+        return self.model_copy(update=unset)
+
     @model_validator(mode="after")
     def _has_scores(self) -> Self:
         if self.threshold and not self.logprobs:

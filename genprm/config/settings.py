@@ -236,8 +236,7 @@ class Eval(Judging):
     @property
     def for_rivals(self) -> Self:
         """Without what is meant for the student alone."""
-        plain: Json = {"votes": 1, "rechecks": 0, "threshold": None, "solve_first": None, "template_args": {}}
-        return self.model_copy(update=plain | {"score": None, "same_turn": False})
+        return self.plain.model_copy(update={"threshold": None, "template_args": {}})
 
 
 class Solve(Section):

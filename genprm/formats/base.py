@@ -31,7 +31,7 @@ def left_open(text: str) -> bool:
 
 class Format(ABC):
     name: str
-    judge: str  # the kind of judge that speaks it; see `judges.resolve`
+    guest_judge = ""  # for a guest's format, the registry's name for the judge that speaks it
     has_head = False  # whether its judge needs a trained head, and so cannot be any model
     reasons_first = True  # whether it writes a reason before each verdict
     tools: tuple[ToolName, ...] = ("none",)

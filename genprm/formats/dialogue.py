@@ -40,7 +40,6 @@ def _in_words(solution: Solution, index: int) -> str:
 
 class Dialogue(Format):
     name = "dialogue"
-    judge = "dialogue"
     reasons_first = False
     max_tokens = 2048
     shows = "step"

@@ -15,7 +15,6 @@ _ENDING = 'End each reply with "Verdict: correct" or "Verdict: incorrect".'
 
 
 class StepFormat(Format):
-    judge = "stepwise"
     shows = "step"
     max_calls = 0  # of the tool, in one step
 

@@ -52,7 +52,6 @@ End with the line "Is the solution correct?" followed by Yes or No."""
 
 class WholeFormat(Format):
     name = "thinkprm"
-    judge = "whole"
     tools = ("none", "python")  # Python is for teachers; a student in this format is trained without a tool
     max_tokens = 4096
     stop = ("</verify>",)

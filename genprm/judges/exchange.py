@@ -9,6 +9,7 @@ from genprm.backends.client import Client
 from genprm.config.settings import Judging
 from genprm.errors import Stopped
 from genprm.formats.base import WORDS, Format
+from genprm.formats.dialogue import Dialogue
 from genprm.judges.sums import with_right_sums
 from genprm.models.thinking import closes_unopened, split_thinking, still_thinking, without_thinking
 from genprm.models.tokens import ASKS
@@ -59,7 +60,7 @@ def request_for(format: Format, settings: Judging, remote: bool, messages: Seque
     """An endpoint is sent only what the user set. A local engine needs a limit, and its samples must differ."""
     limit = settings.max_tokens or (None if remote else format.max_tokens)
     temperature = settings.temperature
-    differs = settings.votes > 1 or (sample > 0 and format.judge == "dialogue")
+    differs = settings.votes > 1 or (sample > 0 and isinstance(format, Dialogue))
     if temperature is None and differs and not remote:
         temperature = VOTING_TEMPERATURE
     if remote and settings.template_args.get(ASKS) is False and messages[-1].role != "assistant":

@@ -12,6 +12,9 @@ from genprm.config.settings import Judging, Prompts, Reading, ToolName
 from genprm.errors import GenprmError
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.formats.dialogue import Dialogue
+from genprm.formats.stepwise import StepFormat
+from genprm.formats.whole import WholeFormat
 from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.calculator import CalculatorJudge
@@ -26,7 +29,6 @@ from genprm.sources.locate import files_of
 from genprm.tools.sandbox import find_sandbox
 
 Opener = Callable[[Judging, ToolName], Judge]
-_JUDGES: dict[str, Callable[..., Judge]] = {"whole": WholeJudge, "stepwise": StepJudge, "dialogue": DialogueJudge}
 
 
 def trained_folder(spec: Spec) -> Path | None:
@@ -125,9 +127,9 @@ def open_judge(
     elif format_name:
         format = make_format(format_name, prompts, tool)
     else:
-        by_steps = asking.by_steps(spec, settings, prompts or Prompts(), tool)
-        format = make_format("dialogue" if by_steps else "thinkprm", prompts, tool)
-        settings = settings.model_copy(update=asking.usual_settings(spec, settings, by_steps))
+        ask = asking.usual_way(spec, settings, prompts or Prompts(), tool)
+        format = make_format(asking.FORMAT_FOR[ask], prompts, tool)
+        settings = settings.model_copy(update=asking.usual_settings(spec, settings, ask))
     if format.has_head and not trained_folder(spec):
         raise GenprmError(f"The format '{format.name}' needs its trained head, so name the judge's own folder.")
     judge = judge_from(*_weights(spec), format, settings, card)
@@ -138,7 +140,7 @@ def open_judge(
 
 def _check_served(card: JudgeCard, format: Format) -> None:
     """A server applies the chat template itself, and some judges were trained on turns that it writes otherwise."""
-    if ASKS in card.template_args or format.judge not in ("stepwise", "dialogue"):
+    if ASKS in card.template_args or not isinstance(format, StepFormat | Dialogue):
         return
     try:
         encoder = loading.load_encoder(card.base, card.template_args)
@@ -154,20 +156,25 @@ def _check_served(card: JudgeCard, format: Format) -> None:
 def judge_from(
     model: Spec, adapter: Path | None, format: Format, settings: Judging, card: JudgeCard | None = None
 ) -> Judge:
-    if settings.rechecks and format.judge != "whole":
+    is_whole = isinstance(format, WholeFormat)
+    if settings.rechecks and not is_whole:
         raise GenprmError(f"rechecks need the format 'thinkprm', not '{format.name}'.")
-    if settings.solve_first and format.judge not in _JUDGES:
+    if settings.solve_first and format.guest_judge:
         raise GenprmError(f"solve_first needs a judge that writes, which the format '{format.name}' is not.")
-    if settings.score == "closing" and (format.judge != "whole" or format.tool != "none"):
+    if settings.score == "closing" and not (is_whole and format.tool == "none"):
         raise GenprmError("score=closing needs the format 'thinkprm', with no tool.")
-    if settings.same_turn and (format.judge, format.tool) != ("whole", "python"):
+    if settings.same_turn and not (is_whole and format.tool == "python"):
         raise GenprmError("same_turn needs the format 'thinkprm', with tool=python.")
     if card and settings.threshold is None:
         settings = settings.model_copy(update={"threshold": card.threshold})
-    if format.judge not in _JUDGES:
-        judge: Judge = registry.guest("judge", format.judge)(model, adapter, format, settings, card)
+    if format.guest_judge:
+        judge: Judge = registry.guest("judge", format.guest_judge)(model, adapter, format, settings, card)
         return judge
-    kind = _JUDGES[format.judge]
-    if settings.same_turn or settings.rechecks or settings.score == "closing":
-        kind = registry.guest("whole", "same_turn" if settings.same_turn else "thinkprm")
+    kind: Callable[..., Judge] = DialogueJudge if isinstance(format, Dialogue) else StepJudge
+    if settings.same_turn:
+        kind = registry.guest("whole", "same_turn")
+    elif settings.rechecks or settings.score == "closing":
+        kind = registry.guest("whole", "rechecks")
+    elif is_whole:
+        kind = WholeJudge
     return kind(open_client(model, settings, adapter), format, settings)

@@ -37,7 +37,7 @@ class TeacherSetup:
 
     @property
     def format(self) -> Format:
-        name = "dialogue" if self.settings.ask else "thinkprm"
+        name = asking.FORMAT_FOR[self.settings.ask or "whole"]
         return make_format(name, self.recipe.prompts_for(name, self.settings.prompts), self.settings.tool)
 
     @cached_property
@@ -45,7 +45,10 @@ class TeacherSetup:
         """Its part in a fingerprint."""
         spec, prompts = parse_spec(self.settings.model), self.format.prompts.model_dump()
         replayed = source_stamp(spec.name) if spec.scheme == "replay" else None
-        return self.settings.essence() | spec.stamp() | {"prompts": prompts, "replayed": replayed}
+        essence = self.settings.essence()
+        if self.settings.ask == "whole":  # which the prompts tell
+            del essence["ask"]
+        return essence | spec.stamp() | {"prompts": prompts, "replayed": replayed}
 
     def open(self, teaching: bool) -> Judge:
         """To teach, or else to be measured."""
@@ -72,7 +75,7 @@ class TeacherSetup:
 
 
 def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
-    """What is off is None here, so that it adds nothing to a fingerprint."""
+    """What is off is None here, so that it adds nothing to a fingerprint. So is `ask`, for one that is not asked."""
     in_turns = teacher.ask in ("steps", "labels")
     if not takes_turns:
         if in_turns:
@@ -86,13 +89,13 @@ def settled_teacher(teacher: Teacher, takes_turns: bool) -> Teacher:
         raise GenprmError(
             f"teacher.ask={teacher.ask} cannot go with teacher.{obstacle}. Set teacher.ask=whole, or leave that out."
         )
-    by_steps = in_turns if teacher.ask else asking.by_steps(model, teacher, teacher.prompts, teacher.tool)
-    if teacher.threshold and not by_steps:
+    ask = teacher.ask or asking.usual_way(model, teacher, teacher.prompts, teacher.tool)
+    if teacher.threshold and ask == "whole":
         raise GenprmError("teacher.threshold needs teacher.ask=steps, where a reason is asked for after its verdict.")
-    settled: Json = {name: value or None for name, value in asking.usual_settings(model, teacher, by_steps).items()}
-    settled["ask"] = (teacher.ask or "steps") if by_steps else None
+    settled: Json = {name: value or None for name, value in asking.usual_settings(model, teacher, ask).items()}
+    settled["ask"] = ask
     # Only a `dialogue` or `direct` student can do without the reasons for right steps.
-    settled["explain"] = (teacher.explain or "all") if by_steps else None
+    settled["explain"] = None if ask == "whole" else teacher.explain or "all"
     if model.scheme == "files":  # a trial of the first few would be one more round
         settled["min_read"] = 0.0
     return teacher.model_copy(update=settled)
@@ -102,14 +105,15 @@ def for_use(teacher: Teacher, teaching: bool) -> Teacher:
     """A whole reply states its verdicts, so in teaching it needs no log-probabilities. Evaluation needs few reasons."""
     if not teaching:
         explain = "none" if teacher.explain == "none" else "errors"
-        return teacher.model_copy(update={"explain": explain, "ask": teacher.ask and "steps"})  # it sees no label
+        ask = "steps" if teacher.ask == "labels" else teacher.ask  # it sees no label
+        return teacher.model_copy(update={"explain": explain, "ask": ask})
     changes: dict[str, object] = {"logprobs": teacher.logprobs and teacher.ask == "steps"}
     # Step by step, the first sample stays greedy, so raising `samples` buys only the further ones.
-    samples_all = teacher.samples > 1 and not teacher.ask and not teacher.model.startswith(("openai:", "files:"))
-    if samples_all and teacher.temperature is None:
+    samples_all = teacher.samples > 1 and teacher.ask not in ("steps", "labels")
+    if samples_all and teacher.temperature is None and not teacher.model.startswith(("openai:", "files:")):
         changes["temperature"] = VOTING_TEMPERATURE
     return teacher.model_copy(update=changes)
 
 
 def way_of(teacher: Teacher) -> str:
-    return ("step by step" if teacher.ask else "whole") + (", solving first" if teacher.solve_first else "")
+    return ("whole" if teacher.ask == "whole" else "step by step") + (", solving first" if teacher.solve_first else "")

@@ -1,7 +1,6 @@
 """Where a model's files are, what identifies them, and where it should run."""
 
 import gc
-import hashlib
 import json
 import os
 import shutil
@@ -11,7 +10,7 @@ from typing import Any
 
 from genprm.errors import GenprmError, first_line
 from genprm.models.tokens import Encoder
-from genprm.records import Json, digest
+from genprm.records import Json, digest, file_hash
 from genprm.runtime import host, progress
 
 
@@ -49,11 +48,6 @@ def folder_stamp(folder: Path) -> str:
             stat = path.stat()
             stamps.append((path.name, (stat.st_size, stat.st_mtime_ns) if stat.st_size > 2**28 else file_hash(path)))
     return digest(stamps)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def weights_identity(name: str, adapter: Path | None) -> list[str]:
@@ -174,6 +168,13 @@ def load_model(
         check_adapter(name, adapter)
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
+
+
+def save_model(model: Any, folder: Path, **options: Any) -> None:
+    """safetensors writes for the owner alone. Another account may serve the judge, so the umask decides."""
+    model.save_pretrained(folder, **options)
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
 def skeleton(name: str) -> Any:

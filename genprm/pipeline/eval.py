@@ -12,6 +12,7 @@ from genprm.evaluation.summary import Measured
 from genprm.evaluation.tables import AT_HALF, UNTRAINED, short_name
 from genprm.evaluation.threshold import choose_threshold
 from genprm.formats import make_format
+from genprm.formats.whole import WholeFormat
 from genprm.judges.base import Judge, Recorded
 from genprm.judges.card import JudgeCard
 from genprm.judges.generative import GenerativeJudge
@@ -89,12 +90,11 @@ class Contestants:
             return judge_from(model, self.judge, make_format(card.format, card.prompts, card.tool), settings, card)
         format = self.objective.untrained(role)
         assert format
-        plain: Json = {"votes": 1, "rechecks": 0, "solve_first": False, "score": None, "same_turn": False}
         if role == "untrained_direct":
-            settings = settings.model_copy(update=plain)
-        elif self.settings.ask_untrained == "best" and format.judge in ("stepwise", "dialogue", "whole"):
-            limit = self.settings.max_tokens or (None if format.judge == "whole" else SHORT_REPLY)  # that one may think
-            settings = settings.model_copy(update=plain | {"solve_first": True, "explain": "none", "max_tokens": limit})
+            settings = settings.plain
+        elif self.settings.ask_untrained == "best" and not format.guest_judge:
+            limit = self.settings.max_tokens or (None if isinstance(format, WholeFormat) else SHORT_REPLY)  # to think
+            settings = settings.plain.model_copy(update={"solve_first": True, "explain": "none", "max_tokens": limit})
             format = make_format("dialogue")
         if role in self.with_a_fit:
             settings = settings.model_copy(update={"threshold": threshold})

@@ -11,6 +11,9 @@ from genprm.config.settings import Data, Recipe
 from genprm.errors import GenprmError
 from genprm.evaluation.funnel import shortfall
 from genprm.formats.base import WORDS
+from genprm.formats.dialogue import Dialogue
+from genprm.formats.stepwise import StepFormat
+from genprm.formats.whole import WholeFormat
 from genprm.judges.card import JudgeCard
 from genprm.models import loading
 from genprm.models.revisions import model_commit
@@ -77,7 +80,7 @@ def _reading(data: Data, filtered: StageFolder) -> Json:
 def _card(objective: Objective, maker: RowMaker, consulted: int, reading: Json) -> JudgeCard:
     settings, format = objective.recipe.sft, maker.format
     # A dialogue's own limit leaves room for a teacher's thinking, which a student does not learn.
-    usual = SHORT_REPLY if format.judge == "dialogue" else format.max_tokens
+    usual = SHORT_REPLY if isinstance(format, Dialogue) else format.max_tokens
     card = JudgeCard(
         base_model=loading.full_name(objective.student.name),
         base_commit=model_commit(objective.student.name),
@@ -102,7 +105,7 @@ def _write_rows(objective: Objective, filtered: StageFolder, folder: Path) -> Ro
     recipe, settings, format = objective.recipe, objective.recipe.sft, objective.student_format()
     kept = partial(pairs_in, filtered.path / "kept.jsonl")
     encoder = objective.encoder(objective.student.name)
-    if recipe.eval.logprobs and format.judge in ("stepwise", "whole"):
+    if recipe.eval.logprobs and isinstance(format, StepFormat | WholeFormat):
         encoder.verdict_ids(WORDS)  # raises now for what would stop eval
     maker = objective.maker(encoder, format, settings.max_length)
     if settings.solve_first:

@@ -167,7 +167,7 @@ class Job:
         if self.shards:  # every process takes part in gathering
             weights = {name: weight.full_tensor() for name, weight in model.named_parameters() if weight.requires_grad}
         if self.leads:
-            model.save_pretrained(self.folder / place, selected_adapters=["default"], state_dict=weights)
+            loading.save_model(model, self.folder / place, selected_adapters=["default"], state_dict=weights)
             (self.folder / place / "README.md").unlink(missing_ok=True)  # peft's blank form
 
     def finish(self) -> None:

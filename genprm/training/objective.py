@@ -11,6 +11,8 @@ from genprm.errors import GenprmError
 from genprm.filtering.filters import Pairs
 from genprm.formats import make_format
 from genprm.formats.base import Format
+from genprm.formats.dialogue import Dialogue
+from genprm.formats.stepwise import StepFormat
 from genprm.judges.shared import by_calculator
 from genprm.models import loading
 from genprm.models.tokens import Encoder
@@ -61,7 +63,7 @@ class Objective:
 
     def encoder(self, base: str) -> Encoder:
         format = self.student_format()
-        thinks = format.judge not in ("stepwise", "dialogue") and not format.has_head
+        thinks = not isinstance(format, StepFormat | Dialogue) and not format.has_head
         return loading.load_encoder(base, self.recipe.sft.template_args).for_student(thinks)
 
     def rows(self, kept: Kept, maker: RowMaker) -> RowFiles:

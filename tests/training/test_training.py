@@ -64,6 +64,7 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
     tuned = PeftModel.from_pretrained(plain, folder / "judge")
     assert tuned(**collate(rows)).loss.item() < before - 0.1
     assert all("lora_" in name for name in load_file(folder / "judge/adapter_model.safetensors"))
+    assert len({file.stat().st_mode for file in (folder / "judge").iterdir()}) == 1
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])

@@ -25,7 +25,7 @@ def marked_row(ids: list[int], marks: Sequence[int], labels: Sequence[bool]) -> 
 
 class Marked(Format):
     name = "marked"
-    judge = "head"
+    guest_judge = "head"
     has_head = True
     reasons_first = False
     max_tokens = 1

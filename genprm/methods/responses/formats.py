@@ -32,7 +32,7 @@ def _notes(critique: Critique) -> str:
 
 
 class Comparing(Format):
-    judge = "response"
+    guest_judge = "response"
     reasons_first = False
     shows = "responses"
     max_tokens = 2048
@@ -115,7 +115,7 @@ class Summary(Format):
     """PLUS's summariser: a user's earlier choices in, a profile out."""
 
     name = "plus"
-    judge = "response"
+    guest_judge = "response"
     has_head = True
     reasons_first = False
     max_tokens = 256
