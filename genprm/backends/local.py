@@ -1,13 +1,14 @@
 """What the in-process engines share once they have generated token ids."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from genprm.backends.base import Completion, Finish, Request
 from genprm.backends.verdicts import spellings, weigh
 from genprm.models.tokens import Encoder
 
 _IN_THE_RUNNING = 0.001  # a rarer spelling is left out, as it would be from an endpoint's top choices
+_tokens = WeakKeyDictionary[Encoder, dict[tuple[int, int], dict[int, str]]]()  # or a closed model's tokenizer stays
 
 
 def too_long(prompt: Sequence[int], context: int) -> Completion:
@@ -22,12 +23,18 @@ def verdict_pair(request: Request, pairs: Sequence[tuple[int, int]], token: int)
     return pairs[0] if pairs and request.max_tokens == 1 else None
 
 
-@lru_cache(maxsize=32)
 def verdict_tokens(encoder: Encoder, pair: tuple[int, int]) -> dict[int, str]:
     """The pair, and the token that starts each other spelling of its verdicts, with their texts.
 
     A trained judge learnt one spelling, and its threshold was fitted on that, so it has the pair alone.
     """
+    known = _tokens.setdefault(encoder, {})
+    if pair not in known:
+        known[pair] = _spelt(encoder, pair)
+    return known[pair]
+
+
+def _spelt(encoder: Encoder, pair: tuple[int, int]) -> dict[int, str]:
     yes, no = spellings((encoder.decode(pair[:1]), encoder.decode(pair[1:])))
     forms = (space + form for word in yes + no for form in (word, word.title(), word.upper()) for space in (" ", ""))
     others = () if encoder.trained else (encoder.text(form)[0] for form in forms)
