@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import shutil
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,12 +43,23 @@ def full_name(name: str) -> str:
 
 def folder_stamp(folder: Path) -> str:
     """Changes when a model or judge folder does. Files over 256 MB count by size and time, since hashing is slow."""
-    stamps: list[object] = []
-    for path in sorted(folder.iterdir()):
-        if path.is_file() and path.suffix != ".md":
-            stat = path.stat()
-            stamps.append((path.name, (stat.st_size, stat.st_mtime_ns) if stat.st_size > 2**28 else file_hash(path)))
-    return digest(stamps)
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.suffix != ".md"]
+    return digest([(path.name, _file_stamp(path)) for path in files])
+
+
+def _file_stamp(path: Path) -> object:
+    stat = path.stat()
+    if stat.st_size > 2**28:
+        return stat.st_size, stat.st_mtime_ns
+    if time.time() - max(stat.st_mtime, stat.st_ctime) < 3:  # a coarse clock may give the next write the same time
+        return file_hash(path)
+    return _hash_once(path.absolute(), (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+@cache
+def _hash_once(path: Path, version: tuple[int, ...]) -> str:
+    """A command asks for its model's stamp dozens of times."""
+    return file_hash(path)
 
 
 def weights_identity(name: str, adapter: Path | None) -> list[str]:

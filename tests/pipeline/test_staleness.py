@@ -1,6 +1,7 @@
 """Work is made again when what decided it has changed, and only then."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -208,6 +209,19 @@ def test_a_judge_is_published_with_a_threshold_that_was_fitted_for_it(cli, small
     second = card_of("run")["threshold"]
     cli("eval", "run")
     assert second == json.loads(Path("run/metrics.json").read_text())["threshold"] not in (first, 0.5)
+
+
+def test_a_models_file_is_read_once_and_again_when_it_is_replaced(tmp_path, monkeypatch):
+    file, read, file_hash = tmp_path / "weights", [], loading.file_hash
+    monkeypatch.setattr(loading, "file_hash", lambda path: read.append(path) or file_hash(path))
+    monkeypatch.setattr(loading, "time", SimpleNamespace(time=lambda: float("inf")))  # no file is fresh
+    file.write_text("old")
+    stamp, stat = loading.folder_stamp(tmp_path), file.stat()
+    assert (loading.folder_stamp(tmp_path), read) == (stamp, [file])
+    Path("next").write_text("new")
+    os.utime("next", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    Path("next").replace(file)
+    assert loading.folder_stamp(tmp_path) != stamp
 
 
 def test_a_models_folder_may_hold_a_data_folder(tiny, tmp_path):
