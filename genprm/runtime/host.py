@@ -1,6 +1,8 @@
 """Settings of the whole process. They are changed in genprm's own processes, and never in a program that imports it."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -37,6 +39,8 @@ def _environment() -> dict[str, str]:
 def configure_process() -> None:
     """Turn off the libraries' telemetry, and their chatter unless the user asked for it. Children inherit this."""
     global _ours
+    if not _ours:
+        atexit.register(gc.freeze)  # or the exit spends seconds on collecting what torch and transformers imported
     _ours = True
     os.environ.update(_environment())
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would say that it lacks that code
