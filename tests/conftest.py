@@ -1,3 +1,4 @@
+import gc
 import sys
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import settings
 from genprm.commands import cli as command_line
 from genprm.runtime import host, progress
 from tests.helpers import SMOL, Endpoint, sums, write_jsonl
+from tests.lending import Lender
 
 pytest.register_assert_rewrite("tests.backends.contract")
 host.configure_process()
@@ -21,6 +23,22 @@ THINKING_TEMPLATE = (
     "{{ m.content.split('</think>')[-1] if m.role == 'assistant' else m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # the imports make a million objects, and next to no garbage
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Each trainer and each closed model asks for a collection, which would spend a second on the imports' objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -66,8 +84,21 @@ def endpoint():
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    """A real architecture with random weights, and a real tokenizer whose padding token is its end token."""
+def lender():
+    from transformers import AutoTokenizer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(AutoTokenizer, "from_pretrained", lender := Lender(AutoTokenizer.from_pretrained))
+        lender.idle[SMOL] = []
+        yield lender
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, lender):
+    """A real architecture with random weights, and a real tokenizer whose padding token is its end token.
+
+    The folder is shared, so a test that changes it takes a copy.
+    """
 
     @cache
     def build(family="llama", thinking=False):
@@ -86,6 +117,7 @@ def tiny(tmp_path_factory):
         folder = tmp_path_factory.mktemp(family)
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
+        lender.idle[str(folder)] = []
         return str(folder)
 
     return build

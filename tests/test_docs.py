@@ -27,7 +27,7 @@ BLOCKS = {
 
 
 @pytest.fixture(scope="session")
-def small_judges(tiny, tmp_path_factory):
+def small_judges(tiny, lender, tmp_path_factory):
     """A copy of data/judges with other weights. The base is silent; with its adapter, its every reply is `wrong`."""
     import torch
     from peft import LoraConfig, get_peft_model
@@ -50,6 +50,7 @@ def small_judges(tiny, tmp_path_factory):
         adapted, layer = get_peft_model(model, lora), model.model.layers[1].mlp.down_proj
         layer.lora_A.default.weight.fill_(1 / 64)
         layer.lora_B.default.weight[2] = 1 / 32
+    lender.idle[str(root / "base")] = []
     for card in ROOT.glob("data/judges/*/genprm.json"):
         copy = root / card.relative_to(ROOT)
         adapted.save_pretrained(copy.parent)

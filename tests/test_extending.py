@@ -12,6 +12,18 @@ import pytest
 
 from tests.helpers import ROOT
 
+# As with the fixture `trains_here`, the trainer shares the command's process, and so its imports.
+MAIN = """
+from pathlib import Path
+from types import SimpleNamespace
+
+from genprm.commands.cli import main
+from genprm.training import launch, worker
+
+launch.subprocess = SimpleNamespace(run=lambda words, **_: SimpleNamespace(returncode=worker.train(Path(words[-1]))))
+main()
+"""
+
 
 @pytest.fixture
 def package(tmp_path):
@@ -23,7 +35,7 @@ def package(tmp_path):
 
 def run_copy(package, *words):
     environment = os.environ | {"PYTHONPATH": str(package)}
-    subprocess.run([sys.executable, "-m", "genprm", "run", *words], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", MAIN, "run", *words], env=environment, check=True)
     return json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
 
 

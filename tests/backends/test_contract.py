@@ -23,6 +23,7 @@ class TestTransformersServe(Contract):
     def client(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("serve")
         command = [Path(sys.executable).with_name("transformers"), "serve", SMOL, "--device", "cpu"]
+        command += ["--dtype", "float32"]  # the weights' own bfloat16 is very slow on most processors
         with (
             real_server(command, folder / "log") as url,
             opened(f"openai:{SMOL}@{url}", folder) as client,

@@ -17,6 +17,7 @@ def test_two_workers_give_one_processes_verdicts_also_when_one_is_killed(tiny, m
     with genprm.load_judge(f"hf:{tiny()}", **settings) as judge:
         alone = [critique for _, critique, _ in judge.stream(rows, True)]
     monkeypatch.setenv("GENPRM_CACHE", "another")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # at Ray's own 15, they starve beside other tests
     spread = []
     with genprm.load_judge(f"hf:{tiny()}", workers=2, **settings) as judge:
         workers = judge.client.backend.workers
