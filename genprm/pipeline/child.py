@@ -7,7 +7,7 @@ import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from genprm.errors import GenprmError, Stopped, explained
+from genprm.errors import GenprmError, Stopped, Waiting, explained
 from genprm.pipeline.run import Run
 from genprm.runtime import host
 
@@ -23,7 +23,7 @@ def in_child(run: Run, stage: str, log: Path | None = None, jobs: int = 1) -> No
     finally:
         child.join()  # Ctrl-C reaches the child too; it stores what it has before the lock is let go
     if faults.poll():
-        raise Stopped(faults.recv())
+        raise faults.recv()
     if child.exitcode in (130, -signal.SIGINT):
         raise KeyboardInterrupt
     if child.exitcode:
@@ -45,7 +45,8 @@ def _child(run: Run, stage: str, report: Connection, log: Path | None, jobs: int
         try:
             run.make(stage)
         except GenprmError as error:
-            report.send(str(error)[:2000])
+            kind = Waiting if isinstance(error, Waiting) else Stopped  # each has its own exit code
+            report.send(kind(str(error)[:2000]))
 
 
 def _end_with_parent() -> None:
