@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from genprm.backends.base import Completion, Request
@@ -25,7 +26,7 @@ from genprm.pipeline.run import Run
 from genprm.records import Message, Solution, digest
 from genprm.runtime import loop, progress
 from genprm.sampling.policy import policy_request
-from genprm.sources.splits import Slot
+from genprm.sources.splits import Plan, Slot
 from genprm.store.folders import solutions_in
 
 # Guesses, for text that is not written yet. GenPRM's reasoning teacher spends 345 to 503 tokens a step.
@@ -166,7 +167,11 @@ def _as_if_solved(policy: Policy, slot: Slot) -> Solution:
 
 
 def _estimates(
-    run: Run, stages: Sequence[str], most: int | None = None, is_new: IsNew = lambda key: True
+    run: Run,
+    stages: Sequence[str],
+    most: int | None = None,
+    is_new: IsNew = lambda key: True,
+    plan_of: Callable[[Run], Plan] = Run.plan,
 ) -> tuple[int, dict[str, _Estimate]]:
     """The number of training solutions, and what each model will be asked. With `most`, from a sample of each set."""
     recipe, rows, sets = run.recipe, {}, {}
@@ -174,7 +179,7 @@ def _estimates(
         sizes = {name: each["solutions"] for name, each in run.data.manifest["sets"].items()}
         sets = {name: _spread(solutions_in(run.data.set_file(name)), size, most) for name, size in sizes.items()}
     else:
-        plan, remote = run.plan(), parse_spec(recipe.policy.model).scheme in _REMOTE
+        plan, remote = plan_of(run), parse_spec(recipe.policy.model).scheme in _REMOTE
         sizes = {"train": plan.counts["chosen"]} | {name: len(each) for name, each in plan.sets.items()}
         splits = {key: _spread(each, sizes[key], most) for key, each in {"train": plan.train(), **plan.sets}.items()}
         for name, (slots, stride) in splits.items():
@@ -198,7 +203,8 @@ def _estimates(
         if "teacher" in stages:
             rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
         if "eval" in stages and "teacher" in recipe.eval.baselines:
-            held = [each for name, each in sets.items() if name not in ("train", "validation")]
+            measured = recipe.eval.sets or sets.keys() - {"train", "validation"}
+            held = [each for name, each in sets.items() if name in measured]
             rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
     return sizes["train"], rows
 
@@ -228,15 +234,23 @@ def dry_run(run: Run, stages: Sequence[str]) -> None:
 def dry_run_grid(cells: dict[str, list[Run]]) -> None:
     """Each cell comes with a run for every trial. A request that cells share counts in the first of them."""
     first_asker: dict[str, Run] = {}
+    latest: dict[Path, Plan] = {}
     totals, lines = defaultdict[str, _Estimate](_Estimate), []
 
     def is_first(run: Run, key: str) -> bool:
         return first_asker.setdefault(key, run) is run
 
+    def plan_of(run: Run) -> Plan:
+        """Neighbouring cells often share their data. Only one plan is kept, since each holds a copy of the pool."""
+        if (folder := run.data.path) not in latest:
+            latest.clear()
+            latest[folder] = run.plan()
+        return latest[folder]
+
     for name, runs in cells.items():
         added = _Estimate()
         for run in {run.recipe.model_dump_json(exclude={"sft"}): run for run in runs}.values():
-            solutions, rows = _estimates(run, STAGES, is_new=partial(is_first, run))
+            solutions, rows = _estimates(run, STAGES, is_new=partial(is_first, run), plan_of=plan_of)
             for model, row in rows.items():
                 totals[model].add(row)
                 added.add(row)

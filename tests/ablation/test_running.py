@@ -18,7 +18,7 @@ from genprm.evaluation.summary import Measured
 from genprm.metrics.bootstrap import Draws
 from genprm.metrics.passes import best_threshold, scored_solutions
 from genprm.models import loading
-from genprm.pipeline.run import run_of
+from genprm.pipeline.run import Run, run_of
 from genprm.report.findings import ablation_tables
 from genprm.sources.locate import files_of
 from genprm.sources.reader import graded
@@ -110,6 +110,13 @@ def test_a_dry_run_prices_what_the_grid_then_buys(cli, small_run, endpoint):
     cli("ablate", *words, code=2)
     planned = json.loads(cli("ablate", "run", "--dry-run").out)["teacher"]
     assert (len(endpoint.bodies), planned["requests"], planned["stored"]) == (16, 0, 16)
+
+
+def test_a_dry_run_reads_the_data_that_cells_share_once(cli, small_run, monkeypatch):
+    read, plan = [], Run.plan
+    monkeypatch.setattr(Run, "plan", lambda run: read.append(run.recipe.data.label_count) or plan(run))
+    cli("ablate", *small_run, "ablate.grid.data.label_count=[4,8]", "ablate.grid.sft.rank=[2,4]", "--dry-run")
+    assert read == [4, 8]
 
 
 def test_a_dry_run_tells_the_solutions_of_two_policies_apart(cli, small_run, endpoint):

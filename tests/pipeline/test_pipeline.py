@@ -109,6 +109,23 @@ def test_with_a_gpu_each_stage_gets_a_process(small_run, monkeypatch):
     assert run.filter.manifest["funnel"]["labels_kept"] == 20
 
 
+def test_requests_that_wait_in_files_give_their_exit_code_on_a_gpu_too(cli, small_run, monkeypatch):
+    words = [*small_run, "teacher.model=files:box"]
+    cli("data", *words)
+    monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
+    said = cli("run", *words, code=3).err
+    assert "20 requests wait" in said and "Error" not in said
+
+
+def test_a_dry_run_counts_the_teacher_on_the_sets_that_eval_measures(cli, small_run):
+    words = [*small_run, "teacher.model=files:box", "data.validation_problems=3", "eval.baselines=teacher"]
+
+    def requests(*settings):
+        return json.loads(cli("eval", *words, *settings, "--dry-run").out)["teacher in eval"]["requests"]
+
+    assert (requests(), requests("eval.sets=validation"), requests('eval.sets=["test","validation"]')) == (4, 3, 7)
+
+
 def test_a_dry_run_sends_nothing_and_a_pilot_counts_toward_the_run(cli, trains_here, small_run, endpoint, tmp_path):
     rows = sums(20)
     rows[7]["problem"] += " Take your time." * 9
