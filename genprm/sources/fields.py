@@ -191,7 +191,7 @@ def _passage(value: Any, name: str) -> str:
 
 
 def _other_columns(rest: Json) -> Json:
-    stored = rest.pop("extra") if isinstance(rest.get("extra"), dict) else {}
+    stored = _storable(rest.pop("extra")) if isinstance(rest.get("extra"), dict) else {}
     columns = stored | {name: _storable(value) for name, value in rest.items() if not is_blank(value)}
     for name in FLAGS:  # a table has them as words. Any other text is the user's own.
         if name in columns:

@@ -98,7 +98,8 @@ def has_thinking(row: Json) -> bool:
 
 def thinking_apart(row: Json) -> Iterator[Json]:
     """A reasoning model's trace and its reply, in a column each."""
-    trace = next(name for name in THINKING if name in row)
+    traces = [name for name in THINKING if name in row]
+    trace = next((name for name in traces if not is_blank(row[name])), traces[0])
     reply = next(name for name in ("message_content", "content", *attempts_in(row)) if name in row)
     plain = moved(without(row, trace), solution=reply)
     if "solution" in row and not has_any(plain, "answer"):

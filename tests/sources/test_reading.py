@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from contextlib import suppress
+from datetime import date
 
 import pyarrow
 import pytest
@@ -265,6 +266,18 @@ def test_a_parquet_row_has_the_same_limit(tmp_path, monkeypatch, size):
     parquet.write_table(pyarrow.table({"problem": ["p", "x" * size]}), tmp_path / "a.parquet")
     with pytest.raises(GenprmError, match="over the limit"):
         list(Reader(["a.parquet"], Reading()))
+
+
+def test_dates_and_nan_inside_extra_can_be_stored(tmp_path):
+    row = {"problem": "p", "solution": "s", "extra": {"day": date(2024, 5, 1), "cost": float("nan")}}
+    parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
+    assert [record.extra for record in Reader(["a.parquet"], Reading())] == [{"day": "2024-05-01", "cost": None}]
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_an_empty_column_of_thinking_gives_way_to_the_next(blank):
+    row = {"problem": "p", "response": "It is 4.", "reasoning_content": blank, "thinking": "Two and two."}
+    assert "Two and two." in Reader([], Reading()).one(row).text
 
 
 def test_a_repeated_name_is_found_among_very_many(tmp_path):
