@@ -22,10 +22,7 @@ def letters_in(phrase: str) -> set[str]:
     if re.fullmatch(r"[A-J]{1,5}|[A-Za-z]", phrase):
         return set(phrase.upper())
     letters, place = set(), 0
-    while True:
-        letter = _LETTER.match(phrase, place)
-        if letter is None:
-            break
+    while letter := _LETTER.match(phrase, place):
         letters.add("".join(filter(None, letter.groups())).upper())
         link = _LINK.match(phrase, letter.end())
         if link is None or (letter[0].endswith(")") and link[0] == "," and phrase[link.end() :].count(" ") > 3):

@@ -79,11 +79,8 @@ def parse_critique(text: str, steps: Sequence[str], numbered: bool = True) -> Pa
         found = list(sections.values())
 
     for retraction in _RETRACTION.finditer(masked):
-        section = sections.get(int(retraction[1]), Section())
-        if section.verdict_end < retraction.start() and section.verdict not in (
-            None,
-            retraction[2].lower() == "correct",
-        ):
+        section, verdict = sections.get(int(retraction[1]), Section()), retraction[2].lower() == "correct"
+        if section.verdict_end < retraction.start() and section.verdict not in (None, verdict):
             return Parsed([], unclear=f"it takes back its verdict on step {retraction[1]}")
     overall = next(reversed(list(_OVERALL.finditer(masked))), None)
     passed = overall is not None and (overall["a"] or overall["b"]).lower() in ("yes", "correct")

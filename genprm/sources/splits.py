@@ -11,7 +11,7 @@ from genprm.answers.grading import Grader
 from genprm.config.settings import Recipe
 from genprm.errors import GenprmError
 from genprm.records import Json, Solution, digest, problem_key
-from genprm.sources.reader import Reader, graded
+from genprm.sources.reader import Reader, graded, unique_name
 from genprm.store.folders import solutions_in
 from genprm.store.history import HeldOut
 from genprm.store.scratch import Ranking, Spool, Tally
@@ -133,20 +133,16 @@ class Plan:
 
     def _additions(self, updates: Sequence[Path]) -> list[Slot]:
         """Each row once, under an id that no other has. A week's logs may number their rows from 0 again."""
-        keys, ids, added = set(), set(), []
+        keys, ids, added = set(), Tally(), []
         for slot in chain(self._chosen(), *self.sets.values()):
             keys.add(slot.row.key)
-            ids.add(slot.row.id)
+            if not ids[slot.row.id]:  # a problem's samples share its id
+                ids.add(slot.row.id)
         for row in chain.from_iterable(map(solutions_in, updates)):
             if row.key in keys or self.holds_out(row):
                 continue
-            name, repeat = row.id, 1
-            while name in ids:
-                repeat += 1
-                name = f"{row.id}#{repeat}"
             keys.add(row.key)
-            ids.add(name)
-            added += self._slots(replace(row, id=name), self.recipe.policy.samples)
+            added += self._slots(replace(row, id=unique_name(row.id, ids)), self.recipe.policy.samples)
         return added
 
     def _chosen(self) -> Iterator[Slot]:

@@ -28,6 +28,13 @@ def test_a_benchmarks_problem_leaves_training_however_its_accents_are_stored():
     assert (counts["benchmark_problems_removed"], counts["pool"]) == (1, 2)
 
 
+def test_an_added_row_takes_the_first_free_id():
+    source = write_jsonl(Path("rows.jsonl"), [{"id": name, "problem": f"Old {name}"} for name in ("a", "a#3")])
+    added = write_jsonl(Path("new.jsonl"), [{"id": "a", "problem": f"New {n}", "steps": ["s"]} for n in range(2)])
+    recipe = load_recipe("smoke", [f"data.source={source}", "data.test_problems=0", "policy.samples=3"])
+    assert [slot.row.id for slot in Plan(recipe, updates=[Path(added)]).train()][-2:] == ["a#2", "a#4"]
+
+
 def test_a_plan_reads_its_source_once_and_later_plans_do_not_name_its_columns_again(monkeypatch, capsys):
     monkeypatch.setattr(reader, "file_rows", file_rows := Mock(wraps=reader.file_rows))
     source = write_jsonl(Path("rows.jsonl"), sums(20))
