@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from genprm.ablation.grid import Cell, changed
 from genprm.ablation.jobs import Jobs
 from genprm.ablation.outcomes import Outcome, outcome_of
-from genprm.errors import GenprmError, first_line
+from genprm.errors import GenprmError, Waiting, first_line
 from genprm.evaluation.figures import direction, headline_metric
 from genprm.models import loading
 from genprm.pipeline.checks import STAGES, check_ahead
@@ -38,7 +38,7 @@ def run_cells(run: Run, cells: list[Cell]) -> Generator[tuple[Outcome, Run | Non
                 tuned, chosen = task()
                 yield outcome_of(cell, tuned, chosen), chosen
             except Exception as error:  # whatever ends one cell, the others go on
-                if os.environ.get("GENPRM_DEBUG"):
+                if isinstance(error, Waiting) or os.environ.get("GENPRM_DEBUG"):  # the next would replace its requests
                     raise
                 progress.note(f"The cell failed: {first_line(error)}", "red")
                 yield Outcome(cell, first_line(error)), None

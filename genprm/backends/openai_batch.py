@@ -18,7 +18,7 @@ from genprm.backends.openai_chat import OpenAIBackend
 from genprm.backends.retries import Retries
 from genprm.config.settings import Engine
 from genprm.errors import Stopped
-from genprm.records import Json, digest
+from genprm.records import Json
 from genprm.runtime import progress
 from genprm.store.cache import Cache
 
@@ -35,7 +35,7 @@ class BatchBackend(OpenAIBackend):
     def __init__(self, model: str, url: str, engine: Engine) -> None:
         super().__init__(model, url, engine)
         self.concurrency = min(engine.concurrency or 50_000, 50_000)
-        self._prefix, self._cache = digest(self.identity()), Cache()
+        self._prefix, self._cache = self.cache_prefix(engine.template_args), Cache()
         self.sdk: Any = None
         self._queue: dict[str, str] = {}  # key to line
         self._sender: asyncio.Task[None] | None = None
@@ -77,8 +77,7 @@ class BatchBackend(OpenAIBackend):
         try:
             completion = self._read(response, request, body)
             if completion.storable and not request.lacked_room_for(completion):
-                # Before its batch is forgotten.
-                self._cache.put(self.cache_prefix(self.engine.template_args) + request.key, completion.to_dict())
+                self._cache.put(key, completion.to_dict())  # before its batch is forgotten
             return completion
         finally:
             self._cache.set_batch([key], None)

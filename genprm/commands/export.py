@@ -34,6 +34,8 @@ def command(
     run = open_run(words, out)
     if what not in _KINDS:
         raise GenprmError(f"There is nothing called '{what}' to export. {suggest(what, _KINDS)}")
+    if target and target.resolve() == Path.cwd():
+        raise GenprmError("An export takes the place of its folder, so it cannot go to this one. Name a new folder.")
     if target and target.exists() and not (what in _FOLDERS and target.is_dir() and not any(target.iterdir())):
         raise GenprmError(f"{target} exists. Remove it, or name another place with --to.")
     target = target or run.out / "export" / (what if what in _FOLDERS else f"{what}.jsonl")

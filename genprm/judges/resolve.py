@@ -89,6 +89,7 @@ def open_judge(
     """A trained judge brings its own format, prompts, tool and threshold.
 
     `format_name` may also be a trained judge's folder, to ask another model, or a server, the way that judge is asked.
+    A folder that has a format's name is given as ./NAME.
     """
     check_judge(name, settings, tool)
     spec = parse_spec(name)
@@ -112,7 +113,7 @@ def open_judge(
     if opener:
         return opener(settings, tool)
     card = None
-    lender = judge_folder(format_name) if format_name else None
+    lender = judge_folder(format_name) if format_name and format_name not in registry.FORMATS else None
     folder = trained_folder(spec) or lender
     if folder:
         card = JudgeCard.read(folder)

@@ -14,7 +14,7 @@ from genprm.judges import asking
 from genprm.judges.base import Judge
 from genprm.judges.exchange import VOTING_TEMPERATURE
 from genprm.judges.given import LabelJudge
-from genprm.judges.resolve import check_judge, guest_opener, judge_from, open_judge, trained_folder
+from genprm.judges.resolve import guest_opener, open_judge, trained_folder
 from genprm.records import Json, Solution
 from genprm.sources.locate import source_stamp
 
@@ -61,11 +61,9 @@ class TeacherSetup:
         elif settings.ask == "labels":
             client = checked_client(settings.model, settings)
             judge = registry.guest("teacher", "explaining")(client, self.format, settings)
-        elif self.takes_turns:  # `open_judge` would take the format's name for a folder's, if one is named so
-            check_judge(settings.model, settings, settings.tool)
-            judge = judge_from(parse_spec(settings.model), None, self.format, settings)
-        else:  # a trained judge that teaches keeps its format
-            judge = open_judge(settings.model, settings, None, self.format.prompts, settings.tool)
+        else:
+            name = self.format.name if self.takes_turns else None  # a trained judge that teaches keeps its format
+            judge = open_judge(settings.model, settings, name, self.format.prompts, settings.tool)
         judge.teaches = teaching
         return judge
 

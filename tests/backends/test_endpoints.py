@@ -8,6 +8,7 @@ from itertools import count, pairwise
 
 import pytest
 
+from genprm.store.cache import Cache
 from tests.helpers import Endpoint, chat_reply, free_port, lines_of, sums, sums_teacher, write_jsonl
 
 PRICES = ["price_input=10", "price_output=20"]  # the scripted usage makes each request cost $0.002
@@ -192,6 +193,7 @@ def test_a_batch_is_picked_up_after_a_restart_and_only_its_gaps_are_sent_again(j
     assert [len(rows) for rows in uploads] == [4, 2]
     assert {row["custom_id"] for row in uploads[1]} == {uploads[0][1]["custom_id"], uploads[0][3]["custom_id"]}
     assert (len(batches), endpoint.bodies) == (2, [])
+    assert Cache().get(uploads[0][0]["custom_id"])  # it waits under the whole key, template arguments included
     assert "$0.0040" in result.err and "org-for-openai" not in str(endpoint.headers)
     judge(4, "--format", "thinkprm")  # with other template arguments, none of those replies is the answer
     assert len(endpoint.bodies) == 4

@@ -55,6 +55,11 @@ def test_one_round_of_replies_in_any_order_and_encoding_is_enough(cli, asked):
     assert len(kept()) == 20
 
 
+def test_an_ablation_waits_for_the_replies(cli, small_run):
+    said = cli("ablate", *small_run, "teacher.model=files:box", "ablate.grid.data.label_count=[16,8]", code=3).err
+    assert "16 requests wait" in said and len(waiting()) == 16
+
+
 def test_bad_lines_are_named_and_only_what_failed_is_asked_again(cli, asked):
     first, cut, failed, refused, long, half, *others = waiting()
     secret = "sk-abcdefgh12345678"

@@ -53,6 +53,7 @@ def test_a_data_set_gives_the_same_training_rows_and_splits_with_no_teacher(cli,
     kept = next(pairs_in(open_run(["first"], None).filter.path / "kept.jsonl"))[0]
     write_jsonl(Path("first/corrections.jsonl"), [{"id": kept.id, "first_error": 1, "reason": "No unit."}])
     cli("teacher", "first")
+    assert "Name a new folder" in cli("export", "first", "--what", "dataset", "--to", ".", code=2).err
     cli("export", "first", "--what", "dataset", "--to", "shared")
     asked = len(endpoint.bodies)
     teach(cli, "smoke", "data.source=shared", "--out", "second")
