@@ -74,9 +74,14 @@ def trl(job: Json) -> Json:
     return {"seconds": seconds, "gigabytes": peak_gigabytes(), "loss": _held_out_loss(job, folder / "trl")}
 
 
-def compare(options: Options, work: str, settings: list[str], full: int, target: float) -> Row:
-    """On some of the run's token rows, with the loss measured on others."""
-    rows = list(read_rows(max(options.run.glob("sft/*/rows.jsonl"), key=lambda path: path.stat().st_mtime)))
+def run_rows(options: Options) -> list[Json]:
+    return list(read_rows(max(options.run.glob("sft/*/rows.jsonl"), key=lambda path: path.stat().st_mtime)))
+
+
+def compare(
+    options: Options, work: str, settings: list[str], rows: list[Json], full: int, target: float
+) -> tuple[Row, float]:
+    """On some of the token rows, with the loss measured on others. Our seconds come with the result."""
     count = min(options.count(full), len(rows) // 2)
     write_rows(options.scratch / "rows.jsonl", rows[:count])
     write_rows(options.scratch / "held.jsonl", rows[-max(1, count // 2) :])
@@ -89,11 +94,12 @@ def compare(options: Options, work: str, settings: list[str], full: int, target:
     gain = other["seconds"] / measured["seconds"]
     met = gain >= target and measured["loss"] <= other["loss"] + 0.01
     baseline = f"TRL's SFTTrainer, {cell(other)}"
-    return Row(f"{work}, {count} rows", baseline, cell(measured), f"{gain:.2f}x", f"{target}x, loss within 0.01", met)
+    row = Row(f"{work}, {count} rows", baseline, cell(measured), f"{gain:.2f}x", f"{target}x, loss within 0.01", met)
+    return row, measured["seconds"]
 
 
 def measure(options: Options) -> list[Row]:
-    return [compare(options, "LoRA training", ["sft.dtype=auto"], 64, 1.5)]
+    return [compare(options, "LoRA training", ["sft.dtype=auto"], run_rows(options), 64, 1.5)[0]]
 
 
 if __name__ == "__main__":

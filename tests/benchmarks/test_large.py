@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import large
+from benchmarks import large, large_training
 
 
 def test_the_limit_counts_each_written_tokens_reading_of_the_cache():
@@ -9,3 +9,9 @@ def test_the_limit_counts_each_written_tokens_reading_of_the_cache():
     products, cache = large.least_seconds(machine, calls)
     assert products == pytest.approx(2 * (5 * 40 + 4 * 50) / 100)
     assert cache == pytest.approx((5 + 6) * 50 / 1000)
+
+
+def test_the_limit_of_training_counts_a_shared_start_once():
+    machine = {"operations": 100, "in_layers": 40, "in_head": 10}
+    rows = [{"input_ids": [1, 2, last], "labels": [-100, -100, last]} for last in (3, 4)]
+    assert large_training.least_seconds(machine, rows, 0.5) == pytest.approx(2 * (4 * 60 + 2 * 20) / 100)
