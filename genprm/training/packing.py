@@ -69,23 +69,22 @@ def within(sizes: list[int], tokens: int, least: int = 1) -> list[list[int]]:
     return parts
 
 
-def in_pairs(rows: list[Json], seed: int) -> list[Json]:
-    """A random order in which rows with the same first prompt come two by two, and so share a pack."""
+def in_groups(rows: list[Json], size: int, seed: int) -> list[Json]:
+    """A random order in which rows with the same first prompt come `size` at a time, and so share a pack."""
     chance = random.Random(seed)
-    single: dict[tuple[int, ...], Json] = {}
-    pairs = []
+    waiting: dict[tuple[int, ...], list[Json]] = {}
+    groups = []
     for row in chance.sample(rows, len(rows)):
         reply = next(place for place, label in enumerate(row["labels"]) if label != IGNORE)
         prompt = tuple(row["input_ids"][:reply])
-        if prompt in single:
-            pairs.append([single.pop(prompt), row])
-        else:
-            single[prompt] = row
-    rest = list(single.values())
-    while len(rest) > 1:
-        pairs.append([rest.pop(), rest.pop()])
-    chance.shuffle(pairs)
-    return [row for pair in pairs for row in pair] + rest
+        waiting.setdefault(prompt, []).append(row)
+        if len(waiting[prompt]) == size:
+            groups.append(waiting.pop(prompt))
+    rest = [row for group in waiting.values() for row in group]
+    while len(rest) >= size:
+        groups.append([rest.pop() for _ in range(size)])
+    chance.shuffle(groups)
+    return [row for group in groups for row in group] + rest
 
 
 def packed(batch: Json) -> Pass:

@@ -124,7 +124,7 @@ class JudgeTrainer(SummingTrainer):
 def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
     order = {}
     if job.settings.solve_first:  # a problem and its solution are a third of a row, and a pack holds them once
-        rows, order = packing.in_pairs(rows, job.recipe.seed), {"train_sampling_strategy": "sequential"}
+        rows, order = packing.in_groups(rows, job.plan[1], job.recipe.seed), {"train_sampling_strategy": "sequential"}
     arguments = job.arguments("rows", order | job.whole_steps | job.settings.trainer)
     trainer = JudgeTrainer(job.tokens_a_pass, model=model, args=arguments, train_dataset=Dataset.from_list(rows))
     if job.settings.verdict_weight != 1:

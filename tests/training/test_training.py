@@ -269,10 +269,11 @@ def test_int8_learns_what_float32_does(prepare, settings):
     assert gains[1] == pytest.approx(gains[0], rel=0.1)
 
 
-def test_rows_of_one_problem_share_a_pass():
+@pytest.mark.parametrize(("size", "shared"), [(2, 4), (3, 1)])
+def test_rows_of_one_problem_share_a_pass(size, shared):
     problems = [0, 0, 1, 2, 2, 3, 3, 3, 4, 5, 5]
     rows = [{"input_ids": [problem, 9, number], "labels": [-100, 9, number]} for number, problem in enumerate(problems)]
-    ordered = packing.in_pairs(rows, seed=0)
+    ordered = packing.in_groups(rows, size, seed=0)
     assert sorted(ordered, key=lambda row: row["input_ids"][2]) == rows != ordered
-    passes = zip(ordered[::2], ordered[1::2], strict=False)
-    assert sum(first["input_ids"][0] == second["input_ids"][0] for first, second in passes) == 4
+    passes = [[row["input_ids"][0] for row in ordered[start : start + size]] for start in range(0, len(rows), size)]
+    assert sum(part == part[:1] * size for part in passes) == shared
