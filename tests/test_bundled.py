@@ -30,8 +30,9 @@ def test_the_judge_saw_no_test_problem(name):
     assert trained and trained.isdisjoint(problem_key(row.problem) for row in Reader(sources, Reading()))
 
 
-def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli):
+@pytest.mark.parametrize(("recipe", "rows", "kept"), [("distil", 480, 467), ("distil-3b", 351, 344)])
+def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli, recipe, rows, kept):
     texts = [public_data(f"teacher-critiques/genrm-{kind}.jsonl.gz") for kind in ("correct", "incorrect")]
     for stage in ("data", "teacher"):
-        said = cli(stage, "distil", f"data.texts={json.dumps(texts)}", "eval.benchmarks=", "--out", "run").err
-    assert "Labels consulted: 480. Labels kept: 467." in said
+        said = cli(stage, recipe, f"data.texts={json.dumps(texts)}", "eval.benchmarks=", "--out", "run").err
+    assert f"Labels consulted: {rows}. Labels kept: {kept}." in said

@@ -80,7 +80,7 @@ def shrunk(monkeypatch, tiny, endpoint, trains_here, small_judges):
             small += ["data.source=problems.jsonl", "policy.model=openai:policy", "policy.seed=0"]
         else:
             small += [f"policy.model={tiny()}", f"data.label_count={'' if 'data.label_count=' in overrides else 12}"]
-        if name in ("distil", "self-taught"):
+        if name in ("distil", "distil-3b", "self-taught"):
             small += [f"teacher.model={endpoint.spec}", "sft.solve_first=false", "sft.top_layers=1"]
             small += ["data.source=solutions.jsonl", "eval.benchmarks=", "data.validation_source="]
             small += ["data.validation_problems=2", "data.texts="]

@@ -13,13 +13,13 @@ from typing import TypeVar
 from genprm.backends.base import Completion, Request
 from genprm.backends.bill import price_of
 from genprm.backends.files import FilesBackend
-from genprm.backends.spec import open_client, parse_spec
-from genprm.config.settings import Generation, Policy, Teacher
+from genprm.backends.spec import for_one_of, open_client, parse_spec
+from genprm.config.settings import Generation, Judging, Policy, Teacher
 from genprm.formats.dialogue import SPELLINGS, Dialogue
 from genprm.formats.verdicts import last_verdict
 from genprm.formats.whole import WholeFormat
 from genprm.judges.exchange import answer_of, request_for
-from genprm.judges.teachers import for_use
+from genprm.judges.teachers import TeacherSetup, for_use
 from genprm.pipeline.checks import STAGES, require_outcomes
 from genprm.pipeline.eval import needs_all_steps
 from genprm.pipeline.run import Run
@@ -93,12 +93,12 @@ def _estimate(
 
 
 def _teacher_requests(
-    run: Run, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
+    setup: TeacherSetup, sets: Iterable[tuple[list[Solution], int]], teaching: bool, stored: Stored
 ) -> Iterator[Guess]:
-    teacher = for_use(run.teacher_setup.settings, teaching)
-    format, remote = run.teacher_setup.format, parse_spec(teacher.model).scheme in _REMOTE
+    teacher = for_use(setup.settings, teaching)
+    format, remote = setup.format, parse_spec(teacher.model).scheme in _REMOTE
     for solutions, stride in sets:
-        all_steps = teacher.all_steps if teaching else needs_all_steps(run.recipe.eval, solutions)
+        all_steps = teacher.all_steps if teaching else needs_all_steps(setup.recipe.eval, solutions)
         for sample in range(teacher.votes * (teacher.samples if teaching else 1)):
             request = partial(request_for, format, teacher, remote, sample=sample)
             seen = set()
@@ -198,15 +198,30 @@ def _estimates(
             rows[guest.name] = _estimate(is_new, guest.model, guest.engine, partial(guest.forecast, sets))
     if "teacher" in stages and not most and ":" not in recipe.data.grader:  # a user's grader may need no answer
         require_outcomes(recipe, sets["train"][0])
-    if parse_spec(recipe.teacher.model).is_model and not recipe.data.pairs:
-        asked = partial(_estimate, is_new, recipe.teacher.model, recipe.teacher)
-        if "teacher" in stages:
-            rows["teacher"] = asked(partial(_teacher_requests, run, [sets["train"]], True))
-        if "eval" in stages and "teacher" in recipe.eval.baselines:
-            measured = recipe.eval.sets or sets.keys() - {"train", "validation"}
-            held = [each for name, each in sets.items() if name in measured]
-            rows["teacher in eval"] = asked(partial(_teacher_requests, run, held, False))
+    measured = recipe.eval.sets or sets.keys() - {"train", "validation"}
+    held = [each for name, each in sets.items() if name in measured]
+    for name, setup in _judges_asked(run, stages):
+        teacher, teaching = setup.recipe.teacher, name == "teacher"
+        requests = partial(_teacher_requests, setup, [sets["train"]] if teaching else held, teaching)
+        rows[name] = _estimate(is_new, teacher.model, teacher, requests)
     return sizes["train"], rows
+
+
+def _judges_asked(run: Run, stages: Sequence[str]) -> Iterator[tuple[str, TeacherSetup]]:
+    """A hosted rival is asked as a teacher is by default, so it is counted as one."""
+    recipe, settings = run.recipe, run.recipe.eval
+    if recipe.data.pairs:
+        return
+    if parse_spec(recipe.teacher.model).is_model:
+        if "teacher" in stages:
+            yield "teacher", run.teacher_setup
+        if "eval" in stages and "teacher" in settings.baselines:
+            yield "teacher in eval", run.teacher_setup
+    for name in settings.rivals if "eval" in stages else ():
+        if parse_spec(name).scheme in _REMOTE:
+            shared = for_one_of(name, settings.rivals, settings.for_rivals).model_dump(include={*Judging.model_fields})
+            rival = Teacher(model=name, **shared)
+            yield name, TeacherSetup(recipe.model_copy(update={"teacher": rival, "prompts": {}}))
 
 
 def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:

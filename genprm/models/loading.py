@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -186,7 +187,8 @@ def save_model(model: Any, folder: Path, **options: Any) -> None:
     """safetensors writes for the owner alone. Another account may serve the judge, so the umask decides."""
     model.save_pretrained(folder, **options)
     for weights in folder.glob("*.safetensors"):
-        shutil.copymode(next(folder.glob("*config.json")), weights)
+        with suppress(OSError):  # some mounts have no modes
+            shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
 def skeleton(name: str) -> Any:

@@ -135,7 +135,8 @@ def pool(row: Json) -> Iterator[Json]:
     """A record for each response. Other lists of the same length hold a value for each."""
     column = pool_column(row) or ""
     responses = listed(row, column)
-    responses = responses[0] if column == "resps" else responses  # lm-evaluation-harness has a list for each request
+    if column == "resps" and isinstance(responses[0], list):  # lm-evaluation-harness has a list for each request
+        responses = responses[0]
     shared = without(row, column, "solution", "gt_cot")
     if chat_columns(row):
         shared = without(replying(shared, ""), "solution")

@@ -184,6 +184,8 @@ class Reader:
 
     def _records(self, rows: list[Json]) -> tuple[list[Solution], dict[str, str]]:
         """And the columns that they came from."""
+        if not rows:
+            raise BadRow("its list of responses is empty")
         compares = self.reading.pairs and len(rows) == 2 and "preferred" in rows[0]
         if compares:
             rows = [row | {"steps": [row.get("solution")]} for row in rows]  # a response is not split

@@ -126,6 +126,20 @@ def test_a_dry_run_counts_the_teacher_on_the_sets_that_eval_measures(cli, small_
     assert (requests(), requests("eval.sets=validation"), requests('eval.sets=["test","validation"]')) == (4, 3, 7)
 
 
+def test_a_dry_run_prices_a_hosted_rival(cli, trains_here, small_run, endpoint):
+    endpoint.answer = lambda body: "correct"
+    words = [*small_run, "sft.format=direct", f"eval.baselines={endpoint.spec}"]
+    words += ["eval.price_input=1", "eval.price_output=1"]
+
+    def planned():
+        return json.loads(cli("run", *words, "--dry-run").out)[endpoint.spec]
+
+    before = planned()
+    assert before["cost"] > 0 and not endpoint.bodies
+    cli("run", *words)
+    assert before["requests"] == len(endpoint.bodies) == planned()["stored"]
+
+
 def test_a_dry_run_sends_nothing_and_a_pilot_counts_toward_the_run(cli, trains_here, small_run, endpoint, tmp_path):
     rows = sums(20)
     rows[7]["problem"] += " Take your time." * 9
@@ -191,7 +205,7 @@ def test_every_recipe_runs_with_small_overrides(cli, trains_here, endpoint, tiny
         f"policy.model=openai:policy@{endpoint.url}",
         "filter.min_kept=2",
     ]
-    if name == "distil":
+    if name.startswith("distil"):
         settings += ["data.validation_source=", "data.validation_problems=2", "eval.baselines=teacher"]
     settings += [f"sft.model={tiny('qwen3', name in ('thinkprm', 'genprm'))}", "sft.epochs=1", "eval.max_tokens=4"]
     settings += [

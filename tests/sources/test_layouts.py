@@ -267,6 +267,15 @@ def test_the_reference_is_found_and_only_real_columns_are_named(read, row, capfd
     assert set(re.findall(r"= (\w+)", taken)) <= {*row, "none"}
 
 
+def test_responses_that_are_not_listed_by_request_are_read_whole(read):
+    assert read({"problem": "p", "resps": [WRONG]}) == read({"problem": "p", "resps": [[WRONG]]})
+
+
+def test_an_empty_list_of_responses_is_a_bad_row(read):
+    with pytest.raises(GenprmError, match="line 1: its list of responses is empty"):
+        read({"problem": "p", "resps": [[]]})
+
+
 @pytest.mark.parametrize("ending", [{"finish_reason": "length"}, {"stop_reason": "max_tokens"}])
 def test_a_reply_that_was_cut_off_is_not_graded(read, ending):
     assert read({"problem": "p", "response": "We start from 4 and then", "answer": 4} | ending)[0].correct is None

@@ -67,6 +67,13 @@ def test_the_loss_is_the_models_own_and_only_the_adapter_moves(prepare, tiny, fa
     assert len({file.stat().st_mode for file in (folder / "judge").iterdir()}) == 1
 
 
+def test_a_model_is_saved_on_a_mount_that_has_no_modes(tiny, tmp_path, monkeypatch):
+    model = loading.load_model(tiny(), "float32")
+    monkeypatch.setattr(loading.shutil, "copymode", Mock(side_effect=PermissionError))
+    loading.save_model(model, tmp_path / "saved")
+    assert load_file(tmp_path / "saved/model.safetensors")
+
+
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])
 def test_a_base_model_trains_and_its_adapter_loads(prepare, tiny, family):
     folder, _, rows = prepare("job", base := tiny(family))
