@@ -190,7 +190,7 @@ def _threshold(
         return settings.threshold or 0.5, None
     solutions = labelled(data.set_file("validation"), checked)
     with contestants.open(role, 0.5) as judge:
-        judged = judge_all(judge, f"Fitting the threshold ({role})", solutions, all_steps=True)
+        judged = judge_all(judge.for_scores(), f"Fitting the threshold ({role})", solutions, all_steps=True)
     try:
         return choose_threshold(solutions, [critique for _, critique, _ in judged], settings)
     except GenprmError:

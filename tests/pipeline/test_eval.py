@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import genprm
 from genprm.commands.on_runs import open_run
 from genprm.evaluation.tables import AT_HALF, did_training_help, set_table
 from genprm.pipeline import eval as evaluation
@@ -49,6 +50,14 @@ def test_a_baseline_judges_at_the_threshold_that_was_fitted_for_it(cli, small_ru
     cli("run", *small_run, *held_out, "sft.format=direct")
     judges = json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]
     assert (judges["judge"]["clean_accuracy"], judges["untrained_direct"]["clean_accuracy"]) == (1, 0)
+
+
+def test_no_reason_is_written_to_fit_a_threshold(cli, small_run, trains_here, endpoint, monkeypatch):
+    endpoint.answer = lambda body: "wrong"
+    monkeypatch.setattr(evaluation.Contestants, "open", lambda *_: genprm.load_judge(endpoint.spec))
+    for stage in ("data", "teacher", "sft"):
+        cli(stage, *small_run, "sft.format=direct", "data.validation_problems=4", "eval.tune_threshold=true")
+    assert endpoint.bodies and "what the mistake" not in json.dumps(endpoint.bodies)
 
 
 def test_a_correction_of_a_test_row_is_its_label_and_trains_nothing(cli, small_run, trains_here):
