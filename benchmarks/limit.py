@@ -26,8 +26,8 @@ def limit(job: Json) -> Json:
     """Each distinct prefix read once and each token written once, at the best rates of any batch, on short contexts."""
     import torch
 
+    from genprm.backends.engine.backend import slots_for
     from genprm.backends.engine.products import speed_up
-    from genprm.backends.engine.slots import slots_for
 
     calls = list(read_rows(Path(job["rows"]).with_name("ours.jsonl")))
     read = distinct_tokens(calls)

@@ -21,7 +21,7 @@ from genprm.models.layers import replaceable_layers
 from genprm.runtime import host
 
 _BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
-_ZERO = 128  # the fast kernels take unsigned activations
+ZERO = 128  # the fast kernels take unsigned activations
 _ROWS_AT_ONCE = 1024  # of a weight matrix, so that its float32 copy stays in the processor's cache
 
 
@@ -39,15 +39,27 @@ def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Te
     With AMX these passes over memory can take as long as the product, so they stay in the rows' own type.
     """
     block = math.gcd(rows.shape[1], _BLOCK)
-    turned = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
-    if turned.dtype == torch.bfloat16:
+    mixed = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
+    if mixed.dtype == torch.bfloat16:
         # Positive floats sort as their bits do, and integers compare four times as fast.
-        largest = turned.abs().view(torch.int16).amax(1, keepdim=True).view(torch.bfloat16).float()
+        largest = mixed.abs().view(torch.int16).amax(1, keepdim=True).view(torch.bfloat16).float()
         largest *= 1 + 2**-8  # so that rounding the factor carries no value past `top`
     else:
-        largest = turned.abs().amax(1, keepdim=True)
-    factor = (top / largest.clamp_(min=1e-20)).to(turned.dtype)
-    return turned.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * math.sqrt(block))
+        largest = mixed.abs().amax(1, keepdim=True)
+    factor = (top / largest.clamp_(min=1e-20)).to(mixed.dtype)
+    return mixed.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * math.sqrt(block))
+
+
+def unsigned(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """`_rounded`, with `ZERO` added."""
+    whole, scales = _rounded(rows)
+    return whole.view(torch.uint8).bitwise_xor_(ZERO), scales
+
+
+def turned(rows: torch.Tensor) -> torch.Tensor:
+    """For the other side of a product, if that is not rounded."""
+    block = math.gcd(rows.shape[-1], _BLOCK)
+    return (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape) / math.sqrt(block)
 
 
 class _Inputs:
@@ -58,9 +70,8 @@ class _Inputs:
 
     def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if inputs is not self._last:
-            whole, scales = _rounded(inputs.reshape(-1, inputs.shape[-1]))
-            unsigned = whole.view(torch.uint8).bitwise_xor_(_ZERO)  # which adds 128
-            self._last, self._result = inputs, (unsigned, scales.to(inputs.dtype))
+            whole, scales = unsigned(inputs.reshape(-1, inputs.shape[-1]))
+            self._last, self._result = inputs, (whole, scales.to(inputs.dtype))
         return self._result
 
 
@@ -74,7 +85,7 @@ class _Product:
             part = slice(start, start + _ROWS_AT_ONCE)
             whole, scales = _rounded(weight.detach()[part].float(), top)
             weights[part], all_scales[part] = whole, scales[:, 0]
-        self._product = torch_hooks.int8_product(weights, all_scales, _ZERO)
+        self._product = torch_hooks.int8_product(weights, all_scales, ZERO)
         self._bias, self._inputs = bias, inputs
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -67,6 +67,17 @@ def _int8_convolution(weights: torch.Tensor, scales: torch.Tensor, zero: int) ->
     return product
 
 
+def byte_rows(rows: torch.Tensor) -> torch.Tensor:
+    """Each row in 8 bits, and after it its scale and offset."""
+    return torch.ops.quantized.embedding_bag_byte_prepack(rows)
+
+
+def byte_sums(table: torch.Tensor, rows: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
+    """`embedding_bag` over such rows."""
+    weights = None if weights is None else weights.flatten()
+    return torch.ops.quantized.embedding_bag_byte_rowwise_offsets(table, rows, per_sample_weights=weights)
+
+
 def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: bool) -> None:
     """Put our own attention into a model. Unless `masked`, transformers builds no mask for it."""
     from transformers import AttentionInterface, AttentionMaskInterface

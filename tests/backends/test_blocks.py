@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from genprm.backends.engine import blocks
-from genprm.backends.engine.slots import slots_for
+from genprm.backends.engine.backend import slots_for
 from genprm.methods.heads.trees import head_logits, use_blocks
 from genprm.models import loading
 

@@ -10,7 +10,7 @@ import genprm
 from genprm.backends.base import Request, Spec
 from genprm.backends.engine.backend import TransformersBackend
 from genprm.backends.engine.drafts import Drafter, copied
-from genprm.backends.engine.slots import PackedSlots, slots_for
+from genprm.backends.engine.packed import PackedSlots
 from genprm.backends.spec import open_client
 from genprm.config.settings import Engine
 from genprm.formats.base import WORDS
@@ -238,43 +238,13 @@ def test_a_full_batch_gets_copies_only_from_a_model_that_copies(tiny):
     assert encoder.decode(drafter.guess(asked, 6, spare=0)) == "*5"
 
 
-def test_a_large_models_slots_give_back_their_pages_and_keep_their_neighbours(tiny):
-    model = loading.load_model(tiny(), "float32").eval()
-    rows = {slot: [(slot + 1) * place % 999 for place in range(300)] for slot in range(3)}
-    wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in (rows[0], rows[0][:9], rows[2][:20])]
-    slots = slots_for(model, 3, 3 * 333 * 256, large=True)  # 333 tokens a slot, so that slots share pages
-    slots.fit(200, set())
-    with torch.inference_mode():
-        slots.forward(rows, dict.fromkeys(rows, 0))
-        slots.reuse(1, 0, 9)
-        slots.reuse(2, 2, 20)
-        assert not slots._layers[0][:, 1, 0, 150].any() and slots._layers[0][:, 0, :, :300].all()
-        found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
-    torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)
-
-
-def test_a_large_model_that_lengthens_its_slots_keeps_only_what_they_hold(tiny):
-    model = loading.load_model(tiny(), "float32").eval()
-    rows = {0: list(range(300)), 1: list(range(500, 800)), 2: [5, 6]}
-    wanted = [model(torch.tensor([[*ids, 7]])).logits[0, -1] for ids in rows.values()]
-    slots = slots_for(model, 8, 8 * 333 * 256, large=True)
-    slots.fit(200, set())
-    with torch.inference_mode():
-        slots.forward(rows, dict.fromkeys(rows, 0))
-        assert slots.fit(600, set(rows)) == 4
-        written = slots._layers[0].any(-1).sum(-1)
-        assert written[0, :, 0].tolist() == [300, 300, 2, 0]
-        found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))
-    torch.testing.assert_close(list(found), wanted, atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("family", ["llama", "gpt_neox"])
 def test_a_start_that_all_share_is_read_from_one_slot_and_changes_no_logit(tiny, family):
     model, start = loading.load_model(tiny(family), "float32").eval(), list(range(3, 43))
     rows = {slot: [*start, *[slot] * slot, 7] for slot in (1, 2, 3, 4, 6, 7, 8, 9)}
     with torch.inference_mode():
         wanted = torch.stack([model(torch.tensor([ids])).logits[0, -1] for ids in rows.values()])
-        slots = PackedSlots(model, 10, 10**7, large=False)
+        slots = PackedSlots(model, 10, 10**7)
         slots.fit(64, set())
         slots.forward({0: [9, 9], **{slot: ids[:-1] for slot, ids in rows.items()}}, dict.fromkeys(range(10), 0))
         found = slots.forward({slot: [7] for slot in rows}, dict.fromkeys(rows, 1))

@@ -2,7 +2,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from genprm.backends.engine.slots import PackedSlots, slots_for
+from genprm.backends.engine.backend import slots_for
+from genprm.backends.engine.packed import PackedSlots
 from genprm.models.attention import bears_rounding, has_plain_attention
 from genprm.models.tokens import IGNORE
 from genprm.training import packing

@@ -18,12 +18,15 @@ import torch
 from genprm.backends.base import LOCAL_MAX_TOKENS, Backend, Completion, Request, Spec
 from genprm.backends.engine.choices import Choices, Draw
 from genprm.backends.engine.drafts import LOOK_BACK, Drafter
+from genprm.backends.engine.packed import PackedSlots
+from genprm.backends.engine.paged import PagedSlots
 from genprm.backends.engine.products import speed_up
-from genprm.backends.engine.slots import shared_length, slots_for
+from genprm.backends.engine.slots import SeparateSlots, shared_length
 from genprm.backends.local import completion_of, odds_of, too_long, verdict_pair, verdict_tokens
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError
 from genprm.models import loading, torch_hooks
+from genprm.models.attention import has_plain_attention
 from genprm.records import Json
 
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
@@ -36,6 +39,9 @@ _IDLE_TOKENS_IF_LARGE = 10
 # Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
 # 1,100 tokens each.
 _CUDA_BATCH = 256
+_INT8_BATCH = 40  # for a large model, whose products are then near their best speed
+_LONGEST_DRAFT = 6
+_GROWTH = 192  # tokens that a conversation is expected to add, when its share of a common memory is reckoned
 _HALVINGS = 8  # after which such a batch is one sequence
 
 
@@ -56,6 +62,10 @@ class _Sequence:
         while len(self.uniforms) < len(self.new) + count:
             self.uniforms.append(self.random.random())
         return [(self.request, uniform) for uniform in self.uniforms[len(self.new) : len(self.new) + count]]
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.new)
 
     @property
     def recent(self) -> list[int]:
@@ -83,7 +93,8 @@ class TransformersBackend(Backend):
     def _load(self) -> None:
         self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
         model = loading.load_model(self.name, self.dtype, self.adapter, self.device).eval()
-        self._large = self.device == "cpu" and model.num_parameters() > _LARGE
+        parameters = model.num_parameters()
+        self._large = self.device == "cpu" and parameters > _LARGE
         if self._large:
             self._whole_pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
@@ -92,8 +103,10 @@ class TransformersBackend(Backend):
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
-        # 5 GB holds 40 of 1,700 tokens for SmolLM3-3B, and only what is written takes up memory.
-        self._memory = 5_000_000_000 if self._large else 750_000_000 * model.dtype.itemsize
+        self._memory = 750_000_000 * model.dtype.itemsize
+        if self._large:  # by default, 60% of what the weights take in int8: 12,000 tokens of OLMo-2-1B
+            weights = parameters * (1 if self.dtype == "int8" else model.dtype.itemsize)
+            self._memory = int(min(5e9, 0.6 * weights * self.concurrency / _INT8_BATCH))
         if model.device.type == "cuda":
             torch.cuda.empty_cache()  # or what loading left behind would count as taken
             self._memory = torch.cuda.mem_get_info(model.device)[0] // 2
@@ -102,7 +115,8 @@ class TransformersBackend(Backend):
     def _size_batch(self, model: Any, halvings: int) -> None:
         """With empty slots."""
         self._halvings, self._pass = halvings, max(16, self._whole_pass >> halvings)
-        self._slots = slots_for(model, max(1, self.concurrency >> halvings), self._memory >> halvings, self._large)
+        count, memory = max(1, self.concurrency >> halvings), self._memory >> halvings
+        self._slots = slots_for(model, count, memory, self._large, self.dtype == "int8")
 
     async def complete(self, request: Request) -> Completion:
         prompt = self.encoder.prompt(request.messages)
@@ -140,15 +154,13 @@ class TransformersBackend(Backend):
                     sequence.future.set_result(completion)
 
     def _recover(self, error: Exception, sequences: list[_Sequence]) -> None:
-        """When memory runs out, the sequences start again in half the batch. Any other error goes to their callers."""
+        """When memory runs out, the sequences are read again in half the batch. Other errors go to their callers."""
         if isinstance(error, torch.OutOfMemoryError):
             traceback.clear_frames(error.__traceback__)  # they hold the pass's tensors
             gives_up = self._halvings == _HALVINGS  # and the next requests get the whole batch again
             self._size_batch(self._slots.model, 0 if gives_up else self._halvings + 1)
             loading.release_memory()
             if not gives_up:
-                for sequence in sequences:
-                    sequence.new, sequence.odds = [], {}
                 self._waiting[:0] = sequences
                 return
             error = GenprmError(f"{self.name} ran out of memory, even on one sequence. Use a smaller model or prompt.")
@@ -174,9 +186,10 @@ class TransformersBackend(Backend):
         for resuming in (True, False):
             for sequence in list(candidates):
                 free = [slot for slot in self._free if slot < usable]
-                if not free or (not resuming and unread >= self._pass):
+                if not free or (not resuming and (unread >= self._pass or not self._has_room_for(sequence))):
                     break
-                known, held = sequence.prompt[:-1], self._slots.tokens  # the last token is read again, for its logits
+                held = self._slots.tokens
+                known = (sequence.prompt + sequence.new)[:-1]  # the last token is read again, for its logits
                 if resuming:
                     source = next((slot for slot in free if _goes_on_from(held[slot], known)), -1)
                     if source < 0:
@@ -188,29 +201,48 @@ class TransformersBackend(Backend):
                         continue  # another sequence is reading this very prefix: copy it when it is there
                 slot = source if resuming else free[0]
                 self._slots.reuse(slot, source, shared_length(held[source], known))
-                unread += len(sequence.prompt) - len(self._slots.tokens[slot])
+                unread += sequence.length - len(self._slots.tokens[slot])
                 self._free.remove(slot)
                 self._running[slot] = sequence
                 waiting.remove(sequence)
                 candidates.remove(sequence)
 
+    def _has_room_for(self, sequence: _Sequence) -> bool:
+        expected = {slot: other.length + _GROWTH for slot, other in self._running.items()}
+        return not expected or self._slots.spare(expected) >= sequence.length + _GROWTH
+
+    def _make_room(self, waiting: list[_Sequence]) -> None:
+        """Empty idle slots. If that is not enough, the sequence that is cheapest to read again goes back to wait."""
+        held = self._slots.tokens
+        while True:
+            lengths = {slot: len(ids) for slot, ids in enumerate(held)}
+            lengths |= {slot: sequence.length + _LONGEST_DRAFT for slot, sequence in self._running.items()}
+            if self._slots.spare(lengths) >= 0:
+                return
+            slot = next((slot for slot in self._free if held[slot]), None)
+            if slot is None:
+                slot = min(self._running, key=lambda slot: len(held[slot]))
+                waiting.insert(0, self._release(slot))
+            held[slot].clear()
+
     @torch.inference_mode()
     def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
         self._admit(waiting)
+        self._make_room(waiting)
         new, wanted, room = {}, {}, self._pass
         for slot, sequence in self._running.items():
-            if sequence.new:
+            start = len(self._slots.tokens[slot])
+            if sequence.new and start == sequence.length - 1:
                 new[slot], wanted[slot] = sequence.new[-1:], 1
             elif room:
-                start = len(self._slots.tokens[slot])
-                new[slot] = sequence.prompt[start : start + room]
-                wanted[slot] = int(start + room >= len(sequence.prompt))
+                new[slot] = (sequence.prompt + sequence.new)[start : start + room]
+                wanted[slot] = int(start + room >= sequence.length)
                 room -= len(new[slot])
         if not new:
             return []
         idle = _IDLE_TOKENS_IF_LARGE if self._large else _IDLE_TOKENS
         spare = (idle - sum(map(len, new.values()))) // len(new)
-        most = max(0, min(6, spare)) if self._large else 6
+        most = max(0, min(_LONGEST_DRAFT, spare)) if self._large else _LONGEST_DRAFT
         for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
             free = 0 if sequence.request.top_p else spare  # to sort a row of logits is never next to nothing
@@ -250,15 +282,17 @@ class TransformersBackend(Backend):
         return None
 
 
+def slots_for(model: Any, count: int, memory: int, large: bool = False, in_int8: bool = False) -> SeparateSlots:
+    if not has_plain_attention(model.config):
+        return SeparateSlots(model, min(count, 8))
+    return PagedSlots(model, count, memory, in_int8) if large else PackedSlots(model, count, memory)
+
+
 def _int8_batch(name: str) -> int:
     """A small model's products need many rows to be efficient, and a large model's caches limit its memory."""
     config = json.loads(loading.config_file(name).read_bytes())
     parameters = 12 * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2  # roughly
-    if 0 < parameters < _LARGE:
-        return 128
-    if torch_hooks.has_avx512():
-        return 40
-    return min(40, max(12, 6 * torch.get_num_threads()))  # with AVX2 alone, six rows keep a core busy
+    return 128 if 0 < parameters < _LARGE else _INT8_BATCH
 
 
 def _goes_on_from(held: list[int], prompt: list[int]) -> bool:
