@@ -46,13 +46,14 @@ def main() -> None:
     (given.run / "bench").mkdir(exist_ok=True)
     table, for_large = [], (given.cascade, given.judge, given.long_rows)
     for name in given.names or NAMES:
+        rows = []
         with tempfile.TemporaryDirectory(dir=given.run / "bench") as scratch:
             options = Options(given.run.resolve(), given.rows, given.scale, Path(scratch).resolve(), *for_large)
-            rows = import_module(f"benchmarks.{name}").measure(options)
-        (given.run / "bench" / f"{name}.json").write_text(json.dumps(list(map(asdict, rows)), indent=2))
-        lines = [" | ".join([*astuple(row)[:-1], {True: "yes", False: "no", None: ""}[row.met]]) for row in rows]
-        print(*lines, sep="\n", file=sys.stderr)
-        table += lines
+            for row in import_module(f"benchmarks.{name}").measure(options):  # a later row may be an hour away
+                rows.append(asdict(row))
+                (given.run / "bench" / f"{name}.json").write_text(json.dumps(rows, indent=2))
+                table.append(" | ".join([*astuple(row)[:-1], {True: "yes", False: "no", None: ""}[row.met]]))
+                print(table[-1], file=sys.stderr)
     print(f"{hardware()}; workloads at {given.scale:.0%}\n")
     print("| Work | Baseline | genprm | Result | Target | Met |\n|---|---|---|---|---|---|")
     print(*(f"| {line} |" for line in table), sep="\n")

@@ -5,6 +5,7 @@ Each is set beside llama.cpp, the machine's limit and the plain path, and then t
 
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,6 +29,8 @@ from genprm.store.folders import read_rows, write_rows
 
 _GIGABYTES = {"bundled:small": 3, "bundled:gsm8k": 7}  # the targets
 _SOLUTIONS = 100
+_LONGEST = 16  # of as many long solutions; they are enough to fill the cache
+_PLAIN_SLOTS, _PLAIN_CACHE = 24, 10**10  # bytes
 _LLAMA_SLOTS = 32  # it fills its whole cache at the start, which for the small judge is 0.2 GB a slot
 
 
@@ -51,11 +54,14 @@ def ours(job: Json) -> Json:
 
 
 def plain(job: Json) -> Json:
-    """The same weights, one sequence a pass, on transformers' own attention and cache, with no drafts."""
-    from genprm.backends.engine import backend, slots
+    """The same weights, with an unrounded cache, torch's own attention and no drafts."""
+    from genprm.backends.engine import backend, packed
 
-    with patch.object(backend, "slots_for", lambda model, count, *_: slots.SeparateSlots(model, count)):
-        return ours(job | {"concurrency": 1})
+    with (
+        patch.object(backend, "slots_for", lambda model, count, *_: packed.PackedSlots(model, count, _PLAIN_CACHE)),
+        patch.object(packed.PackedSlots, "rewinds", False),
+    ):
+        return ours(job | {"concurrency": _PLAIN_SLOTS})
 
 
 def convert(job: Json) -> Json:
@@ -105,7 +111,7 @@ def limit(job: Json) -> Json:
         "bandwidth": memory.nbytes / best_seconds(0),
         "in_layers": in_a_layer * len(layers),
         "in_head": model.lm_head.weight.numel(),
-        "cached_bytes": 2 * 2 * layers[0].self_attn.k_proj.out_features * len(layers),  # a key and a value, in 16 bits
+        "cached_bytes": 2 * layers[0].self_attn.k_proj.out_features * len(layers),  # a key and a value, in 8 bits
     }
 
 
@@ -153,7 +159,7 @@ def _beside_llama_cpp(job: Json, measured: Json) -> Row:
         return skipped("llama.cpp", "run `make peers`", "3x")
     peer = side("large", "llama_cpp", job | side("large", "convert", job))
     lead = peer["seconds"] / measured["seconds"]
-    return Row("The same", f"llama.cpp, {_cell(job, peer)}", _cell(job, measured), f"{lead:.2f}x", "3x", lead >= 3)
+    return Row(job["judge"], f"llama.cpp, {_cell(job, peer)}", _cell(job, measured), f"{lead:.2f}x", "3x", lead >= 3)
 
 
 def _beside_the_plain_path(job: Json, measured: Json) -> Row:
@@ -164,17 +170,19 @@ def _beside_the_plain_path(job: Json, measured: Json) -> Row:
     same = sum(one == other and one is not None for one, other in zip(*errors, strict=True))
     found, share = f"{same} of {len(errors[0])}; {errors[0].count(None)} failed", same / len(errors[0])
     baseline = f"the plain path, {_cell(job, peer)}"
-    return Row("The same first error", baseline, found, f"{share:.0%}", "97%", share >= 0.97)
+    return Row(f"{job['judge']}, the same first error", baseline, found, f"{share:.0%}", "97%", share >= 0.97)
 
 
-def _memory(job: Json, measured: Json, long_rows: str) -> Row:
-    usual, long = measured["gigabytes"], side("large", "ours", job | {"rows": long_rows})["gigabytes"]
+def _memory(job: Json, measured: Json) -> Row:
+    usual, long = measured["gigabytes"], side("large", "ours", job | {"rows": job["long_rows"]})["gigabytes"]
     found, peak, most = f"{usual:.1f} GB, and {long:.1f} on long solutions", max(usual, long), _GIGABYTES[job["judge"]]
-    return Row("Peak memory", "", found, f"{peak:.1f} GB", f"{most} GB", peak <= most)
+    return Row(f"{job['judge']}, peak memory", "", found, f"{peak:.1f} GB", f"{most} GB", peak <= most)
 
 
 def _cascade(job: Json, small: Json, large: Json, spec: str | None) -> Row:
     work = "The cascade of the two"
+    if (least := small["seconds"] / large["seconds"]) > 0.6:
+        return Row(work, "", "not run", f"bundled:small alone takes {least:.0%} of the time", "60%, F1 within 2", False)
     if spec is None:
         band = fit_band(_solutions(job), _critiques(small), _critiques(large), loss=0.02)
         spec = f"cascade:{','.join(_GIGABYTES)},{band.low},{band.high}"
@@ -186,22 +194,23 @@ def _cascade(job: Json, small: Json, large: Json, spec: str | None) -> Row:
     return Row(work, baseline, _cell(job, both), f"{share:.0%} of the time", "60%, F1 within 2", met)
 
 
-def _saved(options: Options, name: str, source: str) -> str:
-    solutions = rows_of(options.run, source, options.count(_SOLUTIONS))
-    write_rows(options.scratch / name, (solution.to_dict() for solution in solutions))
-    return str(options.scratch / name)
+def _saved(path: Path, solutions: list[Solution]) -> str:
+    write_rows(path, (solution.to_dict() for solution in solutions))
+    return str(path)
 
 
-def measure(options: Options) -> list[Row]:
-    usual_rows = _saved(options, "rows.jsonl", options.rows or "Qwen/ProcessBench:gsm8k")
-    long_rows = _saved(options, "long.jsonl", options.long_rows or "Qwen/ProcessBench:omnimath")
-    rows, results = list[Row](), list[Json]()
-    for judge in [options.judge] if options.judge else _GIGABYTES:
-        job = {"judge": judge, "rows": usual_rows}
-        results.append(measured := side("large", "ours", job))
-        rows += [beside(job, measured) for beside in (_beside_the_limit, _beside_llama_cpp, _beside_the_plain_path)]
-        rows.append(_memory(job, measured, long_rows))
-    return rows if options.judge else [*rows, _cascade(job, results[0], results[1], options.cascade)]
+def measure(options: Options) -> Iterator[Row]:
+    usual = rows_of(options.run, options.rows or "Qwen/ProcessBench:gsm8k", options.count(_SOLUTIONS))
+    long = rows_of(options.run, options.long_rows or "Qwen/ProcessBench:omnimath", _SOLUTIONS)
+    long = sorted(long, key=lambda solution: -len(solution.text))[: options.count(_LONGEST)]
+    files = {"rows": _saved(options.scratch / "rows.jsonl", usual)}
+    files["long_rows"] = _saved(options.scratch / "long.jsonl", long)
+    jobs = [files | {"judge": judge} for judge in ([options.judge] if options.judge else _GIGABYTES)]
+    results = [side("large", "ours", job) for job in jobs]
+    for beside in (_beside_the_limit, _beside_llama_cpp, _memory, _beside_the_plain_path):
+        yield from map(beside, jobs, results)
+    if not options.judge:
+        yield _cascade(jobs[1], results[0], results[1], options.cascade)
 
 
 if __name__ == "__main__":

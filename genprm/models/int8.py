@@ -139,7 +139,7 @@ def widen(model: Any) -> None:
         return
     words, head = model.get_input_embeddings(), model.get_output_embeddings()
     if type(words) is torch.nn.Embedding and (head is None or head.weight is not words.weight):
-        table = words.weight.detach().clone()  # widened a row at a time, which saves a 3B model 0.5 GB
+        table = words.weight.detach()  # widened a row at a time, which saves a 3B model 0.5 GB
         words.forward = lambda ids: table[ids].float()  # type: ignore[assignment]
         words.weight = torch.nn.Parameter(table.new_empty(0), requires_grad=False)
     model.float()

@@ -39,9 +39,10 @@ _IDLE_TOKENS_IF_LARGE = 10
 # Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
 # 1,100 tokens each.
 _CUDA_BATCH = 256
-_INT8_BATCH = 40  # for a large model, whose products are then near their best speed
+# Of a large model's cache, in int8. 40 sequences so share 0.9 GB: 12,000 tokens of OLMo-2-1B, or 22,000 of SmolLM3-3B.
+_BYTES_A_SEQUENCE = 22_500_000
 _LONGEST_DRAFT = 6
-_GROWTH = 192  # tokens that a conversation is expected to add, when its share of a common memory is reckoned
+_GROWTH = 256  # tokens that a conversation is expected to add, when its share of a common memory is reckoned
 _HALVINGS = 8  # after which such a batch is one sequence
 
 
@@ -66,6 +67,11 @@ class _Sequence:
     @property
     def length(self) -> int:
         return len(self.prompt) + len(self.new)
+
+    @property
+    def known(self) -> list[int]:
+        """What a slot may hold already. The last token is always read, for its logits."""
+        return (self.prompt + self.new)[:-1]
 
     @property
     def recent(self) -> list[int]:
@@ -93,8 +99,7 @@ class TransformersBackend(Backend):
     def _load(self) -> None:
         self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
         model = loading.load_model(self.name, self.dtype, self.adapter, self.device).eval()
-        parameters = model.num_parameters()
-        self._large = self.device == "cpu" and parameters > _LARGE
+        self._large = self.device == "cpu" and model.num_parameters() > _LARGE
         if self._large:
             self._whole_pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
@@ -104,9 +109,8 @@ class TransformersBackend(Backend):
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
         self._memory = 750_000_000 * model.dtype.itemsize
-        if self._large:  # by default, 60% of what the weights take in int8: 12,000 tokens of OLMo-2-1B
-            weights = parameters * (1 if self.dtype == "int8" else model.dtype.itemsize)
-            self._memory = int(min(5e9, 0.6 * weights * self.concurrency / _INT8_BATCH))
+        if self._large:
+            self._memory = self.concurrency * _BYTES_A_SEQUENCE * (1 if self.dtype == "int8" else model.dtype.itemsize)
         if model.device.type == "cuda":
             torch.cuda.empty_cache()  # or what loading left behind would count as taken
             self._memory = torch.cuda.mem_get_info(model.device)[0] // 2
@@ -175,7 +179,6 @@ class TransformersBackend(Backend):
 
     def _admit(self, waiting: list[_Sequence]) -> None:
         """Move sequences from `waiting` to slots: first those that carry on from a free slot, then some new ones."""
-        unread = sum(max(0, len(s.prompt) - len(self._slots.tokens[slot])) for slot, s in self._running.items())
         waiting[:] = [sequence for sequence in waiting if not sequence.future.cancelled()]
         if not waiting:
             return
@@ -183,29 +186,35 @@ class TransformersBackend(Backend):
         longest = max(len(s.prompt) + s.limit for s in (*self._running.values(), *candidates))
         usable = self._slots.fit(longest, set(self._running))
         candidates = [sequence for sequence in candidates if len(sequence.prompt) + sequence.limit <= self._slots.room]
-        for resuming in (True, False):
-            for sequence in list(candidates):
-                free = [slot for slot in self._free if slot < usable]
-                if not free or (not resuming and (unread >= self._pass or not self._has_room_for(sequence))):
-                    break
-                held = self._slots.tokens
-                known = (sequence.prompt + sequence.new)[:-1]  # the last token is read again, for its logits
-                if resuming:
-                    source = next((slot for slot in free if _goes_on_from(held[slot], known)), -1)
-                    if source < 0:
-                        continue
-                else:
-                    source = max(range(usable), key=lambda slot: shared_length(held[slot], known))
-                    coming = (shared_length(s.prompt, known) for s in self._running.values() if not s.new)
-                    if max(coming, default=0) > shared_length(held[source], known) + 16:
-                        continue  # another sequence is reading this very prefix: copy it when it is there
-                slot = source if resuming else free[0]
-                self._slots.reuse(slot, source, shared_length(held[source], known))
-                unread += sequence.length - len(self._slots.tokens[slot])
-                self._free.remove(slot)
-                self._running[slot] = sequence
-                waiting.remove(sequence)
-                candidates.remove(sequence)
+        held, free, fresh = self._slots.tokens, [slot for slot in self._free if slot < usable], []
+
+        def seat(sequence: _Sequence, slot: int, source: int) -> None:
+            self._slots.reuse(slot, source, shared_length(held[source], sequence.known))
+            self._running[slot] = sequence
+            self._free.remove(slot)
+            free.remove(slot)
+            waiting.remove(sequence)
+
+        for sequence in candidates:
+            known = sequence.known
+            slot = next((slot for slot in free if _goes_on_from(held[slot], known)), None)
+            if slot is None:
+                fresh.append(sequence)
+            else:
+                seat(sequence, slot, slot)
+        crowded = False  # once one has to wait for memory, no shorter one may overtake it
+        for sequence in fresh:
+            unread = sum(s.length - len(held[slot]) for slot, s in self._running.items() if not s.new)
+            if not free or unread >= self._pass:
+                break
+            known = sequence.known
+            shared, source = max((shared_length(held[slot], known), slot) for slot in range(usable))
+            coming = (shared_length(s.prompt, known) for s in self._running.values() if not s.new)
+            if max(coming, default=0) > shared + 16:
+                continue  # another sequence is reading this very prefix: copy it when it is there
+            crowded = crowded or not self._has_room_for(sequence)
+            if not crowded or (source in free and 2 * shared > len(known)):  # which would soon be emptied
+                seat(sequence, free[0], source)
 
     def _has_room_for(self, sequence: _Sequence) -> bool:
         expected = {slot: other.length + _GROWTH for slot, other in self._running.items()}
@@ -291,8 +300,10 @@ def slots_for(model: Any, count: int, memory: int, large: bool = False, in_int8:
 def _int8_batch(name: str) -> int:
     """A small model's products need many rows to be efficient, and a large model's caches limit its memory."""
     config = json.loads(loading.config_file(name).read_bytes())
-    parameters = 12 * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2  # roughly
-    return 128 if 0 < parameters < _LARGE else _INT8_BATCH
+    width, layers = config.get("hidden_size", 0), config.get("num_hidden_layers", 0)
+    in_a_layer = width * (3 * width + 3 * (config.get("intermediate_size") or 3 * width))  # roughly
+    parameters = layers * in_a_layer + width * config.get("vocab_size", 0)
+    return 128 if 0 < parameters < _LARGE else 40
 
 
 def _goes_on_from(held: list[int], prompt: list[int]) -> bool:
