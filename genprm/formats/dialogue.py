@@ -32,10 +32,17 @@ _TRACE = (
 
 
 def _in_words(solution: Solution, index: int) -> str:
-    """A model calls GSM8K's closing "#### 15" wrong for showing no work. Before the end, that is a heading."""
+    """A model calls GSM8K's closing "#### 15" wrong for showing no work. If other numbers follow, that is a heading."""
     step = shown(solution.steps[index])
     closing = re.fullmatch(r"####\s*(-?\$?\d[\d,./]*)", step)
-    return f"The answer is {closing[1]}." if closing and index == len(solution.steps) - 1 else step
+    if not closing:
+        return step
+    later = " ".join(map(shown, solution.steps[index + 1 :]))
+    return f"The answer is {closing[1]}." if _digits(later) <= _digits(step) else step
+
+
+def _digits(text: str) -> set[str]:
+    return set(re.findall(r"\d+", text.replace(",", "")))
 
 
 class Dialogue(Format):

@@ -63,6 +63,12 @@ def test_only_a_closing_number_is_put_in_words():
     assert "Step 1: #### 2024" in first and "Step 3: The answer is 7." in last
 
 
+@pytest.mark.parametrize("after", ["The answer is: 1200", "Step 3: So she pays $1,200.", "I hope this helps!"])
+def test_a_closing_number_is_put_in_words_though_more_words_follow(after):
+    solution = Solution("0", "p", ("Step 1: 4 * 300 = 1200", "Step 2: #### 1200", after))
+    assert "Step 2: The answer is 1200." in make_format("dialogue").ask(solution, 1)[-1].text
+
+
 @pytest.mark.parametrize("step", ["7 * 6 = 41", "<<7 * 6 = 41>>", "So << 7 * 6 = 41 >> pens.", "It is <<7*6=41>>41."])
 def test_a_policy_cannot_hide_a_wrong_step_from_its_reward(step):
     reward = genprm.trl_reward("calculator")
