@@ -54,7 +54,7 @@ def ours(job: Json) -> Json:
 
 
 def plain(job: Json) -> Json:
-    """The same weights, with an unrounded cache, torch's own attention and no drafts."""
+    """The same weights, with no drafts, and the unrounded cache that a small model gets."""
     from genprm.backends.engine import backend, packed
 
     with (

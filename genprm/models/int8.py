@@ -33,13 +33,18 @@ def _hadamard(size: int, dtype: torch.dtype) -> torch.Tensor:
     return matrix.to(dtype)
 
 
+def _mixed(rows: torch.Tensor) -> tuple[torch.Tensor, float]:
+    """The turned rows, and how many times too long they are."""
+    block = math.gcd(rows.shape[-1], _BLOCK)
+    return (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape), math.sqrt(block)
+
+
 def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
     """The rows, turned and rounded to 8-bit integers from -`top` to `top`, and the scale of each.
 
     With AMX these passes over memory can take as long as the product, so they stay in the rows' own type.
     """
-    block = math.gcd(rows.shape[1], _BLOCK)
-    mixed = (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
+    mixed, stretch = _mixed(rows)
     if mixed.dtype == torch.bfloat16:
         # Positive floats sort as their bits do, and integers compare four times as fast.
         largest = mixed.abs().view(torch.int16).amax(1, keepdim=True).view(torch.bfloat16).float()
@@ -47,7 +52,7 @@ def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Te
     else:
         largest = mixed.abs().amax(1, keepdim=True)
     factor = (top / largest.clamp_(min=1e-20)).to(mixed.dtype)
-    return mixed.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * math.sqrt(block))
+    return mixed.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * stretch)
 
 
 def unsigned(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -58,8 +63,8 @@ def unsigned(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 def turned(rows: torch.Tensor) -> torch.Tensor:
     """For the other side of a product, if that is not rounded."""
-    block = math.gcd(rows.shape[-1], _BLOCK)
-    return (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape) / math.sqrt(block)
+    mixed, stretch = _mixed(rows)
+    return mixed / stretch
 
 
 class _Inputs:

@@ -1,5 +1,6 @@
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -45,7 +46,7 @@ def test_pages_give_the_models_logits_as_slots_are_shared_cut_and_lengthened(
     for _ in range(25):
         new = {slot: chance.choices(range(99), k=chance.choice([1, 1, 2, 5, 64, 110])) for slot in range(3)}
         while slots.spare({slot: len(slots.tokens[slot]) + len(ids) for slot, ids in new.items()}) < 0:
-            slots.fit(slots.spare({}), set())  # one more page
+            slots.grow()
         found = slots.forward(new, dict.fromkeys(new, 1))
         wanted = torch.stack([plain(torch.tensor([slots.tokens[slot]])).logits[0, -1] for slot in new])
         torch.testing.assert_close(found, wanted, atol=tolerance, rtol=0)
@@ -63,17 +64,32 @@ def test_a_common_start_takes_its_memory_once():
     assert slots.spare({}) - slots.spare(dict.fromkeys(range(4), 11 * PAGE)) == 14 * PAGE
 
 
-def converse(tiny, monkeypatch, sizes, pages):
-    """Three turns each, on a model that counts as large. Gives the replies, the tokens passed and the pool's size."""
+@pytest.fixture
+def large(tiny, monkeypatch):
+    """Gives an engine with a pool of so many pages, and the list of the sizes of its passes."""
     monkeypatch.setattr(engine, "_LARGE", 0)
-    backend = engine.TransformersBackend(Spec("hf", tiny()), None, Engine(dtype="float32", device="cpu", concurrency=8))
-    loop.wait(backend.start())
-    slots = backend._slots = PagedSlots(backend._slots.model, 8, 0, False)
-    passed = []
-    slots._pages.grow(pages)
-    backend._drafter.guess = lambda *_: []
-    slots.model.register_forward_pre_hook(lambda _, inputs: passed.append(inputs[0].numel()))
 
+    def started(pages):
+        settings, passes = Engine(dtype="float32", device="cpu", concurrency=8), []
+        backend = engine.TransformersBackend(Spec("hf", tiny()), None, settings)
+        loop.wait(backend.start())
+        backend._slots = PagedSlots(backend._slots.model, 8, 0, False)
+        backend._slots._pages.grow(pages)
+        backend._drafter.guess = lambda *_: []
+        backend._slots.model.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
+        return backend, passes
+
+    return started
+
+
+def together(jobs):
+    async def work():
+        return await asyncio.gather(*jobs)
+
+    return loop.wait(work())
+
+
+def converse(backend, sizes):
     async def one(number, size):
         messages = [say("user", f"{number} " + "word " * size)]
         for _ in range(3):
@@ -81,20 +97,36 @@ def converse(tiny, monkeypatch, sizes, pages):
             messages += [say("assistant", reply.text), say("user", "more " * size)]
         return messages
 
-    async def work():
-        return await asyncio.gather(*(one(number, size) for number, size in enumerate(sizes)))
-
-    return loop.wait(work()), sum(passed), len(slots._pages)
+    return together(one(number, size) for number, size in enumerate(sizes))
 
 
 @pytest.mark.parametrize(("sizes", "pages"), [([150] * 8, 30), ([20, 20, 20, 400, 20, 20, 20, 20], 50)])
-def test_short_memory_changes_no_reply_and_little_is_read_twice(tiny, monkeypatch, sizes, pages):
-    wanted, least, _ = converse(tiny, monkeypatch, sizes, 1000)
-    found, passed, size = converse(tiny, monkeypatch, sizes, pages)
-    assert found == wanted and size == pages
-    assert passed < 1.3 * least
+def test_short_memory_changes_no_reply_and_little_is_read_twice(large, sizes, pages):
+    (roomy, least), (cramped, passes) = large(1000), large(pages)
+    assert converse(cramped, sizes) == converse(roomy, sizes)
+    assert len(cramped._slots._pages) == pages and sum(passes) < 1.3 * sum(least)
 
 
-def test_one_sequence_may_outgrow_the_budget(tiny, monkeypatch):
-    found, _, size = converse(tiny, monkeypatch, [5, 200, 5], 1)
-    assert size > 9 and found == converse(tiny, monkeypatch, [5, 200, 5], 1000)[0]
+def test_a_reply_that_loses_its_pages_goes_on_where_it_was(large, monkeypatch):
+    monkeypatch.setattr(engine, "_GROWTH", 0)
+    requests = [Request((say("user", f"{number} " + "word " * 10),), 70, 1.0, seed=number) for number in range(4)]
+    (roomy, least), (cramped, passes) = large(1000), large(5)
+    assert together(map(cramped.complete, requests)) == together(map(roomy.complete, requests))
+    assert len(cramped._slots._pages) == 5 and sum(passes) > sum(least)
+
+
+def test_the_pool_grows_only_for_a_sequence_that_outgrows_it(large):
+    cramped, _ = large(1)
+    assert converse(cramped, [5, 200, 5]) == converse(large(1000)[0], [5, 200, 5])
+    size = len(cramped._slots._pages)
+    cramped._ends = set(range(10**5))
+    together([cramped.complete(Request((say("user", "short"),), 10**5))])
+    assert 9 < size == len(cramped._slots._pages)
+
+
+def test_votes_on_a_prompt_that_fills_most_of_the_pool_share_their_passes(large):
+    request = Request((say("user", "word " * 900),), 20, 1.0)
+    backend, passes = large(0)
+    backend._slots._pages.grow(len(backend.encoder.prompt(request.messages)) // PAGE + 22)
+    together(backend.complete(replace(request, seed=seed)) for seed in range(4))
+    assert passes.count(4) >= 15

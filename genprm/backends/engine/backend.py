@@ -39,8 +39,8 @@ _IDLE_TOKENS_IF_LARGE = 10
 # Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
 # 1,100 tokens each.
 _CUDA_BATCH = 256
-# Of a large model's cache, in int8. 40 sequences so share 0.9 GB: 12,000 tokens of OLMo-2-1B, or 22,000 of SmolLM3-3B.
-_BYTES_A_SEQUENCE = 22_500_000
+# Of a large model's cache, in 8 bits. 40 sequences share 0.76 GB: 10,000 tokens of OLMo-2-1B, or 18,000 of SmolLM3-3B.
+_BYTES_A_SEQUENCE = 19_000_000
 _LONGEST_DRAFT = 6
 _GROWTH = 256  # tokens that a conversation is expected to add, when its share of a common memory is reckoned
 _HALVINGS = 8  # after which such a batch is one sequence
@@ -108,9 +108,7 @@ class TransformersBackend(Backend):
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
         # 1.5 GB in bfloat16 holds 64 sequences of 1,000 tokens for a 135M model, or of 570 tokens for a 360M one.
-        self._memory = 750_000_000 * model.dtype.itemsize
-        if self._large:
-            self._memory = self.concurrency * _BYTES_A_SEQUENCE * (1 if self.dtype == "int8" else model.dtype.itemsize)
+        self._memory = self.concurrency * _BYTES_A_SEQUENCE if self._large else 750_000_000 * model.dtype.itemsize
         if model.device.type == "cuda":
             torch.cuda.empty_cache()  # or what loading left behind would count as taken
             self._memory = torch.cuda.mem_get_info(model.device)[0] // 2
@@ -195,49 +193,56 @@ class TransformersBackend(Backend):
             free.remove(slot)
             waiting.remove(sequence)
 
-        for sequence in candidates:
+        for sequence in candidates if free else ():
             known = sequence.known
             slot = next((slot for slot in free if _goes_on_from(held[slot], known)), None)
             if slot is None:
                 fresh.append(sequence)
             else:
                 seat(sequence, slot, slot)
-        crowded = False  # once one has to wait for memory, no shorter one may overtake it
+        crowded = False  # once one has to wait for memory, no new conversation may overtake it
         for sequence in fresh:
-            unread = sum(s.length - len(held[slot]) for slot, s in self._running.items() if not s.new)
-            if not free or unread >= self._pass:
+            reading = {slot: s for slot, s in self._running.items() if len(held[slot]) < s.length - 1}
+            if not free or sum(s.length - len(held[slot]) for slot, s in reading.items()) >= self._pass:
                 break
+            begun = any(message.role == "assistant" for message in sequence.request.messages)
+            if crowded and not begun:
+                continue
             known = sequence.known
             shared, source = max((shared_length(held[slot], known), slot) for slot in range(usable))
-            coming = (shared_length(s.prompt, known) for s in self._running.values() if not s.new)
-            if max(coming, default=0) > shared + 16:
+            if any(shared_length(s.prompt, known) > shared + 16 for s in reading.values()):
                 continue  # another sequence is reading this very prefix: copy it when it is there
-            crowded = crowded or not self._has_room_for(sequence)
-            if not crowded or (source in free and 2 * shared > len(known)):  # which would soon be emptied
+            crowded = crowded or not self._has_room(sequence.length - (0 if source in free else shared))
+            if not crowded or (begun and source in free and 2 * shared > len(known)):  # before that slot is emptied
                 seat(sequence, free[0], source)
 
-    def _has_room_for(self, sequence: _Sequence) -> bool:
-        expected = {slot: other.length + _GROWTH for slot, other in self._running.items()}
-        return not expected or self._slots.spare(expected) >= sequence.length + _GROWTH
+    def _has_room(self, tokens: int) -> bool:
+        if not (self._running and isinstance(self._slots, PagedSlots)):
+            return True
+        expected = {slot: sequence.length + _GROWTH for slot, sequence in self._running.items()}
+        return self._slots.spare(expected) >= tokens + _GROWTH
 
-    def _make_room(self, waiting: list[_Sequence]) -> None:
+    def _make_room(self, slots: PagedSlots, waiting: list[_Sequence]) -> None:
         """Empty idle slots. If that is not enough, the sequence that is cheapest to read again goes back to wait."""
-        held = self._slots.tokens
+        held = slots.tokens
         while True:
             lengths = {slot: len(ids) for slot, ids in enumerate(held)}
             lengths |= {slot: sequence.length + _LONGEST_DRAFT for slot, sequence in self._running.items()}
-            if self._slots.spare(lengths) >= 0:
+            if slots.spare(lengths) >= 0:
                 return
-            slot = next((slot for slot in self._free if held[slot]), None)
-            if slot is None:
+            if idle := [slot for slot in self._free if lengths.get(slot)]:
+                held[idle[0]].clear()
+            elif len(self._running) > 1:
                 slot = min(self._running, key=lambda slot: len(held[slot]))
                 waiting.insert(0, self._release(slot))
-            held[slot].clear()
+            else:
+                slots.grow()
 
     @torch.inference_mode()
     def _step(self, waiting: list[_Sequence]) -> list[tuple[_Sequence, Completion]]:
         self._admit(waiting)
-        self._make_room(waiting)
+        if isinstance(self._slots, PagedSlots):
+            self._make_room(self._slots, waiting)
         new, wanted, room = {}, {}, self._pass
         for slot, sequence in self._running.items():
             start = len(self._slots.tokens[slot])

@@ -25,19 +25,21 @@ def _pages_for(length: int) -> int:
 
 class PagedSlots(BatchedSlots):
     def __init__(self, model: Any, count: int, memory: int, in_int8: bool) -> None:
+        """`memory` is for a cache in 8 bits. A wider one holds as many tokens."""
         super().__init__(model, count)
         shape, rounds = (model.config.num_hidden_layers, self._heads, self._width), bears_rounding(model)
         self._dtype = model.dtype if rounds else torch.float32  # of attention's products
         floats = torch.float32 if self._dtype == torch.float32 else torch.float16
         self._pages = BytePages(*shape) if in_int8 and rounds else Pages(*shape, floats)
-        self._pages.grow(memory // self._pages.bytes_a_page)
+        self._pages.grow(memory // self._pages.elements_a_page)
         self._held: list[list[int]] = [[] for _ in range(count)]
 
-    def fit(self, length: int, busy: set[int]) -> int:
-        self._pages.grow(_pages_for(length) + 1)  # past the budget, if one sequence needs it
-        return self.count
+    def grow(self) -> None:
+        """For a sequence that is too long for the whole pool."""
+        self._pages.grow(len(self._pages) * 5 // 4 + 1)
 
     def spare(self, lengths: Mapping[int, int]) -> int:
+        """Tokens of room that would be left if these slots grew to these lengths, and the others were emptied."""
         full = {slot: len(self.tokens[slot]) // PAGE for slot in lengths}  # only these may stay shared
         shared = {page for slot in lengths for page in self._held[slot][: full[slot]]}
         others = sum(_pages_for(length) - full[slot] for slot, length in lengths.items())
@@ -51,15 +53,15 @@ class PagedSlots(BatchedSlots):
         for held, ids in zip(self._held, self.tokens, strict=True):
             del held[_pages_for(len(ids)) :]
         holders = Counter(chain(*self._held))
-        free = (page for page in range(len(self._pages)) if page not in holders)  # the lowest, which are in memory
+        free = sorted(set(range(len(self._pages))) - set(holders), reverse=True)  # the lowest are in memory already
         for slot, added in new.items():
             held, length = self._held[slot], len(self.tokens[slot])
             if length % PAGE and holders[held[-1]] > 1:
                 holders[held[-1]] -= 1
-                self._pages.copy(page := next(free), held[-1])
+                self._pages.copy(page := free.pop(), held[-1])
                 held[-1] = page
             while len(held) < _pages_for(length + len(added)):
-                self._pages.clear(page := next(free))
+                self._pages.clear(page := free.pop())
                 held.append(page)
 
     def _plan(self, new: Mapping[int, list[int]], positions: list[int]) -> None:
@@ -70,7 +72,7 @@ class PagedSlots(BatchedSlots):
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
             held = torch.tensor(self._held[slot])
-            if len(added) <= _FEW // self._group or len(added) == 1:
+            if len(added) <= max(1, _FEW // self._group):
                 single += range(len(pages), len(pages) + len(added))
                 lines += [held] * len(added)
             else:

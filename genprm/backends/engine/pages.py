@@ -23,14 +23,14 @@ class Pages:
         self._values = torch.empty(0, layers, heads, PAGE, width + self._trailer, dtype=dtype)
         self._scales = torch.empty(0, layers, heads, PAGE)  # of each key
         self._parts = self._keys, self._values, self._scales
-        self.bytes_a_page = sum(part.shape[1:].numel() * part.itemsize for part in self._parts)
+        self.elements_a_page = sum(part.shape[1:].numel() for part in self._parts)
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return min(map(len, self._parts))
 
     def grow(self, count: int) -> None:
         for part in self._parts:
-            part.resize_(max(count, len(part)), *part.shape[1:])
+            part.resize_(count, *part.shape[1:])
 
     def clear(self, page: int) -> None:
         """Places that are not written yet are read too. They get no weight, but must be numbers."""

@@ -45,10 +45,6 @@ class SeparateSlots:
         """Say how many slots may be used, and make room for this length once no slot beyond those is busy."""
         return self.count
 
-    def spare(self, lengths: Mapping[int, int]) -> int:
-        """Tokens of room that would be left if these slots grew to these lengths, and the others were emptied."""
-        return 2**30  # each slot has its own
-
     def reuse(self, slot: int, source: int, length: int) -> None:
         """Start `slot` from the first `length` tokens of `source`, where that is possible."""
         if slot != source or length != len(self.tokens[slot]):
