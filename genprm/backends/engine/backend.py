@@ -39,8 +39,8 @@ _IDLE_TOKENS_IF_LARGE = 10
 # Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
 # 1,100 tokens each.
 _CUDA_BATCH = 256
-# Of a large model's cache, in 8 bits. 40 sequences share 0.76 GB: 10,000 tokens of OLMo-2-1B, or 18,000 of SmolLM3-3B.
-_BYTES_A_SEQUENCE = 19_000_000
+# Of a large model's cache, in 8 bits. 40 sequences share 0.68 GB: 9,000 tokens of OLMo-2-1B, or 16,000 of SmolLM3-3B.
+_BYTES_A_SEQUENCE = 17_000_000
 _LONGEST_DRAFT = 6
 _GROWTH = 256  # tokens that a conversation is expected to add, when its share of a common memory is reckoned
 _HALVINGS = 8  # after which such a batch is one sequence

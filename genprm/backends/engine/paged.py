@@ -91,7 +91,8 @@ class PagedSlots(BatchedSlots):
         output = query.new_empty(query.shape)
         for rows, span, mask in self._spans:
             grouped = queries[rows].unflatten(1, (self._heads, self._group)).transpose(0, 1)
-            result = blocks.in_blocks(*(part.to(self._dtype) for part in (grouped, *span.widened(layer))), mask)
+            keys, values = (part.to(self._dtype) for part in span.widened(layer))
+            result = blocks.in_blocks(grouped.to(self._dtype), keys, values, mask)
             output[rows] = result.transpose(0, 1).flatten(1, 2)
         if len(self._single):
             output[self._single] = self._singles.attend(layer, queries[self._single]).to(output.dtype)
