@@ -20,6 +20,7 @@ _DEFAULTS = {
     # By default a thread that waits for another spins for milliseconds. Beside a busy program, it so holds the core
     # that the other needs, and all work takes four times as long or more. A short spin is as fast on an idle machine.
     "GOMP_SPINCOUNT": "1000",
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages, from which weights are read faster
     # On a processor with bfloat16, bitsandbytes would fetch code from the hub whenever peft imports it.
     "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
     "VLLM_LOGGING_LEVEL": "WARNING",

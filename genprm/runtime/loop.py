@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,12 +13,13 @@ R = TypeVar("R")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+_models = ThreadPoolExecutor(1)
 
 
 def _forget() -> None:
     """A forked child has the loop, but not the thread that runs it."""
-    global _lock, _loop
-    _lock, _loop = threading.Lock(), None
+    global _lock, _loop, _models
+    _lock, _loop, _models = threading.Lock(), None, ThreadPoolExecutor(1)
 
 
 os.register_at_fork(after_in_child=_forget)
@@ -39,6 +40,15 @@ def wait(work: Coroutine[Any, Any, R]) -> R:
         return future.result()
     finally:
         future.cancel()
+
+
+async def on_model_thread(work: Callable[..., R], *arguments: Any) -> R:
+    """One thread loads and runs every model.
+
+    Each thread that calls torch keeps helpers of its own. Once those outnumber the cores, OpenMP puts them to sleep
+    after every operation, and waking them slows every pass.
+    """
+    return await asyncio.wrap_future(_models.submit(work, *arguments))
 
 
 def in_order(

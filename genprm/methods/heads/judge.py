@@ -15,6 +15,7 @@ from genprm.methods.steps import from_scores
 from genprm.models import loading
 from genprm.models.attention import has_plain_attention
 from genprm.records import Critique, Message, Solution, digest
+from genprm.runtime import loop
 from genprm.store.cache import Cache
 
 _TOKENS_A_PASS = {"cpu": 1024, "gpu": 16384}
@@ -41,7 +42,7 @@ class Head:
         self._closed = False
 
     async def start(self) -> None:
-        self._started = self._started or asyncio.create_task(asyncio.to_thread(self._load))
+        self._started = self._started or asyncio.create_task(loop.on_model_thread(self._load))
         await asyncio.shield(self._started)
 
     def _load(self) -> None:
@@ -84,7 +85,7 @@ class Head:
             await asyncio.sleep(0)
             batch = self._next_batch()
             self._waiting = [row for row in self._waiting if not any(row is taken for taken in batch)]
-            (result,) = await asyncio.gather(asyncio.to_thread(self._forward, batch), return_exceptions=True)
+            (result,) = await asyncio.gather(loop.on_model_thread(self._forward, batch), return_exceptions=True)
             for place, (_, _, future) in enumerate(batch):
                 if isinstance(result, BaseException) and not future.done():
                     future.set_exception(result)

@@ -20,6 +20,7 @@ from genprm.methods.released.thinkprm_model import open_thinkprm
 from genprm.methods.steps import from_scores
 from genprm.models import loading
 from genprm.records import Critique, Solution, digest
+from genprm.runtime import loop
 from genprm.store.cache import Cache
 
 _BY_ARCHITECTURE = {"Qwen2ForProcessRewardModel": "qwen", "Qwen2ForPrmModel": "skywork"}
@@ -55,7 +56,7 @@ class _Model:
 
         async with self._turn:
             if self._scorer is None:
-                self._scorer = await asyncio.to_thread(SCORERS[self._family], self._name, self._device, self._dtype)
+                self._scorer = await loop.on_model_thread(SCORERS[self._family], self._name, self._device, self._dtype)
 
     async def close(self) -> None:
         async with self._turn:
@@ -74,7 +75,7 @@ class _Model:
         await self.start()
         async with self._turn:
             assert self._scorer
-            scores = await asyncio.to_thread(self._scorer, problem, steps)
+            scores = await loop.on_model_thread(self._scorer, problem, steps)
             if scores is not None:
                 self._cache.put(key, {"scores": scores})
         return scores
