@@ -7,64 +7,35 @@ channels out and leaves the product as it was. That needs no calibration text.
 """
 
 import ctypes
-import math
 import mmap
 import sys
 from collections import Counter
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from genprm.models import loading, torch_hooks
 from genprm.models.layers import replaceable_layers
 from genprm.runtime import host
 
-_BLOCK = 64  # channels that are mixed; the cost of mixing grows with it
 ZERO = 128  # the fast kernels take unsigned activations
 _ROWS_AT_ONCE = 1024  # of a weight matrix, so that its float32 copy stays in the processor's cache
+_FEW = 60_000  # numbers, which one thread rounds in the time that it takes to start the others
 
 
-@cache
-def _hadamard(size: int, dtype: torch.dtype) -> torch.Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < size:
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix.to(dtype)
+def _rounded(rows: torch.Tensor, top: int, zero: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows, turned and rounded to 8-bit integers within `top` of `zero`, and the scale of each."""
+    from genprm.models.kernels import round_rows  # Numba takes a while to load
 
-
-def _mixed(rows: torch.Tensor) -> tuple[torch.Tensor, float]:
-    """The turned rows, and how many times too long they are."""
-    block = math.gcd(rows.shape[-1], _BLOCK)
-    return (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape), math.sqrt(block)
-
-
-def _rounded(rows: torch.Tensor, top: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
-    """The rows, turned and rounded to 8-bit integers from -`top` to `top`, and the scale of each.
-
-    With AMX these passes over memory can take as long as the product, so they stay in the rows' own type.
-    """
-    mixed, stretch = _mixed(rows)
-    if mixed.dtype == torch.bfloat16:
-        # Positive floats sort as their bits do, and integers compare four times as fast.
-        largest = mixed.abs().view(torch.int16).amax(1, keepdim=True).view(torch.bfloat16).float()
-        largest *= 1 + 2**-8  # so that rounding the factor carries no value past `top`
+    given = rows.detach().float().contiguous().numpy()
+    whole, scales = np.empty(given.shape, np.uint8), np.empty((len(given), 1), np.float32)
+    if given.size > _FEW:
+        torch_hooks.on_each_thread(round_rows, given, whole, scales, top, zero)
     else:
-        largest = mixed.abs().amax(1, keepdim=True)
-    factor = (top / largest.clamp_(min=1e-20)).to(mixed.dtype)
-    return mixed.mul_(factor).round_().to(torch.int8), 1 / (factor.float() * stretch)
-
-
-def unsigned(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """`_rounded`, with `ZERO` added."""
-    whole, scales = _rounded(rows)
-    return whole.view(torch.uint8).bitwise_xor_(ZERO), scales
-
-
-def turned(rows: torch.Tensor) -> torch.Tensor:
-    """For the other side of a product, if that is not rounded."""
-    mixed, stretch = _mixed(rows)
-    return mixed / stretch
+        round_rows(0, 1, given, whole, scales, top, zero)
+    return torch.from_numpy(whole), torch.from_numpy(scales)
 
 
 class _Inputs:
@@ -75,7 +46,7 @@ class _Inputs:
 
     def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if inputs is not self._last:
-            whole, scales = unsigned(inputs.reshape(-1, inputs.shape[-1]))
+            whole, scales = _rounded(inputs.reshape(-1, inputs.shape[-1]), 127, ZERO)
             self._last, self._result = inputs, (whole, scales.to(inputs.dtype))
         return self._result
 
@@ -88,8 +59,8 @@ class _Product:
         top = 127 if torch_hooks.has_vnni() else 64
         for start in range(0, len(weights), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            whole, scales = _rounded(weight.detach()[part].float(), top)
-            weights[part], all_scales[part] = whole, scales[:, 0]
+            whole, scales = _rounded(weight[part], top)
+            weights[part], all_scales[part] = whole.view(torch.int8), scales[:, 0]
         self._product = torch_hooks.int8_product(weights, all_scales, ZERO)
         self._bias, self._inputs = bias, inputs
 

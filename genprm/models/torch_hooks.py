@@ -1,5 +1,6 @@
 """Every private or unstable part of torch, transformers and accelerate that we call. Check these after an upgrade."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -67,15 +68,27 @@ def _int8_convolution(weights: torch.Tensor, scales: torch.Tensor, zero: int) ->
     return product
 
 
-def byte_rows(rows: torch.Tensor) -> torch.Tensor:
-    """Each row in 8 bits, and after it its scale and offset."""
-    return torch.ops.quantized.embedding_bag_byte_prepack(rows)
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_OPENMP = ctypes.CDLL(torch._C.__file__)
 
 
-def byte_sums(table: torch.Tensor, rows: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
-    """`embedding_bag` over such rows."""
-    weights = None if weights is None else weights.flatten()
-    return torch.ops.quantized.embedding_bag_byte_rowwise_offsets(table, rows, per_sample_weights=weights)
+def on_each_thread(work: Callable[..., None], *arguments: Any) -> None:
+    """Call `work(part, parts, *arguments)` for every part, on torch's own threads, which others would stall."""
+    parts, errors = torch.get_num_threads(), list[BaseException]()
+    if parts == 1 or not hasattr(_OPENMP, "GOMP_parallel"):
+        return work(0, 1, *arguments)
+    waiting = iter(range(parts))
+
+    def task(_: object) -> None:
+        try:
+            for part in waiting:
+                work(part, parts, *arguments)
+        except BaseException as error:  # ctypes would print it and go on
+            errors.append(error)
+
+    _OPENMP.GOMP_parallel(_TASK(task), None, parts, 0)
+    if errors:
+        raise errors[0]
 
 
 def use_attention(model: Any, name: str, attend: Callable[..., Any], masked: bool) -> None:

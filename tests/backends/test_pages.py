@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from genprm.backends.base import Request, Spec
 from genprm.backends.engine import backend as engine
 from genprm.backends.engine.paged import PagedSlots
-from genprm.backends.engine.pages import PAGE
+from genprm.backends.engine.pages import PAGE, Pages
 from genprm.config.settings import Engine
 from genprm.records import say
 from genprm.runtime import loop
@@ -25,21 +26,21 @@ def twins(family, key_heads, dtype):
 
 
 @pytest.mark.parametrize(
-    ("family", "key_heads", "dtype", "in_int8", "stored", "tolerance"),
+    ("family", "key_heads", "dtype", "in_int8", "itemsize", "tolerance"),
     [
-        ("olmo2", 4, torch.float32, False, torch.float32, 1e-4),
-        ("llama", 2, torch.float32, False, torch.float32, 1e-4),
-        ("llama", 2, torch.bfloat16, False, torch.float16, 0.15),
-        ("olmo2", 4, torch.float32, True, torch.uint8, 0.05),
-        ("llama", 1, torch.float32, True, torch.uint8, 0.05),
-        ("llama", 2, torch.bfloat16, True, torch.uint8, 0.15),
-        ("qwen2", 2, torch.float32, True, torch.float32, 1e-4),  # its keys have a bias
-        ("qwen2", 2, torch.bfloat16, True, torch.float32, 0.15),
+        ("olmo2", 4, torch.float32, False, 4, 1e-4),
+        ("llama", 2, torch.float32, False, 4, 1e-4),
+        ("llama", 2, torch.bfloat16, False, 2, 0.15),
+        ("olmo2", 4, torch.float32, True, 1, 0.05),
+        ("llama", 1, torch.float32, True, 1, 0.05),
+        ("llama", 2, torch.bfloat16, True, 1, 0.15),
+        ("qwen2", 2, torch.float32, True, 4, 1e-4),  # its keys have a bias
+        ("qwen2", 2, torch.bfloat16, True, 4, 0.15),
     ],
 )
 @torch.inference_mode()
 def test_pages_give_the_models_logits_as_slots_are_shared_cut_and_lengthened(
-    family, key_heads, dtype, in_int8, stored, tolerance
+    family, key_heads, dtype, in_int8, itemsize, tolerance
 ):
     plain, model = twins(family, key_heads, dtype)
     slots, chance = PagedSlots(model, 3, 0, in_int8), random.Random(0)
@@ -52,7 +53,32 @@ def test_pages_give_the_models_logits_as_slots_are_shared_cut_and_lengthened(
         torch.testing.assert_close(found, wanted, atol=tolerance, rtol=0)
         source = chance.randrange(3)
         slots.reuse(chance.randrange(3), source, chance.randint(0, len(slots.tokens[source])))
-    assert slots._pages.tables(0)[0].dtype == stored
+    assert slots._pages._parts[0].itemsize == itemsize
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4])
+@pytest.mark.parametrize(("heads", "group", "width"), [(2, 1, 128), (1, 3, 80), (3, 4, 6)])
+def test_attention_is_the_same_to_the_last_bit_in_any_pieces_and_on_any_threads(heads, group, width, itemsize):
+    torch.manual_seed(0)
+    queries, (keys, values) = torch.randn(150, heads * group, width) / width**0.5, torch.randn(2, 150, heads, width)
+    values[7] = keys[9] = 0
+    threads, found = torch.get_num_threads(), []
+    for piece, count in ((150, 1), (1, 1), (7, 3)):
+        pages, parts = Pages(2, heads, width, itemsize), []
+        pages.grow(4)
+        for part in pages._parts:
+            part.view("u1").fill(255)  # as a float, this is no number
+        torch.set_num_threads(count)
+        for start in range(0, 150, piece):
+            new = range(start, min(150, start + piece))
+            pages.plan([([3, 0, 2], new)], group)
+            parts.append(pages.attend(1, queries[new], keys[new], values[new]))
+        torch.set_num_threads(threads)
+        found.append(torch.cat(parts))
+    by_head = [part.transpose(0, 1) for part in (queries, keys, values)]
+    exact = scaled_dot_product_attention(*by_head, is_causal=True, scale=1, enable_gqa=True).transpose(0, 1)
+    torch.testing.assert_close(found[0], exact, atol={1: 0.05, 2: 2e-4, 4: 2e-5}[itemsize], rtol=0)
+    assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
 
 
 @torch.inference_mode()

@@ -28,13 +28,14 @@ from genprm.errors import GenprmError
 from genprm.models import loading, torch_hooks
 from genprm.models.attention import has_plain_attention
 from genprm.records import Json
+from genprm.runtime import loop
 
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
 # A large model reads them thinly spread, so that few passes carry only a token or two for each row.
 # AMX needs more tokens before a product takes longer than fetching its weights.
 _TOKENS_A_PASS = {"cpu": 512, "large": 96, "large with AMX": 192, "gpu": 4096}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
-_LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, which a right guess does not save.
+_LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, so only likely guesses pay.
 _IDLE_TOKENS_IF_LARGE = 10
 # Sequences at most. Of these, as many run as half of the free memory holds: on 80 GB, all of a 1B model's with
 # 1,100 tokens each.
@@ -94,7 +95,7 @@ class TransformersBackend(Backend):
         return {"engine": "hf", "weights": loading.weights_identity(self.name, self.adapter), "dtype": self.dtype}
 
     async def start(self) -> None:
-        await asyncio.to_thread(self._load)
+        await loop.on_model_thread(self._load)
 
     def _load(self) -> None:
         self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
@@ -103,7 +104,8 @@ class TransformersBackend(Backend):
         if self._large:
             self._whole_pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
-        self._drafter = Drafter(self.encoder, slow=self.device == "cpu" and model.dtype == torch.float32)
+        slow = self._large or (self.device == "cpu" and model.dtype == torch.float32)
+        self._drafter = Drafter(self.encoder, slow)
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
@@ -146,7 +148,7 @@ class TransformersBackend(Backend):
                 for slot, sequence in list(self._running.items()):
                     if sequence.future.cancelled():
                         self._release(slot)
-                done = await asyncio.to_thread(self._step, waiting)
+                done = await loop.on_model_thread(self._step, waiting)
                 self._waiting[:0] = waiting
             except Exception as error:
                 self._recover(error, [*map(self._release, list(self._running)), *waiting])
@@ -256,11 +258,11 @@ class TransformersBackend(Backend):
             return []
         idle = _IDLE_TOKENS_IF_LARGE if self._large else _IDLE_TOKENS
         spare = (idle - sum(map(len, new.values()))) // len(new)
-        most = max(0, min(_LONGEST_DRAFT, spare)) if self._large else _LONGEST_DRAFT
         for slot in filter(wanted.get, new) if self._slots.rewinds else ():
             sequence = self._running[slot]
             free = 0 if sequence.request.top_p else spare  # to sort a row of logits is never next to nothing
-            guesses = self._drafter.guess(sequence.recent, min(most, sequence.limit - len(sequence.new) - 1), free)
+            most = min(_LONGEST_DRAFT, sequence.limit - len(sequence.new) - 1)
+            guesses = self._drafter.guess(sequence.recent, most, free)
             new[slot] += guesses
             wanted[slot] += len(guesses)
         draws = [draw for slot in new for draw in self._running[slot].draws(wanted[slot])]
