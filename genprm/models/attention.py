@@ -8,10 +8,12 @@ _DEPARTURES = (
     *("sliding_window", "attention_chunk_size", "keep_window_size"),  # over some of them
     *("attn_logit_softcapping", "alibi", "lambda_std_dev"),  # with other scores
     *("kv_lora_rank", "kv_channels", "num_kv_shared_layers", "v_head_dim"),  # with keys and values of other shapes
+    "H_cycles",  # several times in one layer
     *("is_encoder_decoder", "encoder_layers", "type_vocab_size", "use_bidirectional_attention"),  # as an encoder
 )
 _BY_LENGTH = ("longrope", "dynamic")  # rotations that depend on the longest sequence of a pass
 _MISDECLARED = ("bert-generation", "codegen", "gptj", "nemotron")  # they claim the interface, and do not hand on to it
+PAGE = 64  # tokens that a large model caches together
 
 
 def has_plain_attention(config: Any) -> bool:

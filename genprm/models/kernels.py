@@ -17,9 +17,9 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from genprm.models import torch_hooks
+from genprm.models.attention import PAGE
 
 Array = NDArray[Any]
-PAGE = 64  # tokens
 BLOCK = 4  # queries that read a page together
 _MIXED = 64  # channels
 _SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
@@ -44,7 +44,7 @@ def _pair_up(row: Array, paired: Array) -> None:
 
 @_compiled
 def _turn(row: Array, turned: Array, spare: Array) -> float:
-    """Multiply by a Hadamard matrix, which mixes each 64 channels. Returns the factor that restores the length."""
+    """Multiply by a Hadamard matrix, which mixes up to 64 channels. Returns the factor that restores the length."""
     for place in range(len(row)):
         turned[place] = row[place]
     mixed = 1

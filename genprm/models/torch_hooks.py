@@ -74,10 +74,10 @@ _OPENMP = ctypes.CDLL(torch._C.__file__)
 
 def on_each_thread(work: Callable[..., None], *arguments: Any) -> None:
     """Call `work(part, parts, *arguments)` for every part, on torch's own threads, which others would stall."""
-    parts, errors = torch.get_num_threads(), list[BaseException]()
+    parts = torch.get_num_threads()
     if parts == 1 or not hasattr(_OPENMP, "GOMP_parallel"):
         return work(0, 1, *arguments)
-    waiting = iter(range(parts))
+    waiting, errors = iter(range(parts)), list[BaseException]()
 
     def task(_: object) -> None:
         try:
@@ -87,6 +87,7 @@ def on_each_thread(work: Callable[..., None], *arguments: Any) -> None:
             errors.append(error)
 
     _OPENMP.GOMP_parallel(_TASK(task), None, parts, 0)
+    task(None)  # any part that is left
     if errors:
         raise errors[0]
 

@@ -47,6 +47,7 @@ def configure_process() -> None:
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would say that it lacks that code
     warnings.filterwarnings("ignore", "Could not find a config file in", UserWarning)  # peft, at each save when offline
     warnings.filterwarnings("ignore", "fan_in_fan_out is set to False", UserWarning)  # peft sets it itself, for GPT-2
+    warnings.filterwarnings("ignore", "thp madvise", UserWarning)  # torch, on a system without huge pages
     # The new names are missing from the older releases of transformers that we support.
     warnings.filterwarnings("ignore", r"`(past_key_values|\w*gradient_checkpointing)` is deprecated", FutureWarning)
 

@@ -42,13 +42,21 @@ def wait(work: Coroutine[Any, Any, R]) -> R:
         future.cancel()
 
 
-async def on_model_thread(work: Callable[..., R], *arguments: Any) -> R:
-    """One thread loads and runs every model.
+async def run_model(device: str, work: Callable[..., R], *arguments: Any) -> R:
+    """One thread runs every model that is on the CPU.
 
-    Each thread that calls torch keeps helpers of its own. Once those outnumber the cores, OpenMP puts them to sleep
+    Each thread that calls torch keeps helpers until it ends. Once those outnumber the cores, OpenMP puts them to sleep
     after every operation, and waking them slows every pass.
     """
-    return await asyncio.wrap_future(_models.submit(work, *arguments))
+    return await asyncio.get_running_loop().run_in_executor(_models if device == "cpu" else None, work, *arguments)
+
+
+async def load_model(work: Callable[..., R], *arguments: Any) -> R:
+    """In a thread that then ends, so that it leaves no helpers, and a download holds up no other model."""
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(work, *arguments)
+    thread.shutdown(wait=False)
+    return await asyncio.wrap_future(future)
 
 
 def in_order(

@@ -10,8 +10,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from genprm.backends.base import Request, Spec
 from genprm.backends.engine import backend as engine
 from genprm.backends.engine.paged import PagedSlots
-from genprm.backends.engine.pages import PAGE, Pages
+from genprm.backends.engine.pages import Pages
 from genprm.config.settings import Engine
+from genprm.models.attention import PAGE
 from genprm.records import say
 from genprm.runtime import loop
 
@@ -75,6 +76,8 @@ def test_attention_is_the_same_to_the_last_bit_in_any_pieces_and_on_any_threads(
             parts.append(pages.attend(1, queries[new], keys[new], values[new]))
         torch.set_num_threads(threads)
         found.append(torch.cat(parts))
+    with pytest.raises(ValueError, match="do not match"):
+        pages.attend(1, queries, keys, values)
     by_head = [part.transpose(0, 1) for part in (queries, keys, values)]
     exact = scaled_dot_product_attention(*by_head, is_causal=True, scale=1, enable_gqa=True).transpose(0, 1)
     torch.testing.assert_close(found[0], exact, atol={1: 0.05, 2: 2e-4, 4: 2e-5}[itemsize], rtol=0)

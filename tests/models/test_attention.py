@@ -46,7 +46,9 @@ def test_a_long_and_a_short_sequence_get_the_logits_of_transformers(family, chan
     assert torch.allclose(slots.forward({0: long[19:], 1: short[4:]}, {0: 1, 1: 1}), wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["deepseek_v3", "gpt_oss", "jamba", "mamba", "gptj", "roberta", "gemma3"])
+@pytest.mark.parametrize(
+    "family", ["deepseek_v3", "gpt_oss", "jamba", "mamba", "gptj", "roberta", "gemma3", "hrm_text"]
+)
 def test_other_kinds_of_attention_take_the_plain_path(family):
     assert not has_plain_attention(AutoConfig.for_model(family))
 

@@ -34,6 +34,19 @@ def test_models_that_work_at_once_share_one_thread():
         return threading.get_ident()
 
     async def several():
-        return await asyncio.gather(*(loop.on_model_thread(work) for _ in range(4)))
+        return await asyncio.gather(*(loop.run_model("cpu", work) for _ in range(4)))
 
     assert len(set(loop.wait(several()))) == 1
+
+
+def test_a_slow_load_holds_up_no_model_and_leaves_no_thread():
+    ran = threading.Event()
+
+    def load():
+        assert ran.wait(30)
+        return threading.current_thread()
+
+    loading = loop.submit(loop.load_model(load))
+    loop.wait(loop.run_model("cpu", ran.set))
+    (thread := loading.result()).join(30)
+    assert not thread.is_alive()

@@ -95,7 +95,7 @@ class TransformersBackend(Backend):
         return {"engine": "hf", "weights": loading.weights_identity(self.name, self.adapter), "dtype": self.dtype}
 
     async def start(self) -> None:
-        await loop.on_model_thread(self._load)
+        await loop.load_model(self._load)
 
     def _load(self) -> None:
         self.encoder = loading.load_encoder(self.name, self.engine.template_args, self.adapter)
@@ -148,7 +148,7 @@ class TransformersBackend(Backend):
                 for slot, sequence in list(self._running.items()):
                     if sequence.future.cancelled():
                         self._release(slot)
-                done = await loop.on_model_thread(self._step, waiting)
+                done = await loop.run_model(self.device, self._step, waiting)
                 self._waiting[:0] = waiting
             except Exception as error:
                 self._recover(error, [*map(self._release, list(self._running)), *waiting])

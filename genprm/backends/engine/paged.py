@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from genprm.backends.engine.pages import PAGE, Pages
 from genprm.backends.engine.slots import BatchedSlots
-from genprm.models.attention import bears_rounding
+from genprm.models.attention import PAGE, bears_rounding
 
 
 def _pages_for(length: int) -> int:
@@ -22,6 +21,8 @@ def _pages_for(length: int) -> int:
 class PagedSlots(BatchedSlots):
     def __init__(self, model: Any, count: int, memory: int, in_int8: bool) -> None:
         """`memory` is for a cache in 8 bits. A wider one holds as many tokens."""
+        from genprm.backends.engine.pages import Pages  # Numba takes a while to load
+
         super().__init__(model, count)
         itemsize = (1 if in_int8 else model.dtype.itemsize) if bears_rounding(model) else 4
         self._pages = Pages(model.config.num_hidden_layers, self._heads, self._width, itemsize)

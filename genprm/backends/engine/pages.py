@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from genprm.models import kernels, torch_hooks
-from genprm.models.kernels import PAGE, Array
+from genprm.models.attention import PAGE
+from genprm.models.kernels import Array
 
 _TOP = {1: 127, 2: 2**15 - 1, 4: 2**24}  # the largest integer, by its bytes
 
@@ -16,7 +17,8 @@ class Pages:
     """The system supplies a page's memory only when it is first used."""
 
     def __init__(self, layers: int, heads: int, width: int, itemsize: int) -> None:
-        self._heads, self._top, kind = heads, _TOP[itemsize], f"i{itemsize}"
+        self._layers, self._heads, self._width = layers, heads, width
+        self._top, kind = _TOP[itemsize], f"i{itemsize}"
         self._parts = [
             np.empty((0, layers * heads, width, PAGE), kind),  # keys, turned as int8 activations are
             np.empty((0, layers * heads, PAGE, width + -width % PAGE), kind),  # values, as wide as the loop reads
@@ -28,10 +30,9 @@ class Pages:
         return len(self._parts[0])
 
     def grow(self, count: int) -> None:
-        grown = [np.empty((count, *part.shape[1:]), part.dtype) for part in self._parts]
-        for new, old in zip(grown, self._parts, strict=True):
-            new[: len(old)] = old
-        self._parts = grown
+        for index, old in enumerate(self._parts):
+            self._parts[index] = np.empty((count, *old.shape[1:]), old.dtype)
+            self._parts[index][: len(old)] = old
 
     def copy(self, page: int, source: int) -> None:
         for part in self._parts:
@@ -47,15 +48,19 @@ class Pages:
             rows = range(len(where) * group, (len(where) + len(positions)) * group)
             blocks += [(line, first, min(kernels.BLOCK, rows.stop - first)) for first in rows[:: kernels.BLOCK]]
             where += [(pages[position // PAGE], position % PAGE) for position in positions]
-        stride = self._parts[0].shape[1]
+        stride, self._group = self._layers * self._heads, group
         self._where = np.array(where) * [stride, 1]
         self._plan = held * stride, np.concatenate([positions for _, positions in sequences]), np.array(blocks)
 
     def attend(self, layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         """All are by token, head and channel. The queries are scaled."""
+        if layer >= self._layers or {keys.shape, values.shape} != {(len(self._where), self._heads, self._width)}:
+            raise ValueError(
+                "The model's keys and values do not match its configuration."
+            )  # the loops would not notice
         cache = tuple(part.reshape(-1, *part.shape[2:])[layer * self._heads :] for part in self._parts)
         torch_hooks.on_each_thread(kernels.write_pages, cache, (_array(keys), _array(values)), self._where, self._top)
-        grouped = _array(queries.unflatten(1, (self._heads, -1)))
+        grouped = _array(queries.unflatten(1, (self._heads, self._group)))
         output = np.empty_like(grouped)
         torch_hooks.on_each_thread(kernels.attend, cache, grouped, self._plan, output)
         return torch.from_numpy(output).flatten(1, 2)

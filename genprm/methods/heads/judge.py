@@ -42,7 +42,7 @@ class Head:
         self._closed = False
 
     async def start(self) -> None:
-        self._started = self._started or asyncio.create_task(loop.on_model_thread(self._load))
+        self._started = self._started or asyncio.create_task(loop.load_model(self._load))
         await asyncio.shield(self._started)
 
     def _load(self) -> None:
@@ -85,7 +85,8 @@ class Head:
             await asyncio.sleep(0)
             batch = self._next_batch()
             self._waiting = [row for row in self._waiting if not any(row is taken for taken in batch)]
-            (result,) = await asyncio.gather(loop.on_model_thread(self._forward, batch), return_exceptions=True)
+            running = loop.run_model(self._device, self._forward, batch)
+            (result,) = await asyncio.gather(running, return_exceptions=True)
             for place, (_, _, future) in enumerate(batch):
                 if isinstance(result, BaseException) and not future.done():
                     future.set_exception(result)

@@ -56,7 +56,7 @@ class _Model:
 
         async with self._turn:
             if self._scorer is None:
-                self._scorer = await loop.on_model_thread(SCORERS[self._family], self._name, self._device, self._dtype)
+                self._scorer = await loop.load_model(SCORERS[self._family], self._name, self._device, self._dtype)
 
     async def close(self) -> None:
         async with self._turn:
@@ -75,7 +75,7 @@ class _Model:
         await self.start()
         async with self._turn:
             assert self._scorer
-            scores = await loop.on_model_thread(self._scorer, problem, steps)
+            scores = await loop.run_model(self._device, self._scorer, problem, steps)
             if scores is not None:
                 self._cache.put(key, {"scores": scores})
         return scores
