@@ -1,6 +1,7 @@
 import json
 import socket
 from pkgutil import resolve_name
+from unittest.mock import patch
 
 import pytest
 
@@ -23,7 +24,9 @@ def test_the_gpu_checks_steps_run_on_a_cpu_with_no_network_and_leave_one_file(tr
     def in_this_process(module, name, job):
         if name == "trl":
             raise RuntimeError("a fault")
-        return resolve_name(f"benchmarks.{module}:{name}")(job)
+        # As the command sets it. In bfloat16, transformers' own batching would look for a kernel on the hub.
+        with patch("huggingface_hub.constants.HF_HUB_OFFLINE", module == "writing"):
+            return resolve_name(f"benchmarks.{module}:{name}")(job)
 
     reached = []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: reached.append(address) or 1 / 0)

@@ -9,7 +9,7 @@ import pytest
 import genprm
 from genprm.backends.client import Client
 from genprm.config.recipes import bundled
-from genprm.models import loading
+from genprm.models import loading, torch_hooks
 from genprm.store import migrate
 from genprm.store.folders import pairs_in
 from genprm.store.migrate import open_recipe
@@ -26,6 +26,8 @@ def unpacked(monkeypatch, name):
     with tarfile.open(record.HERE / f"{record.ARCHIVE_OF[name]}.tar.xz") as archive:
         archive.extractall(filter="data")
     monkeypatch.setattr(launch, "subprocess", None)  # nothing may be trained
+    for feature in ("has_bfloat16", "has_amx"):  # what `dtype=auto` chose where they were recorded is part of a key too
+        monkeypatch.setattr(torch_hooks, feature, lambda: False)
     if loading.config_file(SMOL).parent.name != RECORDED_WEIGHTS:
         pytest.skip("the base model has a new commit on the hub")
 
