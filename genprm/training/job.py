@@ -20,7 +20,7 @@ from genprm.records import Json
 from genprm.runtime import host, progress
 from genprm.store.folders import read_rows, write_json
 from genprm.training import memory
-from genprm.training.student import new_student, rounds_adapted_layers
+from genprm.training.student import new_student
 
 _CHECKPOINT_SECONDS = 60
 
@@ -48,6 +48,7 @@ class Watch(TrainerCallback):
             control.should_save, self._saved = True, time.monotonic()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        host.trim_heap()  # the kernels that a CPU keeps for each shape of a pack leave gaps in it
         args.distributed_state.wait_for_everyone()
         if state.is_world_process_zero:
             (Path(args.output_dir) / f"checkpoint-{state.global_step}" / "whole").touch()
@@ -77,8 +78,7 @@ class Job:
         self.device, dtype = loading.placement("auto", self.settings.dtype)
         self.dtype = loading.floating(dtype)
         self.shards = self.settings.fsdp and self.plan[0] > 1
-        rounds = bool(self.settings.top_layers) or rounds_adapted_layers(self.settings)
-        self._int8 = dtype == "int8" and rounds and not (self.settings.qlora or self.shards)
+        self._int8 = dtype == "int8" and not (self.settings.qlora or self.shards)
         self.tokens_a_pass: int | None = None  # on a GPU, once `new_model` knows what fits
         self.facts: Json = {"optimizer_steps": 0, "loss": []}
         self.leads = int(os.environ.get("RANK", 0)) == 0

@@ -52,7 +52,7 @@ def estimate(base: str, settings: Sft, dtype: str, tokens: int, trained_tokens: 
     if settings.qlora:
         weights -= in_products * (size - _FOUR_BITS)
     elif dtype == "int8":
-        weights -= in_products * (size - 1 - adapted)  # an adapted layer has 2 bytes a weight, rounded or not
+        weights -= in_products * (size - 1 - adapted)  # an adapted layer keeps its weights both ways
     state = tokens * config.hidden_size * size
     return Need(
         weights=weights / shards,

@@ -112,17 +112,21 @@ def packed(batch: Json) -> Pass:
 
 
 def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: Layout, **options: Any) -> Any:
-    """Each row attends to its own tokens alone, and gives the outputs of those that it brought to the pack."""
+    """Each row attends to its own tokens alone, and gives the outputs of those that it brought to the pack.
+
+    It works in float32, in which a CPU takes the gradient twice as fast as in bfloat16.
+    """
     sizes = [length for _, _, length in layout.spans]
     order = torch.cat([layout.table[row, :length] for row, _, length in layout.spans])
-    rows = zip(*(part[0].transpose(0, 1)[order].split(sizes) for part in (query, key, value)), strict=True)
+    rows = zip(*(part[0].transpose(0, 1)[order].float().split(sizes) for part in (query, key, value)), strict=True)
     dropout, scale = options.get("dropout", 0.0), options["scaling"]
     outputs = []
     for row, (_, shared, _) in zip(rows, layout.spans, strict=True):
         queries, keys, values = (part.transpose(0, 1)[None] for part in row)
-        output = attention(queries, keys, values, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
+        with torch.autocast("cpu", enabled=False):
+            output = attention(queries, keys, values, dropout_p=dropout, is_causal=True, scale=scale, enable_gqa=True)
         outputs.append(output.transpose(1, 2)[:, shared:])
-    return torch.cat(outputs, 1), None
+    return torch.cat(outputs, 1).to(query.dtype), None
 
 
 def attend_at_once(module: Any, query: Any, key: Any, value: Any, mask: Any, *, layout: Layout, **options: Any) -> Any:

@@ -36,18 +36,12 @@ def new_student(base: str, settings: Sft, dtype: str, device: str, head: bool) -
             _keep_to_top(lora, name, layers, lowest)
         if dtype == "int8":  # no gradient passes below the lowest adapter, so the layers there run forward only
             int8.quantize(layers[:lowest])
-            if rounds_adapted_layers(settings):
-                int8.quantize(layers[lowest:], gradients=True)
+            int8.quantize(layers[lowest:], gradients=True)
             int8.widen(model)
     try:
         return get_peft_model(model, lora)
     except ValueError as error:
         raise GenprmError(f"sft.target_modules does not suit {base}: {first_line(error)}") from error
-
-
-def rounds_adapted_layers(settings: Sft) -> bool:
-    """`fastest` leaves them in bfloat16 where the processor has that."""
-    return settings.dtype == "int8" or loading.floating("int8") == "float32"
 
 
 def _four_bits(dtype: str) -> BitsAndBytesConfig:

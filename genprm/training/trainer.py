@@ -13,7 +13,7 @@ from transformers import Trainer
 from genprm.formats.base import WORDS
 from genprm.formats.dialogue import SPELLINGS
 from genprm.models import loading, torch_hooks
-from genprm.models.attention import bears_rounding, has_plain_attention
+from genprm.models.attention import has_plain_attention
 from genprm.models.tokens import IGNORE
 from genprm.records import Json
 from genprm.training import packing
@@ -21,7 +21,6 @@ from genprm.training.job import Job
 from genprm.training.lower_layers import LowerLayers
 from genprm.training.student import layers_of
 
-_EAGER_BYTES = 1_500_000_000
 _WIDTH_STEP = 16  # in bfloat16 a CPU builds kernels for each new shape, and those that it keeps break up the heap
 
 
@@ -42,7 +41,7 @@ class SummingTrainer(Trainer):
         self.model_accepts_loss_kwargs, self._tokens_a_pass = True, tokens_a_pass
         self._alone = self.accelerator.num_processes == 1 and self.args.use_cpu  # else each pass must be one call
         plain = has_plain_attention(self.model.config)
-        self._packs = plain and (bool(tokens_a_pass) or (self._alone and not self.args.bf16))  # see `_WIDTH_STEP`
+        self._packs = plain and (bool(tokens_a_pass) or self._alone)
         adapted = self.model.peft_config["default"].layers_to_transform if plain and self._alone else None
         self._lower = None
         if adapted and min(adapted) and self.args.num_train_epochs > 1 and not self.args.neftune_noise_alpha:
@@ -81,7 +80,6 @@ class SummingTrainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: Json, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        self._choose_attention(*inputs["input_ids"].shape)
         loss = torch.stack([self.summed_loss(model, part) for part in self._passes(inputs)]).sum() / num_items_in_batch
         # The count covers all processes, whose gradients are then averaged.
         return loss * self.accelerator.num_processes if self.args.average_tokens_across_devices else loss
@@ -92,13 +90,6 @@ class SummingTrainer(Trainer):
         if self._alone:
             return packing.by_length(batch, _WIDTH_STEP if self.args.bf16 else 1)
         return [packing.whole(batch)]
-
-    def _choose_attention(self, rows: int, length: int) -> None:
-        """In bfloat16 on a CPU, plain attention trains twice as fast as the fused kernel, but keeps 6 bytes a score."""
-        config = self.model.config
-        if self.args.use_cpu and self.args.bf16 and not self._packs and bears_rounding(self.model):
-            kept = 6 * rows * length**2 * config.num_attention_heads * config.num_hidden_layers
-            self.model.set_attn_implementation("eager" if kept < _EAGER_BYTES else "sdpa")
 
 
 class JudgeTrainer(SummingTrainer):

@@ -82,21 +82,22 @@ def test_a_base_model_trains_and_its_adapter_loads(prepare, tiny, family):
     assert tuned(**collate(rows)).loss.item() < plain(**collate(rows)).loss.item() - 0.1
 
 
-@pytest.mark.parametrize(("family", "attention"), [("llama", "eager"), ("qwen2", "sdpa")])
-def test_bfloat16_has_the_same_loss_and_rounds_no_large_scores(prepare, tiny, monkeypatch, family, attention):
-    used, save = [], job.Job.save
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_bfloat16_has_the_same_loss_and_attends_in_float32(prepare, tiny, monkeypatch, family):
+    used, attention = set(), packing.attention
 
-    def note_and_save(self, model, name):
-        used.append(model.config._attn_implementation)
-        save(self, model, name)
+    def noted(*arguments, **options):
+        output = attention(*arguments, **options)
+        used.add(output.dtype)
+        return output
 
-    monkeypatch.setattr(job.Job, "save", note_and_save)
+    monkeypatch.setattr(packing, "attention", noted)
     folder, _, rows = prepare("job", base := tiny(family), dtype="bfloat16", epochs=1)
     worker.train(folder)
     assert losses(folder)[0] == pytest.approx(
         loading.load_model(base, "float32")(**collate(rows)).loss.item(), rel=0.01
     )
-    assert used == [attention]
+    assert used == {torch.float32}
 
 
 def test_a_run_that_resumes_ends_where_an_unbroken_one_does(prepare, monkeypatch):
@@ -267,7 +268,7 @@ def test_the_layers_below_the_adapter_run_in_the_first_epoch_only(prepare, tiny,
 @pytest.mark.skipif(loading.placement("cpu", "fastest")[1] != "int8", reason="needs AVX2")
 @pytest.mark.parametrize("settings", [{}, {"top_layers": 1}, {"trainer": {"gradient_checkpointing": True}}])
 def test_int8_learns_what_float32_does(prepare, settings):
-    exact, rounded = (prepare(dtype, dtype=dtype, **settings)[0] for dtype in ("float32", "int8"))
+    exact, rounded = (prepare(dtype, dtype=dtype, **settings)[0] for dtype in ("float32", "fastest"))
     student = job.Job(rounded).new_model()
     assert not any(weight.numel() for name, weight in student.named_parameters() if "base_layer.weight" in name)
     worker.train(exact)
