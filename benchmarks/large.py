@@ -30,12 +30,11 @@ from genprm.store.folders import read_rows, write_rows
 _GIGABYTES = {"bundled:small": 3, "bundled:gsm8k": 7}  # the targets
 _SOLUTIONS = 100
 _LONGEST = 16  # of as many long solutions; they are enough to fill the cache
-_PLAIN_SLOTS, _PLAIN_CACHE = 24, 10**10  # bytes
 _LLAMA_SLOTS = 32  # it fills its whole cache at the start, which for the small judge is 0.2 GB a slot
 
 
 def _open(job: Json) -> Judge:
-    return open_judge(job["judge"], Judging(dtype="int8", concurrency=job.get("concurrency")))
+    return open_judge(job["judge"], Judging(dtype="int8"))
 
 
 def _card(job: Json) -> tuple[Path, JudgeCard]:
@@ -54,14 +53,15 @@ def ours(job: Json) -> Json:
 
 
 def plain(job: Json) -> Json:
-    """The same weights, with no drafts, and the unrounded cache that a small model gets."""
-    from genprm.backends.engine import backend, packed
+    """The same weights, with no drafts, and a cache as wide as the model's activations."""
+    from genprm.backends.engine import backend, paged
 
+    slots_for = backend.slots_for  # whose last argument asks for 8 bits
     with (
-        patch.object(backend, "slots_for", lambda model, count, *_: packed.PackedSlots(model, count, _PLAIN_CACHE)),
-        patch.object(packed.PackedSlots, "rewinds", False),
+        patch.object(backend, "slots_for", lambda *given: slots_for(*given[:-1])),
+        patch.object(paged.PagedSlots, "rewinds", False),
     ):
-        return ours(job | {"concurrency": _PLAIN_SLOTS})
+        return ours(job)
 
 
 def convert(job: Json) -> Json:
