@@ -282,7 +282,8 @@ def announce(run: Run, stages: Sequence[str]) -> None:
         return
     if run.data.exists and (run.teacher.done or "teacher" not in stages):
         return
-    if stages[0] in ("data", "teacher"):
-        solutions, rows = _estimates(run, STAGES[STAGES.index(stages[0]) :], _SAMPLE)
-        if solutions * teacher.samples >= _LARGE:
-            _show(f"Ahead: about {solutions * teacher.samples:,} critiques. Ctrl-C loses nothing", run, rows)
+    if not run.data.exists and "data" not in stages:
+        return
+    solutions, rows = _estimates(run, STAGES[STAGES.index(stages[0]) :], _SAMPLE)
+    if solutions * teacher.samples >= _LARGE:
+        _show(f"Ahead: about {solutions * teacher.samples:,} critiques. Ctrl-C loses nothing", run, rows)

@@ -137,6 +137,8 @@ def test_a_large_run_says_what_it_will_take_before_it_asks(cli, endpoint, tiny, 
         "eval.baselines=[]",
     ]
     planned = json.loads(cli("run", "thinkprm-paper", *settings, "--dry-run").out)["teacher"]
+    too_early = cli("teacher", "thinkprm-paper", *settings, code=2).err
+    assert "Run `data` first" in too_early and "Ahead" not in too_early
     said = cli("run", "thinkprm-paper", *settings, code=2).err
     assert planned["requests"] == 2400 and planned["completion_tokens"] == 2400 * 2 * 500
     assert re.search(
