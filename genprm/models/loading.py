@@ -148,7 +148,7 @@ def load_model(
     `rounding` is a quantization config of transformers.
     """
     import torch
-    from transformers import AutoConfig, AutoModelForTokenClassification
+    from transformers import AutoConfig
 
     host.prepare_for_a_model()
     if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
@@ -159,7 +159,7 @@ def load_model(
     try:
         config = AutoConfig.from_pretrained(name)
         config.update(options)
-        kind = AutoModelForTokenClassification if head else _writer(config)
+        kind = _scorer(config) if head else _writer(config)
         model, report = kind.from_pretrained(
             name, config=config, dtype=dtype, device_map=device, output_loading_info=True, quantization_config=rounding
         )
@@ -212,6 +212,22 @@ def _writer(config: Any) -> Any:
     if not text_only and type(config) in library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return library.AutoModelForImageTextToText
     return library.AutoModelForCausalLM
+
+
+def _scorer(config: Any) -> Any:
+    """transformers lists no token classifier for some families, such as OLMo 2 and Granite. They get its generic one."""
+    import transformers as library
+    from transformers.modeling_layers import GenericForTokenClassification
+
+    if type(config) in library.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING:
+        return library.AutoModelForTokenClassification
+    writer = library.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    if writer is None:
+        raise ValueError(f"a {config.model_type} model cannot take a scalar head")
+    family = next(kind for kind in writer.__mro__ if kind.__name__.endswith("PreTrainedModel"))
+    name = family.__name__.replace("PreTrainedModel", "ForTokenClassification")
+    members = {"base_model_prefix": writer.base_model_prefix, "__module__": family.__module__}
+    return type(name, (GenericForTokenClassification, family), members)
 
 
 def release_memory() -> None:

@@ -39,7 +39,8 @@ def test_the_cross_entropy_of_a_pair():
 
 
 @pytest.mark.parametrize(
-    ("family", "tokens"), [*((family, 2 * 11 + 2) for family in ("llama", "qwen3", "gpt_neox")), ("gemma2", 6 * 9 + 2)]
+    ("family", "tokens"),
+    [*((family, 2 * 11 + 2) for family in ("llama", "qwen3", "gpt_neox", "olmo2")), ("gemma2", 6 * 9 + 2)],
 )
 def test_shared_prefixes_are_read_once_and_change_no_logit_or_gradient(tiny, family, tokens):
     model, start, read = loading.load_model(tiny(family), "float32", head=True), [5, 6, 7, 8, 9, 10], []
@@ -61,6 +62,23 @@ def test_shared_prefixes_are_read_once_and_change_no_logit_or_gradient(tiny, fam
     model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel()))
     torch.testing.assert_close(gradient(head_logits(model, rows)), wanted, atol=1e-2, rtol=1e-3)
     assert sum(read) == tokens
+
+
+@pytest.mark.parametrize("family", ["olmo2", "granite", "cohere", "opt"])
+def test_a_family_with_no_listed_classifier_takes_a_head_on_its_own_weights(tiny, tmp_path, family):
+    ids, model = torch.tensor([[5, 6, 7]]), loading.load_model(tiny(family), "float32", head=True)
+    assert model(ids).logits.tolist() == [[[0.0]] * 3]
+    torch.nn.init.normal_(model.score.weight)
+    loading.save_model(model, tmp_path)
+    hidden = loading.load_model(tiny(family), "float32").base_model(ids).last_hidden_state
+    torch.testing.assert_close(loading.load_model(str(tmp_path), "float32", head=True)(ids).logits, model.score(hidden))
+
+
+def test_a_head_trains_on_the_base_of_the_distil_recipe(cli, small_run, tiny, tmp_path):
+    settings = [*small_run, f"data.source={write_jsonl(tmp_path / 'forks.jsonl', forks(24))}", "teacher.model=labels"]
+    settings += [f"sft.model={tiny('olmo2')}", "sft.objective=discriminative", "sft.dtype=fastest", "sft.top_layers=1"]
+    cli("run", *settings, "filter.agreement=none", "sft.learning_rate=0.02", "sft.epochs=4", "eval.baselines=[]")
+    assert json.loads(Path("run/metrics.json").read_text())["sets"]["test"]["judges"]["judge"]["auroc"] > 0.9
 
 
 def test_the_curriculum_goes_from_easy_to_hard_and_drops_the_misranked():
