@@ -215,7 +215,7 @@ def _writer(config: Any) -> Any:
 
 
 def _scorer(config: Any) -> Any:
-    """transformers lists no token classifier for some families, such as OLMo 2 and Granite. They get its generic one."""
+    """A family with no token classifier in transformers, such as OLMo 2 or Granite, gets the generic one."""
     import transformers as library
     from transformers.modeling_layers import GenericForTokenClassification
 
