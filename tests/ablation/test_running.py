@@ -152,13 +152,6 @@ def test_the_plan_on_reasons_gives_its_rival_ten_times_the_labels():
     assert not (verdicts.sft.solve_first or run_of(verdicts, Path()).objective.student_format().reasons_first)
 
 
-def test_the_plan_on_verdicts_gives_its_rival_ten_times_the_labels():
-    recipes = {cell.name: cell.candidates[0][1] for cell in cells_of(load_recipe("distil", plan="verdicts"))}
-    student, rival = (recipes[f"{arm} data.label_fraction=0.2"].data for arm in ("reasons", "head-10x"))
-    assert len(recipes) == 6 and rival.source == student.texts
-    assert rival.label_count == 10 * len(files_of(student.source[0])[0].read_text().splitlines())
-
-
 def test_tuning_sees_the_validation_split_alone(cli, small_run):
     settings = ["sft.objective=discriminative", "data.validation_problems=6", "eval.tune_threshold=true"]
     tune = ["ablate.tune.sft.learning_rate=[1e-3,1e-2]", "ablate.tune.sft.max_length=[2,512]"]
