@@ -15,10 +15,14 @@ def run(request):
     return lambda code, earlier=(): loop.wait(box.check(code, earlier))
 
 
-def test_variables_last_for_one_critique_only(run):
-    first = run("import sympy\nroot = sympy.sqrt(8)\nprint('first')")
-    assert run("print(root)", [first]).output == "2*sqrt(2)"
-    assert "NameError" in run("print(root)").output
+@pytest.mark.parametrize("kind", ["bubblewrap", "sandlock"])
+def test_variables_last_for_one_critique_only(kind):
+    box = module.Sandbox(kind, seconds=60)  # sympy takes seconds to import where it has no bytecode
+    if not box.works():
+        pytest.skip(f"{kind} does not work on this host")
+    first = loop.wait(box.check("import sympy\nroot = sympy.sqrt(8)\nprint('first')", ()))
+    assert loop.wait(box.check("print(root)", [first])).output == "2*sqrt(2)"
+    assert "NameError" in loop.wait(box.check("print(root)", ())).output
 
 
 @pytest.mark.parametrize(
