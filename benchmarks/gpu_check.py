@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import random_models, writing
@@ -125,7 +126,7 @@ class GpuCheck:
 def check(out: Path, tiny: bool) -> Json:
     """A step that fails is recorded, and the others still run. `out` is written after each, in case one hangs."""
     wanted = ("torch", "transformers", "peft", "trl", "bitsandbytes", "vllm")
-    packages = {each.name: each.version for each in metadata.distributions() if each.name in wanted}
+    packages = {name: metadata.version(name) for name in wanted if find_spec(name)}
     steps: Json = {}
     result = {"version": 2, "hardware": hardware(), "tiny": tiny, "packages": packages, "steps": steps}
     out.parent.mkdir(parents=True, exist_ok=True)

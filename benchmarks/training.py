@@ -51,7 +51,7 @@ def trl(job: Json) -> Json:
         str(folder / "trl"),
         use_cpu=device == "cpu",
         bf16=dtype == "bfloat16",
-        model_init_kwargs={"dtype": dtype},
+        model_init_kwargs={"dtype": dtype, "use_kernels": False},
         per_device_train_batch_size=settings.batch_size,
         learning_rate=settings.learning_rate,
         num_train_epochs=1,

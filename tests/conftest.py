@@ -44,7 +44,7 @@ def pytest_runtest_setup():
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("GENPRM_CACHE", str(tmp_path / "cache"))
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "GENPRM_DEBUG"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "GENPRM_DEBUG", "OUT"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     progress.note_once.cache_clear()

@@ -138,6 +138,21 @@ def load_encoder(name: str, template_args: Json | None = None, adapter: Path | N
     return Encoder(tokenizer, template_args, trained=((adapter or Path(name)) / "genprm.json").is_file())
 
 
+def read_weights(kind: Any, name: str, device: str, **options: Any) -> tuple[Any, Json]:
+    """The model, and a report of the weights that did not match. It runs no code from the hub.
+
+    On a GPU, transformers would otherwise fetch kernels from there, even for a local model, and fail offline.
+    """
+    import torch
+
+    host.prepare_for_a_model()
+    if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    return kind.from_pretrained(
+        name, device_map=device, output_loading_info=True, trust_remote_code=False, use_kernels=False, **options
+    )
+
+
 def load_model(
     name: str, dtype: str, adapter: Path | None = None, device: str = "cpu", head: bool = False, rounding: Any = None
 ) -> Any:
@@ -147,12 +162,8 @@ def load_model(
     A model that is to run in int8 is not widened to float32 yet: for 3B parameters that would take 12 GB.
     `rounding` is a quantization config of transformers.
     """
-    import torch
     from transformers import AutoConfig
 
-    host.prepare_for_a_model()
-    if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
-        torch.backends.cuda.enable_cudnn_sdp(False)
     options = {"num_labels": 1, "classifier_dropout": 0.0} if head else {}
     if dtype == "int8":
         dtype = "auto" if floating(dtype) == "float32" else floating(dtype)
@@ -160,9 +171,7 @@ def load_model(
         config = AutoConfig.from_pretrained(name)
         config.update(options)
         kind = _scorer(config) if head else _writer(config)
-        model, report = kind.from_pretrained(
-            name, config=config, dtype=dtype, device_map=device, output_loading_info=True, quantization_config=rounding
-        )
+        model, report = read_weights(kind, name, device, config=config, dtype=dtype, quantization_config=rounding)
     except (OSError, ValueError) as error:
         raise GenprmError(f"Cannot load '{name}' as a causal language model: {first_line(error)}") from error
     if head:

@@ -90,6 +90,11 @@ def test_bitsandbytes_asks_the_hub_for_no_kernel(endpoint):
     assert (done.returncode, done.stderr, hasattr(endpoint, "headers")) == (0, "", False)
 
 
+@pytest.mark.parametrize("head", [False, True])
+def test_a_model_takes_no_kernels_from_the_hub(tiny, head):
+    assert not loading.load_model(tiny(), "float32", head=head).use_kernels
+
+
 def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, capfd):
     monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Model, Qwen2PreTrainedModel
 
 from genprm.errors import GenprmError, first_line
-from genprm.runtime import host
+from genprm.models import loading
 
 
 class QwenWeights(Qwen2PreTrainedModel):
@@ -31,12 +31,9 @@ class Scorer:
     weights: Any
 
     def __init__(self, name: str, device: str, dtype: str) -> None:
-        host.prepare_for_a_model()
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            self.model, report = self.weights.from_pretrained(
-                name, dtype=dtype, device_map=device, output_loading_info=True, trust_remote_code=False
-            )
+            self.model, report = loading.read_weights(self.weights, name, device, dtype=dtype)
         except (OSError, ValueError, RuntimeError) as error:
             raise GenprmError(f"Cannot load the released judge '{name}': {first_line(error)}") from error
         if report["missing_keys"]:
