@@ -1,4 +1,5 @@
 import gc
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.helpers import SMOL, Endpoint, sums, write_jsonl
 from tests.lending import Lender
 
 pytest.register_assert_rewrite("tests.backends.contract")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests hold a CPU's figures; `make gpu-check` is for a GPU
 host.configure_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")

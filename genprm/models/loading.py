@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -138,6 +139,18 @@ def load_encoder(name: str, template_args: Json | None = None, adapter: Path | N
     return Encoder(tokenizer, template_args, trained=((adapter or Path(name)) / "genprm.json").is_file())
 
 
+@contextmanager
+def _needing_room(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in first_line(error):  # torch has several types for it
+            raise
+        raise GenprmError(
+            f"The GPU has no room for {name}. End other programs that use it (see nvidia-smi), or use a smaller model."
+        ) from error
+
+
 def read_weights(kind: Any, name: str, device: str, **options: Any) -> tuple[Any, Json]:
     """The model, and a report of the weights that did not match. It runs no code from the hub.
 
@@ -148,9 +161,10 @@ def read_weights(kind: Any, name: str, device: str, **options: Any) -> tuple[Any
     host.prepare_for_a_model()
     if device.startswith("cuda"):  # cuDNN builds its attention anew for each shape, and ours seldom repeat
         torch.backends.cuda.enable_cudnn_sdp(False)
-    return kind.from_pretrained(
-        name, device_map=device, output_loading_info=True, trust_remote_code=False, use_kernels=False, **options
-    )
+    with _needing_room(name):
+        return kind.from_pretrained(
+            name, device_map=device, output_loading_info=True, trust_remote_code=False, use_kernels=False, **options
+        )
 
 
 def load_model(
@@ -188,7 +202,8 @@ def load_model(
         from peft import PeftModel
 
         check_adapter(name, adapter)
-        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+        with _needing_room(name):
+            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
 
 

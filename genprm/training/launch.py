@@ -36,6 +36,11 @@ def batch_plan(batch_size: int, micro_batch_size: int, devices: int) -> tuple[in
 def check_trainer_arguments(settings: Sft) -> None:
     if settings.qlora and not find_spec("bitsandbytes"):
         raise missing_extra("qlora")
+    if (settings.processes or 1) > 1:
+        import torch
+
+        if 0 < (gpus := torch.cuda.device_count()) < (settings.processes or 1):
+            raise GenprmError(f"sft.processes is {settings.processes}, but each needs a GPU, and PyTorch sees {gpus}.")
     if not settings.trainer:
         return
     from transformers import TrainingArguments

@@ -42,9 +42,7 @@ def test_batched_replies_equal_plain_generate(tiny, family, device):
         TransformersBackend(Spec("hf", tiny(family)), None, EXACT),
         loading.load_model(tiny(family), "float32"),
     )
-    if device == "gpu" and torch.cuda.is_available():
-        backend.device = "cuda"
-    elif device == "gpu":  # its way of grouping attention calls
+    if device == "gpu":  # its way of grouping attention calls
         loop.wait(backend.start())
         backend._slots._on_cpu, backend.start = False, lambda: asyncio.sleep(0)
     texts = ["short", "long " * 700, "long " * 300 + "tail", "short", "other " * 40]

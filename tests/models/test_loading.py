@@ -95,6 +95,17 @@ def test_a_model_takes_no_kernels_from_the_hub(tiny, head):
     assert not loading.load_model(tiny(), "float32", head=head).use_kernels
 
 
+@pytest.mark.parametrize("kind", [torch.OutOfMemoryError, torch.AcceleratorError])
+def test_a_full_gpu_is_named(tiny, monkeypatch, kind):
+    def run_out(*_, **__):
+        raise kind("CUDA error: out of memory")
+
+    base = tiny()
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", run_out)
+    with pytest.raises(GenprmError, match="The GPU has no room for"):
+        loading.load_model(base, "float32")
+
+
 def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, capfd):
     monkeypatch.setattr(loading, "has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

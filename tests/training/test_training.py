@@ -14,7 +14,7 @@ from genprm.errors import GenprmError
 from genprm.models import loading, torch_hooks
 from genprm.records import say
 from genprm.training import job, lower_layers, memory, packing, worker
-from genprm.training.launch import batch_plan, launch, write_job
+from genprm.training.launch import batch_plan, check_trainer_arguments, launch, write_job
 from genprm.training.objective import Objective
 from genprm.training.trainer import collate, fit_rows
 from tests.helpers import ROOT, write_jsonl
@@ -126,6 +126,13 @@ def test_two_ranks_train_at_the_same_global_batch(prepare):
     launch(spread, settings.model, Objective(Recipe(sft=settings)))
     assert json.loads((spread / "job.json").read_text())["plan"] == [2, 2, 1]
     assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
+
+
+def test_more_processes_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    check_trainer_arguments(Sft(processes=2))
+    with pytest.raises(GenprmError, match="is 4, but each needs a GPU, and PyTorch sees 2"):
+        check_trainer_arguments(Sft(processes=4))
 
 
 def test_two_processes_under_fsdp_keep_in_step_and_give_one_processes_adapter_and_resume(prepare, monkeypatch):
