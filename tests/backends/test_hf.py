@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch.overrides import TorchFunctionMode
@@ -11,6 +13,7 @@ from genprm.backends.base import Request, Spec
 from genprm.backends.engine.backend import TransformersBackend
 from genprm.backends.engine.drafts import Drafter, copied
 from genprm.backends.engine.packed import PackedSlots
+from genprm.backends.engine.slots import longest_shared, shared_length
 from genprm.backends.spec import open_client
 from genprm.config.settings import Engine
 from genprm.formats.base import WORDS
@@ -59,6 +62,11 @@ def test_batched_replies_equal_plain_generate(tiny, family, device):
             Request((*q.messages, say("assistant", a.text), say("user", "more")), 5)
             for q, a in zip(requests, replies, strict=True)
         ]
+
+
+@given(st.lists(st.lists(st.integers(0, 1), max_size=5), min_size=1), st.lists(st.integers(0, 1), max_size=5))
+def test_the_slot_that_shares_most_is_found(held, ids):
+    assert longest_shared(held, ids) == max((shared_length(each, ids), slot) for slot, each in enumerate(held))
 
 
 def test_sequences_wait_their_turn_when_memory_is_short(tiny):
@@ -152,7 +160,7 @@ def test_a_few_sequences_in_far_slots_do_not_read_the_idle_ones(tiny):
     backend, requests = as_on_a_gpu(tiny, 16), varied_requests(3)
     backend._free.reverse()
     replies = all_at_once(backend, requests)
-    assert backend._slots._short and not len(backend._slots._single)
+    assert backend._slots._padded and not len(backend._slots._single)
     assert_same_replies(replies, all_at_once(TransformersBackend(Spec("hf", tiny()), None, EXACT), requests))
 
 

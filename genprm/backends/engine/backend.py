@@ -21,7 +21,7 @@ from genprm.backends.engine.drafts import LOOK_BACK, Drafter
 from genprm.backends.engine.packed import PackedSlots
 from genprm.backends.engine.paged import PagedSlots
 from genprm.backends.engine.products import speed_up
-from genprm.backends.engine.slots import SeparateSlots, shared_length
+from genprm.backends.engine.slots import SeparateSlots, longest_shared, shared_length
 from genprm.backends.local import completion_of, odds_of, too_long, verdict_pair, verdict_tokens
 from genprm.config.settings import Engine
 from genprm.errors import GenprmError
@@ -33,7 +33,7 @@ from genprm.runtime import loop
 # Prompts are read in pieces, which bounds memory and lets later rows copy a shared prefix.
 # A large model reads them thinly spread, so that few passes carry only a token or two for each row.
 # AMX needs more tokens before a product takes longer than fetching its weights.
-_TOKENS_A_PASS = {"cpu": 512, "large": 96, "large with AMX": 192, "gpu": 4096}
+_TOKENS_A_PASS = {"cpu": 512, "large": 96, "large with AMX": 192, "gpu": 8192}
 _IDLE_TOKENS = 32  # a smaller pass mostly waits for the weights, so drafted tokens ride along for little
 _LARGE = 10**9  # parameters. On a CPU such a model's time goes to arithmetic, so only likely guesses pay.
 _IDLE_TOKENS_IF_LARGE = 10
@@ -105,7 +105,7 @@ class TransformersBackend(Backend):
             self._whole_pass = _TOKENS_A_PASS["large with AMX" if torch_hooks.has_amx() else "large"]
         speed_up(model, self.dtype)
         slow = self._large or (self.device == "cpu" and model.dtype == torch.float32)
-        self._drafter = Drafter(self.encoder, slow)
+        self._drafter = Drafter(self.encoder, slow, on_gpu=self.device != "cpu")
         ends = model.generation_config.eos_token_id
         self._ends = {self.encoder.end_id, *(ends if isinstance(ends, list) else [ends])}
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", 2**20)
@@ -211,7 +211,7 @@ class TransformersBackend(Backend):
             if crowded and not begun:
                 continue
             known = sequence.known
-            shared, source = max((shared_length(held[slot], known), slot) for slot in range(usable))
+            shared, source = longest_shared(held[:usable], known)
             if any(shared_length(s.prompt, known) > shared + 16 for s in reading.values()):
                 continue  # another sequence is reading this very prefix: copy it when it is there
             crowded = crowded or not self._has_room(sequence.length - (0 if source in free else shared))

@@ -26,7 +26,8 @@ def copied(ids: Sequence[int], count: int) -> list[int]:
 class Drafter:
     """It learns, as the model writes, which habits it has, and whether it copies with spaces or without them."""
 
-    def __init__(self, encoder: Encoder, slow: bool = False) -> None:
+    def __init__(self, encoder: Encoder, slow: bool = False, on_gpu: bool = False) -> None:
+        self._tries_copying = not on_gpu  # for a wide batch, the trials take as long as a GPU's pass
         self._worth_it = _WORTH_IT_IF_SLOW if slow else _WORTH_IT
         self._encoder, self._bare = encoder, cache(self._without_space)
         self._habits: dict[tuple[int, ...], tuple[int, int]] = {}  # the token after three, and how often in a row
@@ -40,9 +41,10 @@ class Drafter:
         self._habits[key] = token, streak + 1 if last == token else 1
         if streak >= 3:
             self._habit_rate += 0.005 * ((last == token) - self._habit_rate)
-        for bare, rate in self._hit_rates.items() if streak < 3 else ():
-            if guess := self._copy(ids, 1, bare):
-                self._hit_rates[bare] += 0.02 * ((guess[0] == token) - rate)
+        elif self._tries_copying:
+            for bare, rate in self._hit_rates.items():
+                if guess := self._copy(ids, 1, bare):
+                    self._hit_rates[bare] += 0.02 * ((guess[0] == token) - rate)
 
     def guess(self, ids: Sequence[int], most: int, spare: int) -> list[int]:
         """`spare` tokens cost next to nothing. Beyond them, only guesses that are likely to hold are made."""

@@ -1,6 +1,8 @@
 """The slots of a model on a GPU, or of a small one on a CPU. All are as long, so one call can attend to them all."""
 
 import mmap
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +13,8 @@ from genprm.backends.engine import blocks
 from genprm.backends.engine.slots import BatchedSlots, shared_length
 
 _TOKENS_A_CALL = 200  # a CPU reads about this many cached tokens in the time that one more attention call costs
-_SHORT = 64  # tokens; on a GPU a call costs more than its work, so sequences that add no more than this share one
+# On a GPU a call costs more than its work, so sequences that add up to each of these numbers of tokens share one.
+_WIDTHS = (64, 512)
 
 
 class PackedSlots(BatchedSlots):
@@ -69,14 +72,15 @@ class PackedSlots(BatchedSlots):
         tensor = self._tensor
         slots: list[int] = []
         single: list[int] = []
-        short, self._spans = [], []
+        alike: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._spans = []
         together = self._together({slot: len(self.tokens[slot]) for slot, added in new.items() if len(added) == 1})
         for slot, added in new.items():
             start, stop = len(self.tokens[slot]), len(self.tokens[slot]) + len(added)
             if len(added) == 1 and together:
                 single.append(len(slots))
-            elif len(added) <= _SHORT and not self._on_cpu:
-                short.append((len(slots), len(slots) + len(added) - 1))
+            elif len(added) <= _WIDTHS[-1] and not self._on_cpu:
+                alike[bisect_left(_WIDTHS, len(added))].append((len(slots), len(slots) + len(added) - 1))
             else:
                 mask = self._mask(tensor(range(start, stop)).repeat_interleave(self._group), stop)
                 self._spans.append((slot, len(slots), len(slots) + len(added), mask))
@@ -89,14 +93,16 @@ class PackedSlots(BatchedSlots):
             length = self._layers[0].shape[3] if self._by_products else max(positions[row] for row in single) + 1
             self._single_mask = self._mask(last, length)[:, None, None]
             self._common = self._common_start([slots[row] for row in single])
-        self._short = None
-        if short:  # each is padded with its last token
-            width = max(last - first for first, last in short) + 1
-            firsts, lasts = tensor(short).T[:, :, None]
-            rows = torch.minimum(firsts + tensor(range(width)), lasts)
-            seen = self._positions[rows].repeat_interleave(self._group, 1)
-            mask = self._mask(seen, max(positions[last] for _, last in short) + 1)
-            self._short = self._slots[rows[:, 0]], rows, mask[:, None]
+        self._padded = [self._pad(spans, positions) for spans in alike.values()]
+
+    def _pad(self, spans: list[tuple[int, int]], positions: list[int]) -> tuple[torch.Tensor, ...]:
+        """The slots, rows and mask of one call. A span is a first and a last row, and is padded with its last."""
+        width = max(last - first for first, last in spans) + 1
+        firsts, lasts = self._tensor(spans).T[:, :, None]
+        rows = torch.minimum(firsts + self._tensor(range(width)), lasts)
+        seen = self._positions[rows].repeat_interleave(self._group, 1)
+        mask = self._mask(seen, max(positions[last] for _, last in spans) + 1)
+        return self._slots[rows[:, 0]], rows, mask[:, None]
 
     def _together(self, lengths: Mapping[int, int]) -> bool:
         """One call for all one-token sequences also reads idle slots and padding, which a CPU is slow at."""
@@ -131,8 +137,7 @@ class PackedSlots(BatchedSlots):
                 span = queries[None, :, start:stop].flatten(2, 3)
                 result = attention(span, seen[0][None], seen[1][None], mask if stop - start > 1 else None, scale=scale)
                 output[:, start:stop] = result[0].unflatten(1, (-1, self._group))
-        if self._short:
-            slots, rows, mask = self._short
+        for slots, rows, mask in self._padded:
             seen = keys[slots, :, : mask.shape[3]], values[slots, :, : mask.shape[3]]
             result = attention(queries[:, rows].transpose(0, 1).flatten(2, 3), *seen, mask, scale=scale)
             output[:, rows] = result.transpose(0, 1).unflatten(2, (-1, self._group))

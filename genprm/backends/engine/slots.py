@@ -27,6 +27,15 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return low
 
 
+def longest_shared(held: Sequence[list[int]], ids: list[int]) -> tuple[int, int]:
+    """The most tokens that a slot shares with the start of `ids`, and the last such slot."""
+    longest, source = 0, len(held) - 1
+    for slot in reversed(range(len(held))):
+        if held[slot][longest : longest + 1] == ids[longest : longest + 1]:  # one token rules out most slots
+            longest, source = max((longest, source), (shared_length(held[slot], ids), slot))
+    return longest, source
+
+
 class SeparateSlots:
     """One forward pass a sequence, with the model's own cache. Slow, and right for every architecture."""
 
