@@ -17,7 +17,7 @@ all: $(INSTALLED)
 	@$(VENV)/bin/genprm run $(ARGUMENTS)
 
 try: $(INSTALLED)
-	@$(VENV)/bin/genprm judge bundled:examples --judge bundled:small
+	@$(VENV)/bin/genprm judge bundled:examples --judge bundled:gsm8k
 
 data teacher sft eval report: $(INSTALLED)
 	@$(VENV)/bin/genprm $@ $(ARGUMENTS)

@@ -30,7 +30,7 @@ def test_the_judge_saw_no_test_problem(name):
     assert trained and trained.isdisjoint(problem_key(row.problem) for row in Reader(sources, Reading()))
 
 
-@pytest.mark.parametrize(("recipe", "rows", "kept"), [("distil", 480, 467), ("distil-3b", 351, 344)])
+@pytest.mark.parametrize(("recipe", "rows", "kept"), [("distil", 1746, 1697), ("distil-3b", 351, 344)])
 def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli, recipe, rows, kept):
     texts = [public_data(f"teacher-critiques/genrm-{kind}.jsonl.gz") for kind in ("correct", "incorrect")]
     for stage in ("data", "teacher"):
