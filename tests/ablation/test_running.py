@@ -142,13 +142,11 @@ def test_a_plan_replaces_the_grid_that_a_folder_has_stored():
 
 def test_the_plan_on_reasons_gives_its_rival_ten_times_the_labels():
     recipes = {cell.name: cell.candidates[0][1] for cell in cells_of(load_recipe("distil", plan="reasons"))}
-    arms = ("reasons", "verdicts", "head", "head-10x")
-    reasons, verdicts, head, rival = (recipes[f"{arm} data.label_fraction=0.05 seed=0"] for arm in arms)
-    assert len(recipes) == 36 and (reasons.data, reasons.teacher) == (verdicts.data, verdicts.teacher)
-    assert (reasons.data, reasons.teacher) == (head.data, head.teacher)
+    reasons, verdicts, head = (recipes[f"{arm} data.label_count=96"] for arm in ("reasons", "verdicts", "head"))
+    assert (reasons.data, reasons.teacher) == (verdicts.data, verdicts.teacher) == (head.data, head.teacher)
+    assert recipes["head data.label_count=960"].sft == head.sft
     shipped = sum(len(files_of(source)[0].read_text().splitlines()) for source in reasons.data.source)
-    assert rival.data.label_count == pytest.approx(10 * shipped, rel=0.05)
-    assert set(load_recipe("distil").data.texts) <= set(reasons.data.texts)
+    assert max(recipe.data.label_count for recipe in recipes.values()) == shipped
     assert not (verdicts.sft.solve_first or run_of(verdicts, Path()).objective.student_format().reasons_first)
 
 
