@@ -36,3 +36,11 @@ def test_the_shipped_critiques_find_their_rows_and_need_no_teacher(cli, recipe, 
     for stage in ("data", "teacher"):
         said = cli(stage, recipe, f"data.texts={json.dumps(texts)}", "eval.benchmarks=", "--out", "run").err
     assert f"Labels consulted: {rows}. Labels kept: {kept}." in said
+
+
+def test_the_held_out_problems_are_new_and_each_has_a_sound_and_a_faulty_solution():
+    rows = list(Reader(["bundled:held-out"], Reading()))
+    sound, faulty = ({problem_key(row.problem) for row in rows if (row.first_error == -1) == kind} for kind in (1, 0))
+    assert len(rows) == 200 and len(sound) == 100 and sound == faulty
+    public = Reader([public_data("gsm8k/train.jsonl"), public_data("gsm8k/test.jsonl")], Reading())
+    assert sound.isdisjoint(problem_key(row.problem) for row in public)
