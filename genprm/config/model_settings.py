@@ -9,7 +9,6 @@ from genprm.config.section import Count, Names, NotNegative, Positive, Section, 
 from genprm.records import Json
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8", "fastest"]
-Bonus = Annotated[float, Field(ge=0, le=50)]
 Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
@@ -71,7 +70,6 @@ class Judging(Generation):
     rechecks: Size = setting(0, "times that a `thinkprm` judge is told to look again")
     solve_first: bool | None = setting(None, "solve the problem before judging")
     check_sums: bool | None = setting(None, "a calculator mends the sums in its solution and `compact` derivations")
-    answer_bonus: Bonus | None = setting(None, "log-odds for each step, where the judge's own answer is the solution's")
     follow_up: bool | None = setting(None, "ask once more when a reply holds no verdict")
     explain: Literal["none", "errors", "all"] | None = setting(None, "which verdicts get a reason")
     score: Literal["lowest", "closing"] | None = setting(None, "a solution's: its lowest step's, or ThinkPRM's")

@@ -236,7 +236,7 @@ class Eval(Judging):
     @property
     def for_rivals(self) -> Self:
         """Without what is meant for the student alone."""
-        return self.plain.model_copy(update={"threshold": None, "answer_bonus": None, "template_args": {}})
+        return self.plain.model_copy(update={"threshold": None, "template_args": {}})
 
 
 class Solve(Section):

@@ -7,7 +7,6 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from genprm.config.model_settings import Bonus
 from genprm.config.recipes import is_run
 from genprm.config.settings import Judging, Prompts, ToolName, unwritten
 from genprm.errors import GenprmError, first_line
@@ -32,7 +31,6 @@ class JudgeCard(BaseModel):
     max_tokens: int
     solve_first: bool = unwritten(False)
     check_sums: bool = unwritten(False)
-    answer_bonus: Bonus = unwritten(0.0)
     template_args: Json = unwritten({})
     dtype: Literal["auto", "fastest"] = unwritten("auto")
     reading: Json = unwritten({})  # the settings that turned a row into steps, where they are not the defaults
@@ -58,7 +56,6 @@ class JudgeCard(BaseModel):
             "max_tokens": settings.max_tokens or self.max_tokens,
             "solve_first": self.solve_first if settings.solve_first is None else settings.solve_first,
             "check_sums": self.check_sums if settings.check_sums is None else settings.check_sums,
-            "answer_bonus": self.answer_bonus if settings.answer_bonus is None else settings.answer_bonus,
             "template_args": self.template_args | settings.template_args,
             "dtype": self.dtype if settings.dtype == "auto" else settings.dtype,
         }

@@ -26,7 +26,6 @@ class DialogueJudge(TurnJudge[Dialogue]):
         self, exchange: Exchange, solution: Solution, messages: list[Message], earlier: list[StepCritique]
     ) -> tuple[StepCritique, Message]:
         step = await self._verdict(exchange, messages, solution.steps[len(earlier)])
-        step = self._with_bonus(step, exchange.bonus)
         verdict, explain = bool(step.verdict), self._settings.explain or "errors"
         answer = self._format.answer(verdict)
         # The reason is asked aside, so no later verdict depends on whether it was.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from genprm.answers.extract import answer_key
 from genprm.backends.base import Completion, Request
 from genprm.backends.client import Client
 from genprm.config.settings import Judging
@@ -90,7 +89,6 @@ class Exchange:
     tokens: int = 0
     thoughts: list[str] = field(default_factory=list)
     followed_up: bool = False
-    bonus: float = 0.0  # `answer_bonus`, once the model has come to the solution's final answer
     thinks_unmarked: bool | None = None  # whether its replies start inside their thinking, once a whole one has come
 
     def request(self, messages: Sequence[Message]) -> Request:
@@ -129,14 +127,9 @@ class Exchange:
 
     async def solve(self, solution: Solution) -> str:
         """The model's own solution. The request holds the problem alone, so all its solutions share one reply."""
-        reply = await self.answered(self.format.solving(solution), derives=True)
-        solved = answer_of(reply)
+        solved = answer_of(await self.answered(self.format.solving(solution), derives=True))
         if not solved:
             raise Failed("unparsed", "asked to solve the problem first, it wrote nothing")
-        if self.settings.answer_bonus and reply.finish == "stop" and not solution.unfinished:
-            answer = answer_key(solved)
-            if answer is not None and answer == answer_key(solution.text):
-                self.bonus = self.settings.answer_bonus
         return solved
 
     def _whole(self, reply: Completion) -> Completion:

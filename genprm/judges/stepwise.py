@@ -29,8 +29,7 @@ class StepJudge(TurnJudge[StepFormat]):
             if (failure := failure_of(reply)) and not (format.prefill and reply.finish == "length"):
                 raise Failed(*failure)
             if format.prefill and reply.odds and (chance := self._probability(reply, reply.odds[0][0])) is not None:
-                step = self._with_bonus(self._scored(True, chance, ""), exchange.bonus)
-                return step, say("assistant", *parts, "", verdict_word(chance >= 0.5))
+                return self._scored(True, chance, ""), say("assistant", *parts, "", verdict_word(chance >= 0.5))
             if lead or not request.stop or (call := format.call_in(reply.text)) is None:
                 break
             if len(checks) == format.max_calls:
@@ -54,7 +53,7 @@ class StepJudge(TurnJudge[StepFormat]):
         if not rationale and format.tool == "calculator":
             rationale = account_of(checks)
         probability = None if found.negated else self._probability(reply, start + found.end - len(lead))
-        step = self._with_bonus(self._scored(found.verdict, probability, rationale), exchange.bonus)
+        step = self._scored(found.verdict, probability, rationale)
         return replace(step, checks=tuple(checks)), say("assistant", *parts, *[""] * (len(parts) % 2), reply.text)
 
     async def _complete(self, exchange: Exchange, request: Request) -> Completion:

@@ -1,6 +1,5 @@
 """What the judges share that meet one step a turn."""
 
-import math
 from abc import abstractmethod
 from dataclasses import replace
 from typing import TypeVar
@@ -38,13 +37,6 @@ class TurnJudge(GenerativeJudge[F]):
             return conclude(solution, steps, failure=failure, tokens=exchange.tokens)
         critique = conclude(solution, steps, reasoning="\n\n".join(exchange.thoughts), tokens=exchange.tokens)
         return replace(critique, detail=FOLLOWED_UP) if exchange.followed_up else critique
-
-    def _with_bonus(self, step: StepCritique, bonus: float) -> StepCritique:
-        """Where the judge came to the solution's answer, most of the steps that it doubts are right."""
-        if not bonus or step.score_source != "logprobs" or step.score is None:
-            return step
-        doubt = (1 - step.score) * math.exp(-bonus)
-        return self._scored(True, step.score / (step.score + doubt), step.rationale)
 
     @abstractmethod
     async def _turn(

@@ -73,7 +73,7 @@ class Update(Run):
         marks = {row.key if row.steps else row.problem for row in pending}  # a policy may have written the steps
         new = [row for row in solutions_in(self.data.set_file("train")) if row.key in marks or row.problem in marks]
         sets = {"new": new, "test": labelled(self.data.set_file(self.test_set), self.checked)}
-        settings = self.recipe.eval.model_copy(update={"threshold": None, "answer_bonus": None})  # it has its own
+        settings = self.recipe.eval.model_copy(update={"threshold": None})  # it has its own
         objective = objective_of(self.recipe.model_copy(update={"eval": settings}))
         judges = Contestants(objective, served, self.teacher_setup, {})
         with judges.open("judge", JudgeCard.read(served).threshold) as judge:
@@ -109,9 +109,7 @@ def run_update(update: Update, counts: Json, force: bool) -> Json:
         raise Stopped("Some test rows were not judged, so the judges cannot be compared. Run the same command again.")
     metrics, result = metrics_in(update.eval), _compared(update) | {"counts": counts}
     run, adapters = _take_in(update), result["adapters"]
-    served = JudgeCard.read(out / "judge")
-    decides_alike = (served.threshold, served.answer_bonus) == (metrics["threshold"], run.recipe.eval.answer_bonus or 0)
-    if adapters["old"] == adapters["new"] and decides_alike:
+    if adapters["old"] == adapters["new"] and JudgeCard.read(out / "judge").threshold == metrics["threshold"]:
         publish(run.sft, run.recipe, metrics["threshold"], metrics)
         result = {
             "promoted": False,

@@ -34,7 +34,6 @@ def publish(
     source, target = sft.path / "judge", sft.out / "judge"
     check_room(target)
     card = JudgeCard.read(source).model_copy(update={"threshold": threshold} if threshold else {})
-    card.answer_bonus = recipe.eval.answer_bonus or 0.0  # the threshold is fitted with it
     same = not keep and adapter_in(target) == sft.manifest["output"]["adapter"]
     if not same or JudgeCard.read(target).model_copy(update={"threshold": card.threshold}) != card:
         draft = sft.out / ".judge.partial"
