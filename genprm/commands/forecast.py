@@ -236,7 +236,7 @@ def _show(title: str, run: Run, rows: dict[str, _Estimate]) -> None:
         "them, and the time. A cost needs price_input and price_output."
     )
     if run.recipe.data.pairs:
-        progress.warn("The teacher's comparisons are not counted here. --pilot measures what they cost.")
+        progress.warn("No comparison is counted here, the teacher's or a baseline's. --pilot measures what they cost.")
 
 
 def dry_run(run: Run, stages: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """transformers' Trainer, with little padding, and with logits computed only for the tokens that are trained."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -48,10 +49,10 @@ class SummingTrainer(Trainer):
             self._lower = LowerLayers(layers_of(self.model)[1], min(adapted))
 
     def train(self, *arguments: Any, **options: Any) -> Any:
-        if not self._packs:
-            return super().train(*arguments, **options)
         attend = packing.attend_at_once if self._tokens_a_pass else packing.attend
-        with torch_hooks.attending(self.model, "genprm_packed", attend):
+        packs = torch_hooks.attending(self.model, "genprm_packed", attend) if self._packs else nullcontext()
+        # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.
+        with packs, disable_input_dtype_casting(self.model, active=self.args.bf16 and self.args.device.type != "mps"):
             return super().train(*arguments, **options)
 
     def training_step(self, model: Any, inputs: Json, num_items_in_batch: Any = None) -> torch.Tensor:
@@ -122,6 +123,4 @@ def fit_rows(job: Job, model: Any, rows: list[Json]) -> None:
         encoder = loading.load_encoder(job.base, job.settings.template_args)
         trainer.verdicts = [token for pair in encoder.verdict_ids(WORDS + SPELLINGS) for token in pair]
         trainer.verdict_weight, trainer.end_id = job.settings.verdict_weight, encoder.end_id
-    # Autocast runs the float32 LoRA weights in bfloat16; peft would first copy each input to float32 for nothing.
-    with disable_input_dtype_casting(model, active=arguments.bf16 and job.device != "mps"):
-        job.fit(trainer)
+    job.fit(trainer)
